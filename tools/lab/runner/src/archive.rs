@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Downloads from Debian's arm64 archive, through apt so that signatures are checked.
+
+use crate::step::Step;
+use anyhow::{Context, Result};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+use tempfile::TempDir;
+
+pub const SUITE: &str = "trixie";
+pub const BACKPORTS: &str = "trixie-backports";
+
+/// A private apt with fresh indexes and nothing installed. Downloads go when it is dropped.
+pub struct Archive<'a> {
+    state: TempDir,
+    step: &'a Step,
+}
+
+impl<'a> Archive<'a> {
+    /// Keeps its state under `parent`. A source is a line's type and suite, as in sources.list.
+    pub fn open(parent: &Path, sources: &[(&str, &str)], step: &'a Step) -> Result<Self> {
+        let mirror = env::var("SLUICE_MIRROR").context("SLUICE_MIRROR")?;
+        let state = tempfile::tempdir_in(parent)?;
+        let dir = state.path();
+        let list: String = sources
+            .iter()
+            .map(|(kind, suite)| format!("{kind} {mirror} {suite} main\n"))
+            .collect();
+        fs::write(dir.join("sources.list"), list)?;
+        fs::write(dir.join("status"), "")?;
+        fs::create_dir_all(dir.join("lists/partial"))?;
+        fs::create_dir_all(dir.join("archives/partial"))?;
+        fs::write(
+            dir.join("apt.conf"),
+            format!(
+                r#"Dir::State "{0}"; Dir::State::status "{0}/status"; Dir::Cache "{0}";
+                Dir::Etc::SourceList "{0}/sources.list"; Dir::Etc::SourceParts "-";
+                Dir::Etc::Parts "-";
+                APT::Architecture "arm64"; APT::Architectures "arm64";
+                APT::Install-Recommends "false"; APT::Sandbox::User "root";
+                Acquire::Languages "none"; Acquire::Retries "3";
+                "#,
+                dir.display()
+            ),
+        )?;
+        let archive = Self { state, step };
+        step.run(archive.apt("apt-get").args(["update", "--error-on=any"]))?;
+        Ok(archive)
+    }
+
+    pub fn names_starting_with(&self, prefix: &str) -> Result<Vec<String>> {
+        let names = self
+            .step
+            .output(self.apt("apt-cache").args(["pkgnames", prefix]))?;
+        Ok(names.lines().map(String::from).collect())
+    }
+
+    /// The versions of `package` on offer.
+    pub fn versions(&self, package: &str) -> Result<Vec<String>> {
+        let table = self
+            .step
+            .output(self.apt("apt-cache").args(["madison", package]))?;
+        Ok(table
+            .lines()
+            .filter_map(|row| Some(row.split('|').nth(1)?.trim().to_owned()))
+            .collect())
+    }
+
+    /// Unpacks `packages`, and nothing that they depend on, into `dest`.
+    pub fn unpack(&self, packages: &[String], dest: &Path) -> Result<()> {
+        self.step
+            .run(self.apt("apt-get").arg("download").args(packages))?;
+        self.unpack_downloads(dest)
+    }
+
+    /// Unpacks `packages` and all that they depend on into `dest`, running none of their scripts.
+    pub fn unpack_with_dependencies(&self, packages: &[&str], dest: &Path) -> Result<()> {
+        self.step.run(
+            self.apt("apt-get")
+                .args(["install", "--download-only", "--yes"])
+                .args(packages),
+        )?;
+        self.unpack_downloads(dest)
+    }
+
+    /// Unpacks the source of `package`, with Debian's patches, as `dest`.
+    pub fn unpack_source(&self, package: &str, dest: &Path) -> Result<()> {
+        self.step.run(
+            self.apt("apt-get")
+                .args(["source", "--download-only", package]),
+        )?;
+        let control = self.downloads("dsc")?.pop().context("apt left no .dsc")?;
+        self.step
+            .run(Command::new("dpkg-source").arg("-x").arg(control).arg(dest))
+    }
+
+    fn unpack_downloads(&self, dest: &Path) -> Result<()> {
+        for deb in self.downloads("deb")? {
+            self.step
+                .run(Command::new("dpkg-deb").arg("-x").arg(&deb).arg(dest))?;
+            fs::remove_file(deb)?;
+        }
+        Ok(())
+    }
+
+    fn downloads(&self, extension: &str) -> Result<Vec<PathBuf>> {
+        let mut files = Vec::new();
+        for entry in fs::read_dir(self.state.path().join("archives"))? {
+            files.push(entry?.path());
+        }
+        files.retain(|path| path.extension().is_some_and(|found| found == extension));
+        files.sort();
+        Ok(files)
+    }
+
+    fn apt(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command
+            .env("APT_CONFIG", self.state.path().join("apt.conf"))
+            .current_dir(self.state.path().join("archives"));
+        command
+    }
+}
