@@ -44,7 +44,9 @@ pub fn entry(
     if marker.exists() {
         return Ok(dir);
     }
-    let _lock = lock(&dir.with_extension("lock"), name)?;
+    let _lock = lock(&dir.with_extension("lock"), || {
+        eprintln!("lab: waiting for {name}");
+    })?;
     if marker.exists() {
         return Ok(dir);
     }
@@ -63,10 +65,10 @@ pub fn entry(
 }
 
 /// Excludes other processes and threads until the result is dropped.
-pub fn lock(path: &Path, what: &str) -> Result<File> {
+pub fn lock(path: &Path, on_wait: impl FnOnce()) -> Result<File> {
     let file = File::create(path).with_context(|| format!("cannot create {}", path.display()))?;
     if flock(&file, FlockOperation::NonBlockingLockExclusive).is_err() {
-        eprintln!("lab: waiting for another run to prepare {what}");
+        on_wait();
         flock(&file, FlockOperation::LockExclusive)?;
     }
     Ok(file)

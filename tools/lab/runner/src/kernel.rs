@@ -4,9 +4,9 @@
 
 use crate::archive::{Archive, BACKPORTS};
 use crate::cache::{self, Key};
-use crate::paths::Paths;
+use crate::paths::{overridden_or, Paths};
 use crate::step::cross_make;
-use anyhow::{ensure, Context, Result};
+use anyhow::{bail, ensure, Result};
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
@@ -46,7 +46,7 @@ impl Kernel {
 
     /// Debian's headers lack the Rust crates' metadata, so this makes it from the same source,
     /// configuration and compiler.
-    pub fn module_build_tree(&self, paths: &Paths) -> Result<PathBuf> {
+    fn prepare_tree(&self, paths: &Paths) -> Result<PathBuf> {
         let key = Key::default()
             .with_entry(&paths.build_root)
             .with(&self.release);
@@ -80,6 +80,11 @@ impl Kernel {
     }
 }
 
+/// The tree that the module is built against.
+pub fn module_build_tree(paths: &Paths) -> Result<PathBuf> {
+    overridden_or("KDIR", || Kernel::fetch(paths)?.prepare_tree(paths))
+}
+
 /// The newest release whose packages all exist in one version, and those packages.
 fn newest_complete_release(archive: &Archive) -> Result<(String, Vec<String>)> {
     let names = archive.names_starting_with("linux-modules-")?;
@@ -100,9 +105,7 @@ fn newest_complete_release(archive: &Archive) -> Result<(String, Vec<String>)> {
             return Ok((release.to_owned(), pinned.into()));
         }
     }
-    None.with_context(|| {
-        format!("{BACKPORTS} has no arm64 Linux {SERIES} with binary, modules, headers and source")
-    })
+    bail!("{BACKPORTS} has no arm64 Linux {SERIES} with binary, modules, headers and source")
 }
 
 /// Picks the plain arm64 flavour of the series out of `linux-modules-*` package names.

@@ -2,26 +2,70 @@
 
 //! Builds and boots the emulated CoreSight boards. See Documentation/lab.md.
 
+#![forbid(unsafe_code)]
+
 mod archive;
 mod cache;
+mod checkout;
+mod host_command;
+mod initramfs;
 mod kernel;
+mod machine;
+mod options;
+mod parts;
 mod paths;
+mod qemu;
+mod run;
+mod scratch;
+mod session;
 mod step;
+mod stock_modules;
+mod streams;
+mod userland;
+mod verdict;
 
+use anyhow::Result;
 use clap::Parser;
+use options::{Driver, RunOptions};
+use parts::Parts;
+use paths::Paths;
+use rustix::fs::Mode;
+use scratch::Scratch;
+use std::process::ExitCode;
 
+/// As in `env` and `timeout`, which also pass another command's status through.
+const LAB_FAILED: u8 = 125;
+
+/// Builds and boots the emulated CoreSight boards
 #[derive(Parser)]
-enum Cli {
+#[command(name = "lab")]
+enum Action {
+    /// Boot a board, run a command on it and exit with the command's status
+    Run(RunOptions),
+    /// Build everything that a run needs
+    Setup,
     /// Print the kernel tree to build the module against
     KernelTree,
 }
 
-fn main() -> anyhow::Result<()> {
-    let Cli::KernelTree = Cli::parse();
-    let paths = paths::Paths::from_environment()?;
-    let tree = paths::overridden_or("KDIR", || {
-        kernel::Kernel::fetch(&paths)?.module_build_tree(&paths)
-    })?;
-    println!("{}", tree.display());
-    Ok(())
+fn main() -> ExitCode {
+    let status = perform(Action::parse()).unwrap_or_else(|error| {
+        eprintln!("lab: {error:#}");
+        LAB_FAILED
+    });
+    status.into()
+}
+
+fn perform(action: Action) -> Result<u8> {
+    // What we create ends up in the guest, whose unprivileged user must be able to read it.
+    rustix::process::umask(Mode::WGRP | Mode::WOTH);
+    let paths = Paths::from_environment()?;
+    match action {
+        Action::Run(options) => return run::run(&paths, &options),
+        Action::Setup => {
+            Parts::gather(&paths, Driver::Sluice, &Scratch::new(&paths.cache)?)?;
+        }
+        Action::KernelTree => println!("{}", kernel::module_build_tree(&paths)?.display()),
+    }
+    Ok(0)
 }

@@ -4,7 +4,7 @@
 
 use anyhow::{bail, Context, Result};
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 const LINES_SHOWN_ON_FAILURE: usize = 40;
@@ -39,16 +39,19 @@ impl Step {
             .output()
             .with_context(|| format!("cannot run {program}"))?;
         if !output.status.success() {
-            let log = fs::read(&self.log_path)?;
             bail!(
                 "{program} failed ({}). The end of {}:\n{}",
                 output.status,
                 self.log_path.display(),
-                last_lines(&String::from_utf8_lossy(&log), LINES_SHOWN_ON_FAILURE)
+                last_lines(&read_log(&self.log_path)?, LINES_SHOWN_ON_FAILURE)
             );
         }
         Ok(String::from_utf8(output.stdout)?)
     }
+}
+
+pub fn read_log(path: &Path) -> Result<String> {
+    Ok(String::from_utf8_lossy(&fs::read(path)?).into_owned())
 }
 
 pub fn last_lines(text: &str, count: usize) -> String {

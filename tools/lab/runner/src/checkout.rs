@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What is built from the checkout's sources before every run.
+//!
+//! Each product is copied to the run's directory, where a later build cannot change it.
+
+use crate::paths::Paths;
+use crate::scratch::Scratch;
+use crate::step::{cross_make, Step};
+use crate::{cache, kernel};
+use anyhow::{Context, Result};
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+const GUEST_TARGET: &str = "aarch64-unknown-linux-gnu";
+pub const MODULE_FILE: &str = "coresight_sluice.ko";
+
+pub fn guest_init(paths: &Paths, scratch: &Scratch) -> Result<PathBuf> {
+    let mut cargo = cargo(paths, "rustc", "lab-guest");
+    cargo
+        .args(["--target", GUEST_TARGET, "--"])
+        .args(["-Ctarget-feature=+crt-static", "-Cstrip=symbols"]);
+    let product = paths
+        .cargo_target
+        .join(GUEST_TARGET)
+        .join("debug/lab-guest");
+    build(paths, scratch, "init", &mut cargo, &product)
+}
+
+pub fn model(paths: &Paths, scratch: &Scratch) -> Result<PathBuf> {
+    let mut cargo = cargo(paths, "build", "coresight-model-ffi");
+    let product = paths.cargo_target.join("release/libcoresight_model_ffi.so");
+    build(paths, scratch, "model", cargo.arg("--release"), &product)
+}
+
+pub fn module(paths: &Paths, scratch: &Scratch) -> Result<PathBuf> {
+    let tree = kernel::module_build_tree(paths)?;
+    let out = paths.build.join("lab-module");
+    fs::create_dir_all(&out)?;
+    let mut make = cross_make();
+    make.arg("-C").arg(&paths.checkout).arg("module");
+    for (variable, path) in [("KDIR=", &tree), ("BUILD=", &out)] {
+        make.arg(OsString::from_iter([variable.as_ref(), path.as_os_str()]));
+    }
+    build(paths, scratch, "module", &mut make, &out.join(MODULE_FILE))
+}
+
+fn cargo(paths: &Paths, subcommand: &str, package: &str) -> Command {
+    let mut cargo = Command::new("cargo");
+    cargo
+        .args([subcommand, "--package", package])
+        .env("CARGO_TARGET_DIR", &paths.cargo_target)
+        .current_dir(&paths.checkout);
+    cargo
+}
+
+fn build(
+    paths: &Paths,
+    scratch: &Scratch,
+    name: &str,
+    command: &mut Command,
+    product: &Path,
+) -> Result<PathBuf> {
+    let _lock = cache::lock(&paths.build.join(format!("{name}.lock")), || ())?;
+    if !product.exists() {
+        eprintln!("lab: building the {name}");
+    }
+    Step::new(paths.build.join(format!("{name}.log")))?
+        .run(command)
+        .with_context(|| format!("cannot build the {name}"))?;
+    let copy = scratch.join(name);
+    fs::copy(product, &copy).with_context(|| format!("cannot copy {}", product.display()))?;
+    Ok(copy)
+}

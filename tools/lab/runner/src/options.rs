@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The command line of `tools/lab/run`.
+
+use anyhow::{ensure, Context, Result};
+use clap::{value_parser, Args, ValueEnum};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{env, time::Duration};
+
+const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(3600);
+
+#[derive(Args)]
+#[command(override_usage = "tools/lab/run [OPTIONS] [-- COMMAND [ARG]...]")]
+pub struct RunOptions {
+    /// The board to boot
+    #[arg(long, value_name = "NAME", default_value = "soc400")]
+    pub board: Board,
+    /// The sink driver to load
+    #[arg(long, default_value = "sluice")]
+    pub driver: Driver,
+    /// The kernel to boot
+    #[arg(long, default_value = "debian")]
+    pub kernel: KernelFlavour,
+    /// The number of CPUs, from 1 to 8
+    #[arg(long, value_name = "N", default_value = "4", value_parser = value_parser!(u8).range(1..=8))]
+    pub cpus: u8,
+    /// What drives the guest's time
+    #[arg(long, default_value = "icount")]
+    pub clock: Clock,
+    /// Make the hardware model misbehave; may be repeated
+    #[arg(long = "fault", value_name = "SPEC", value_parser = parse_fault)]
+    pub faults: Vec<String>,
+    /// The directory to mount, writable, as /share [default: an empty, temporary one]
+    #[arg(long, value_name = "DIR", value_parser = parse_directory)]
+    pub share: Option<PathBuf>,
+    /// Give the guest `on-host COMMAND`, which runs COMMAND on the host, as you
+    #[arg(long)]
+    pub host_commands: bool,
+    /// What to run as root in /share [default: a shell]
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Board {
+    /// SoC-400 ETR with no interrupt
+    Soc400,
+    /// SoC-400 ETR whose FULL signal reaches the GIC through CTIs
+    Soc400Cti,
+    /// SoC-600 ETR with a buffer interrupt
+    Soc600,
+    #[value(hide = true)]
+    Trbe,
+    #[value(hide = true)]
+    TrbeErrata,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Driver {
+    /// This checkout's module, loaded ahead of coresight-tmc
+    Sluice,
+    /// Only the kernel's own drivers
+    Stock,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum KernelFlavour {
+    /// Debian's arm64 binary, unmodified
+    Debian,
+    #[value(hide = true)]
+    Debug,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Clock {
+    /// One instruction per nanosecond, all CPUs on one host thread
+    Icount,
+    /// The host's clock, one host thread per CPU
+    Real,
+}
+
+impl Board {
+    pub fn name(self) -> String {
+        let value = self.to_possible_value().expect("no variant is skipped");
+        value.get_name().to_owned()
+    }
+}
+
+impl RunOptions {
+    pub fn check_supported(&self) -> Result<()> {
+        ensure!(
+            !matches!(self.board, Board::Trbe | Board::TrbeErrata),
+            "there is no {} board yet: choose soc400, soc400-cti or soc600",
+            self.board.name()
+        );
+        ensure!(
+            self.kernel == KernelFlavour::Debian,
+            "there is no debug kernel yet: choose --kernel debian"
+        );
+        Ok(())
+    }
+
+    /// How long the board may run, in the host's time.
+    pub fn time_limit(&self) -> Result<Option<Duration>> {
+        let Some(value) = env::var_os("SLUICE_TIMEOUT").filter(|value| !value.is_empty()) else {
+            return Ok((!self.command.is_empty()).then_some(DEFAULT_TIME_LIMIT));
+        };
+        let value = value.to_string_lossy();
+        let seconds: u32 = value
+            .parse()
+            .with_context(|| format!("SLUICE_TIMEOUT={value} is not a number of seconds"))?;
+        Ok((seconds > 0).then(|| Duration::from_secs(seconds.into())))
+    }
+}
+
+fn parse_fault(spec: &str) -> Result<String> {
+    // The model gets them joined by `+`, and checks the names itself.
+    ensure!(
+        !spec.is_empty() && !spec.contains('+'),
+        "give one fault for each --fault"
+    );
+    Ok(spec.to_owned())
+}
+
+fn parse_directory(path: &str) -> Result<PathBuf> {
+    let path = Path::new(path).canonicalize()?;
+    ensure!(path.is_dir(), "not a directory");
+    Ok(path)
+}

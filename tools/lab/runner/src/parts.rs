@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Everything that a board is made of, built side by side.
+
+use crate::kernel::Kernel;
+use crate::options::Driver;
+use crate::paths::{overridden_or, Paths};
+use crate::scratch::Scratch;
+use crate::userland::Userland;
+use crate::{checkout, qemu, stock_modules};
+use anyhow::Result;
+use std::panic::resume_unwind;
+use std::path::PathBuf;
+use std::thread::{self, ScopedJoinHandle};
+
+pub struct Parts {
+    pub qemu: PathBuf,
+    pub model: PathBuf,
+    pub kernel: Kernel,
+    pub stock_modules: PathBuf,
+    pub userland: Userland,
+    pub init: PathBuf,
+    /// Absent with the stock driver.
+    pub module: Option<PathBuf>,
+}
+
+impl Parts {
+    pub fn gather(paths: &Paths, driver: Driver, scratch: &Scratch) -> Result<Self> {
+        thread::scope(|scope| {
+            let qemu = scope.spawn(|| overridden_or("SLUICE_QEMU", || qemu::build(paths)));
+            let userland = scope.spawn(|| Userland::build(paths));
+            let model = scope.spawn(|| checkout::model(paths, scratch));
+            let init = scope.spawn(|| checkout::guest_init(paths, scratch));
+            let kernel = Kernel::fetch(paths)?;
+            let module = (driver == Driver::Sluice).then(|| {
+                scope.spawn(|| overridden_or("SLUICE_MODULE", || checkout::module(paths, scratch)))
+            });
+            Ok(Self {
+                stock_modules: stock_modules::build(paths, &kernel)?,
+                kernel,
+                qemu: finish(qemu)?,
+                model: finish(model)?,
+                userland: finish(userland)?,
+                init: finish(init)?,
+                module: module.map(finish).transpose()?,
+            })
+        })
+    }
+}
+
+fn finish<T>(thread: ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| resume_unwind(panic))
+}

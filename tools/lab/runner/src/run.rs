@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `tools/lab/run`, from the options to the exit status.
+
+use crate::host_command::HostCommands;
+use crate::machine::{Files, Machine};
+use crate::options::RunOptions;
+use crate::parts::Parts;
+use crate::paths::Paths;
+use crate::scratch::Scratch;
+use crate::session::Session;
+use crate::step::{last_lines, read_log};
+use crate::{initramfs, streams, verdict};
+use anyhow::{bail, Result};
+use lab_protocol::Streams;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+const QEMU_LINES_SHOWN: usize = 5;
+
+pub fn run(paths: &Paths, options: &RunOptions) -> Result<u8> {
+    options.check_supported()?;
+    let time_limit = options.time_limit()?;
+    let scratch = Scratch::new(&paths.cache)?;
+    let parts = Parts::gather(paths, options.driver, &scratch)?;
+
+    let share = match &options.share {
+        Some(share) => share.clone(),
+        None => scratch.create_dir("share")?,
+    };
+    let host_commands = options
+        .host_commands
+        .then(|| HostCommands::new(&share, &parts.userland, &scratch))
+        .transpose()?;
+    let streams = streams::choose(options.command.is_empty())?;
+    let interactive = matches!(streams, Streams::Terminal { .. });
+    let files = Files {
+        initramfs: initramfs::build(&parts, options, streams, &scratch)?,
+        share,
+        spool: host_commands.as_ref().map(|host| host.spool.clone()),
+        console_log: scratch.join("console.log"),
+        qemu_log: scratch.join("qemu.log"),
+    };
+
+    let (machine, port) = Machine::start(&parts, options, &files)?;
+    let session = Session {
+        machine,
+        host_commands,
+        interactive,
+        time_limit,
+    };
+    judge(session.run(port), &files, &paths.cache)
+}
+
+/// The command's status counts only if nothing else went wrong.
+fn judge(outcome: Result<u8>, files: &Files, cache: &Path) -> Result<u8> {
+    let (console, qemu) = (read_log(&files.console_log)?, read_log(&files.qemu_log)?);
+    let mut problems: Vec<String> = verdict::violation(&qemu).into_iter().collect();
+    problems.extend(verdict::console_complaint(&console).map(String::from));
+    match outcome {
+        Ok(status) if problems.is_empty() => return Ok(status),
+        Ok(status) => problems.push(format!("the command's own status was {status}")),
+        Err(error) => {
+            if problems.is_empty() && !qemu.is_empty() {
+                problems.push(last_lines(&qemu, QEMU_LINES_SHOWN));
+            }
+            problems.insert(0, format!("{error:#}"));
+        }
+    }
+    let kept = keep_log(&console, &qemu, cache)?;
+    problems.push(format!("console log: {}", kept.display()));
+    bail!(problems.join("\nlab: "))
+}
+
+fn keep_log(console: &str, qemu: &str, cache: &Path) -> Result<PathBuf> {
+    let failures = cache.join("failures");
+    fs::create_dir_all(&failures)?;
+    let (_, path) = tempfile::Builder::new()
+        .prefix("console-")
+        .suffix(".log")
+        .tempfile_in(failures)?
+        .keep()?;
+    fs::write(
+        &path,
+        format!("{console}\n--- QEMU and the model ---\n{qemu}"),
+    )?;
+    Ok(path)
+}
