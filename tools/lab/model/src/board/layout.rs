@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which devices each board has, where they sit in QEMU's virt machine, and how they are wired.
+
+use crate::{funnel, ConfigError};
+
+pub const DEVICE_SIZE: u64 = 0x1000;
+
+/// The virt machine leaves these addresses and interrupts unused.
+const BASE: u64 = 0x0b00_0000;
+pub const ETR_SPI: u32 = 176;
+pub const FIRST_CPU_CTI_SPI: u32 = 184;
+
+/// A TMC's trigger numbers on the system CTI.
+pub struct SinkTriggers {
+    pub full: u32,
+    pub acquisition_complete: u32,
+    pub flush_in: u32,
+    pub trigger_in: u32,
+}
+
+// Both as on Juno.
+pub const ETR_TRIGGERS: SinkTriggers = SinkTriggers {
+    full: 2,
+    acquisition_complete: 3,
+    flush_in: 0,
+    trigger_in: 1,
+};
+pub const ETF_TRIGGERS: SinkTriggers = SinkTriggers {
+    full: 0,
+    acquisition_complete: 1,
+    flush_in: 7,
+    trigger_in: 6,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Device {
+    Etm(usize),
+    Funnel,
+    Etf,
+    Replicator,
+    Etr,
+    SystemCti,
+    CpuCti(usize),
+}
+
+impl Device {
+    pub fn address(self) -> u64 {
+        BASE + match self {
+            Self::Etf => 0x1_0000,
+            Self::SystemCti => 0x2_0000,
+            Self::Funnel => 0x4_0000,
+            Self::Replicator => 0x5_0000,
+            Self::Etr => 0x7_0000,
+            Self::Etm(cpu) => 0x10_0000 + 0x1_0000 * cpu as u64,
+            Self::CpuCti(cpu) => 0x20_0000 + 0x1_0000 * cpu as u64,
+        }
+    }
+
+    /// As violations and faults spell it.
+    pub fn name(self) -> String {
+        match self {
+            Self::Etm(cpu) => format!("etm{cpu}"),
+            Self::Funnel => "funnel".into(),
+            Self::Etf => "etf".into(),
+            Self::Replicator => "replicator".into(),
+            Self::Etr => "etr".into(),
+            Self::SystemCti => "cti-sys".into(),
+            Self::CpuCti(cpu) => format!("cti-cpu{cpu}"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Design {
+    Soc400,
+    Soc400Cti,
+    Soc600,
+}
+
+pub struct Layout {
+    pub design: Design,
+    pub cpus: usize,
+    pub devices: Vec<Device>,
+}
+
+impl Layout {
+    pub fn new(board: &str, cpus: usize) -> Result<Self, ConfigError> {
+        let design = match board {
+            "soc400" => Design::Soc400,
+            "soc400-cti" => Design::Soc400Cti,
+            "soc600" => Design::Soc600,
+            _ => {
+                return Err(ConfigError(format!(
+                    "unknown board '{board}'; the boards are soc400, soc400-cti and soc600"
+                )))
+            }
+        };
+        if !(1..=funnel::PORTS).contains(&cpus) {
+            let most = funnel::PORTS;
+            return Err(ConfigError(format!(
+                "{board} has 1 to {most} CPUs, not {cpus}"
+            )));
+        }
+
+        let mut devices = vec![Device::Etr, Device::Funnel];
+        devices.extend((0..cpus).map(Device::Etm));
+        if design != Design::Soc600 {
+            devices.extend([Device::Etf, Device::Replicator]);
+        }
+        if design == Design::Soc400Cti {
+            devices.push(Device::SystemCti);
+            devices.extend((0..cpus).map(Device::CpuCti));
+        }
+        Ok(Self {
+            design,
+            cpus,
+            devices,
+        })
+    }
+
+    /// The device and register offset at `address`.
+    pub fn decode(&self, address: u64) -> Option<(Device, u32)> {
+        let offset = address % DEVICE_SIZE;
+        let device = self
+            .devices
+            .iter()
+            .find(|d| d.address() == address - offset)?;
+        Some((*device, offset as u32))
+    }
+}

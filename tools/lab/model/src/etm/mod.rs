@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An ETMv4.0 trace unit with a memory-mapped interface.
+
+mod filter;
+mod packets;
+pub mod regs;
+mod resources;
+mod tracer;
+mod waypoint;
+
+use self::packets::Encoder;
+use self::regs::*;
+use self::tracer::Tracer;
+pub use self::waypoint::{Context, Core, Exception, Flow, Waypoint};
+use crate::component::{Component, Identity};
+use crate::faults::Faults;
+use crate::System;
+
+/// The trace bus is a word wide: a part of one waits in the FIFO for a flush.
+const BUS_WIDTH: usize = 4;
+/// Moving trace is slow for the emulator, so the unit asks for it only once it has this much.
+const BURST: usize = 64;
+
+pub struct Etm {
+    component: Component,
+    settings: Settings,
+    programmed_on: bool,
+    os_locked: bool,
+    power_control: u32,
+    tracer: Option<Tracer>,
+    encoder: Encoder,
+}
+
+impl Etm {
+    pub fn new(name: String, faults: &Faults) -> Self {
+        let cortex_a57 = Identity {
+            pid: 0x000b_b95e,
+            devtype: 0x13,
+            devid: 0,
+            devarch: 0x4770_4a13,
+        };
+        Self {
+            component: Component::new(name, cortex_a57, faults),
+            settings: Settings::new(),
+            programmed_on: false,
+            os_locked: true,
+            power_control: 0,
+            tracer: None,
+            encoder: Encoder::default(),
+        }
+    }
+
+    /// Whether the unit needs its core's waypoints.
+    pub fn enabled(&self) -> bool {
+        self.tracer.is_some()
+    }
+
+    /// Returns whether it is time to call [`Self::drain`].
+    pub fn waypoint(&mut self, waypoint: Waypoint, core: &impl Core) -> bool {
+        if let Some(tracer) = &mut self.tracer {
+            tracer.waypoint(waypoint, core, &mut self.encoder);
+        }
+        self.encoder.fifo.len() >= BURST
+    }
+
+    /// Offers trace to `sink`, which says how much it took. Returns whether the FIFO is empty.
+    pub fn drain(&mut self, flush: bool, mut sink: impl FnMut(u8, &[u8]) -> usize) -> bool {
+        if let Some(tracer) = &mut self.tracer {
+            tracer.recover(&mut self.encoder);
+        }
+        if flush {
+            self.encoder.finish_atoms();
+        }
+        let mut ready = self.encoder.fifo.len();
+        if self.enabled() && !flush {
+            ready -= ready % BUS_WIDTH;
+        }
+        if ready > 0 {
+            let taken = sink(
+                self.settings.get(TRACEIDR) as u8,
+                &self.encoder.fifo[..ready],
+            );
+            self.encoder.take(taken);
+        }
+        self.encoder.fifo.is_empty()
+    }
+
+    fn idle(&self) -> bool {
+        !self.enabled() && self.encoder.fifo.is_empty()
+    }
+
+    pub fn read(&self, offset: u32) -> u32 {
+        let os_locked = u32::from(self.os_locked);
+        match offset {
+            PRGCTLR => self.programmed_on.into(),
+            STATR => u32::from(self.idle()) | u32::from(!self.enabled()) << 1,
+            OSLSR => 1 << 3 | os_locked << 1,
+            PDCR => self.power_control,
+            PDSR => 1 | os_locked << 5,
+            _ if setting_mask(offset).is_some() => self.settings.get(offset),
+            _ => id_register(offset).unwrap_or_else(|| self.component.read(offset)),
+        }
+    }
+
+    pub fn write(&mut self, system: &mut impl System, offset: u32, value: u32) {
+        // Linux's probe writes the OS lock first, to no effect, and only then unlocks the unit.
+        if offset == OSLAR && self.component.locked() {
+            return;
+        }
+        if self.component.intercept_write(system, offset, value) {
+            return;
+        }
+        match (offset, setting_mask(offset)) {
+            (PRGCTLR, _) => self.programmed_on = value & 1 != 0,
+            (OSLAR, _) => self.os_locked = value & 1 != 0,
+            (PDCR, _) => self.power_control = value & 1 << 3,
+            (_, Some(mask)) if self.idle() => self.settings.set(offset, value & mask),
+            (_, Some(_)) => self
+                .component
+                .reject_write(system, offset, "while not idle"),
+            (_, None) => self.component.reject_unknown(system, offset),
+        }
+
+        if !self.programmed_on || self.os_locked {
+            if let Some(tracer) = self.tracer.take() {
+                tracer.stop(&mut self.settings, &mut self.encoder);
+            }
+        } else if !self.enabled() {
+            self.start(system);
+        }
+    }
+
+    fn start(&mut self, system: &mut impl System) {
+        let (id, sync_period) = (self.settings.get(TRACEIDR), self.settings.get(SYNCPR));
+        if !(1..0x70).contains(&id) || !matches!(sync_period, 0 | 8..=20) {
+            let what = format!(
+                "enabled with trace ID {id:#x} and sync period {sync_period}: one is reserved"
+            );
+            self.component.violation(system, what);
+        }
+        self.tracer = Some(Tracer::start(&self.settings, &mut self.encoder));
+    }
+}

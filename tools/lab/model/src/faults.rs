@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Misbehaviour that a test can ask of the hardware.
+
+use std::str::FromStr;
+
+use crate::ConfigError;
+
+const KNOWN: &str = "flush-delay=MICROSECONDS, flush-hang[=N], bus-error[=BYTES], \
+    stop-padding=FRAMES, irq-delay=MICROSECONDS, irq-lost[=N], debugger-claim[=DEVICE], \
+    timestamp-period=NANOSECONDS";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Faults {
+    /// Added to the time that each ETR flush takes.
+    pub flush_delay_ns: u64,
+    /// Every Nth ETR flush never ends.
+    pub flush_hang_every: Option<u64>,
+    /// An ETR write fails each time that this many bytes have been written.
+    pub bus_error_after: Option<u64>,
+    /// Null frames that the ETR adds at each stop, beyond what alignment needs.
+    pub stop_padding_frames: u8,
+    /// Added to the time that each interrupt takes to reach the GIC.
+    pub irq_delay_ns: u64,
+    /// Every Nth assertion of an interrupt line never reaches the GIC.
+    pub irq_lost_every: Option<u64>,
+    /// Devices that an external debugger has claimed.
+    pub debugger_claims: Vec<String>,
+    /// The timestamp clock advances only this often.
+    pub timestamp_period_ns: Option<u64>,
+}
+
+impl Faults {
+    fn add(&mut self, name: &str, value: Option<&str>) -> Option<()> {
+        let number = |default: Option<u64>| match value {
+            Some(text) => text.parse::<u32>().ok().filter(|&n| n > 0).map(u64::from),
+            None => default,
+        };
+        match name {
+            "flush-delay" => self.flush_delay_ns = number(None)? * 1000,
+            "flush-hang" => self.flush_hang_every = Some(number(Some(1))?),
+            "bus-error" => self.bus_error_after = Some(number(Some(1 << 20))?),
+            "stop-padding" => self.stop_padding_frames = number(None)?.try_into().ok()?,
+            "irq-delay" => self.irq_delay_ns = number(None)? * 1000,
+            "irq-lost" => self.irq_lost_every = Some(number(Some(1))?),
+            "debugger-claim" => self.debugger_claims.push(value.unwrap_or("cti-sys").into()),
+            "timestamp-period" => self.timestamp_period_ns = Some(number(None)?),
+            _ => return None,
+        }
+        Some(())
+    }
+}
+
+/// Parses `NAME[=VALUE]`, any number of times, joined by `+`.
+impl FromStr for Faults {
+    type Err = ConfigError;
+
+    fn from_str(specs: &str) -> Result<Self, ConfigError> {
+        let mut faults = Self::default();
+        for spec in specs.split_terminator('+') {
+            let (name, value) = match spec.split_once('=') {
+                Some((name, value)) => (name, Some(value)),
+                None => (spec, None),
+            };
+            faults.add(name, value).ok_or_else(|| {
+                ConfigError(format!(
+                    "bad fault '{spec}'; the faults, whose numbers start at 1, are {KNOWN}"
+                ))
+            })?;
+        }
+        Ok(faults)
+    }
+}
+
+/// Picks every Nth occasion, or none.
+pub(crate) struct Every {
+    period: Option<u64>,
+    seen: u64,
+}
+
+impl Every {
+    pub fn new(period: Option<u64>) -> Self {
+        Self { period, seen: 0 }
+    }
+
+    /// Counts `occasions` more, and says whether a picked one was among them.
+    pub fn strikes(&mut self, occasions: u64) -> bool {
+        let before = self.seen;
+        self.seen += occasions;
+        self.period.is_some_and(|n| before / n != self.seen / n)
+    }
+}

@@ -1,0 +1,7 @@
+# SPDX-License-Identifier: GPL-2.0
+# The only devices built into the lab's QEMU.
+CONFIG_ARM_VIRT=y
+CONFIG_VIRTIO_9P=y
+CONFIG_VIRTIO_SERIAL=y
+CONFIG_VIRTIO_RNG=y
+CONFIG_VIRTIO_BLK=y
