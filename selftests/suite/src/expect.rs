@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The driver's promise, as assertions.
+
+use anyhow::{ensure, Result};
+use sluice_check::compare::Verdict;
+
+use crate::record::Outcome;
+use crate::sink::Driver;
+
+impl Outcome {
+    /// What holds for any recording: nothing invented, no gap without a flag, no flag without a
+    /// counter, and a workload that noticed nothing.
+    pub fn expect_honest(&self) -> Result<()> {
+        let (report, manifest) = (&self.report, &self.manifest);
+        ensure!(
+            report.decoded.verdict() != Verdict::Invented,
+            "perf decodes what did not run"
+        );
+        ensure!(report.unflagged_gaps == 0, "trace was lost without a flag");
+        ensure!(
+            (
+                manifest.signals,
+                manifest.interruptions,
+                manifest.priority_changes
+            ) == (0, 0, 0),
+            "the workload saw {} signals, {} EINTRs and {} changes of priority",
+            manifest.signals,
+            manifest.interruptions,
+            manifest.priority_changes
+        );
+        if self.driver == Some(Driver::Sluice) {
+            ensure!(
+                report.records.empty_truncated == 0,
+                "a TRUNCATED record has no bytes"
+            );
+            for (counter, recorded) in [
+                ("bytes", report.records.bytes),
+                ("partial_records", report.records.partial),
+                ("truncated_records", report.records.truncated),
+            ] {
+                let counted = self.stats.get(counter)?;
+                ensure!(
+                    counted == recorded,
+                    "stats/{counter} grew by {counted}, not {recorded}"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    pub fn expect_complete(&self) -> Result<()> {
+        self.expect_honest()?;
+        let report = &self.report;
+        if self.gaps_allowed && report.decoded.share() > 0.0 {
+            return Ok(());
+        }
+        ensure!(
+            report.decoded.verdict() == Verdict::Complete,
+            "the decode is not complete"
+        );
+        ensure!(
+            report.is_flawless(),
+            "nothing is lost, yet there is a flag or a warning"
+        );
+        ensure!(
+            report.records.bytes >= self.least_bytes,
+            "the test needs {} bytes of trace to mean anything",
+            self.least_bytes
+        );
+        if self.driver == Some(Driver::Sluice) {
+            self.expect_none("lost_bytes")?;
+            self.expect_none("throttle_timeouts")?;
+        }
+        Ok(())
+    }
+
+    /// Some trace is lost and says so; some is kept.
+    pub fn expect_flagged_loss(&self) -> Result<()> {
+        self.expect_honest()?;
+        ensure!(
+            self.report.decoded.verdict() == Verdict::Gaps,
+            "nothing was lost"
+        );
+        ensure!(self.report.decoded.share() > 0.0, "everything was lost");
+        ensure!(
+            !self.report.warnings.is_empty(),
+            "perf does not warn of the loss"
+        );
+        Ok(())
+    }
+
+    /// Each walker has a gap, and its last round is whole.
+    pub fn expect_resumed(&self) -> Result<()> {
+        for walker in &self.report.decoded.walkers {
+            let last_round = walker.executed - walker.executed / u64::from(self.manifest.rounds);
+            let last_gap = walker.gaps.last();
+            ensure!(last_gap.is_some(), "tid {} lost nothing", walker.tid);
+            let resumed = match self.gaps_allowed {
+                true => walker.has_any(last_round..walker.executed),
+                false => last_gap.is_some_and(|gap| gap.end <= last_round),
+            };
+            ensure!(resumed, "tracing did not resume for tid {}", walker.tid);
+        }
+        Ok(())
+    }
+
+    pub fn expect_none(&self, counter: &str) -> Result<()> {
+        let growth = self.stats.get(counter)?;
+        ensure!(growth == 0, "stats/{counter} grew by {growth}");
+        Ok(())
+    }
+
+    pub fn expect_some(&self, counter: &str) -> Result<()> {
+        ensure!(self.stats.get(counter)? > 0, "stats/{counter} did not grow");
+        Ok(())
+    }
+}

@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Sluice's kselftests. They record `sluice_workload` with stock perf, and have `sluice-check`
+//! judge what stock perf decodes.
+
+mod demo;
+mod expect;
+mod ktap;
+mod process;
+mod record;
+mod rig;
+mod sink;
+mod system;
+mod tests;
+mod workload;
+
+use std::process::ExitCode;
+
+use anyhow::{ensure, Result};
+use clap::Parser;
+
+use rig::Rig;
+use tests::Test;
+
+const KIB: u64 = 1024;
+const MIB: u64 = 1024 * KIB;
+
+/// Tests the driver of a TMC-ETR, and reports in KTAP. Needs root, and perf with OpenCSD.
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    /// Tests, or groups such as `throttle` or `single.per_cpu` [default: all]
+    names: Vec<String>,
+    /// Print the tests' names instead of running them
+    #[arg(long)]
+    list: bool,
+    /// Print the demo's rows for the loaded driver instead of running tests
+    #[arg(long, conflicts_with_all = ["names", "list"])]
+    demo: bool,
+    #[command(flatten)]
+    options: rig::Options,
+}
+
+fn select(names: &[String]) -> Result<Vec<Test>> {
+    let mut tests = tests::all();
+    for name in names {
+        ensure!(
+            tests.iter().any(|test| test.is_in(name)),
+            "no test is named {name}: see --list"
+        );
+    }
+    tests.retain(|test| names.is_empty() || names.iter().any(|name| test.is_in(name)));
+    Ok(tests)
+}
+
+fn run(arguments: Arguments) -> Result<ExitCode> {
+    let tests = select(&arguments.names)?;
+    if arguments.list {
+        tests.iter().for_each(|test| println!("{}", test.name));
+    } else if arguments.demo {
+        demo::print_rows(&arguments.options)?;
+    } else {
+        return Ok(ktap::run(&tests, |test| {
+            (test.run)(&Rig::new(&arguments.options, &test.name, test.driver)?)
+        }));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn main() -> ExitCode {
+    run(Arguments::parse()).unwrap_or_else(|error| {
+        eprintln!("sluice_selftest: {error:#}");
+        ExitCode::FAILURE
+    })
+}

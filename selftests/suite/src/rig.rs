@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a test works with: the sink, a scratch directory and the checker.
+
+use std::cell::Cell;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{ensure, Context, Result};
+use rustix::thread::{sched_getaffinity, CpuSet};
+use sluice_check::report::Report;
+use tempfile::TempDir;
+
+use crate::ktap::skip_unless;
+use crate::sink::{Driver, Sink};
+
+pub const WORKLOAD: &str = "sluice_workload";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The sink, if it is not tmc_etr0 or not perf's default
+    #[arg(long, value_name = "NAME")]
+    pub sink: Option<String>,
+    /// What flow/mode must read on this board
+    #[arg(long, value_parser = ["timer", "cti", "irq"])]
+    pub mode: Option<String>,
+    /// Accept flagged gaps, on a machine whose timers and interrupts can be very late
+    #[arg(long)]
+    pub allow_gaps: bool,
+    /// The module to load again after unloading it [default: the one modprobe finds]
+    #[arg(long, value_name = "FILE")]
+    pub module: Option<PathBuf>,
+    /// Where to leave each recording for the checker, and to find it afterwards
+    #[arg(long, value_name = "DIR")]
+    keep: Option<PathBuf>,
+    /// Run this instead of the sluice-check beside this program, in the --keep directory
+    #[arg(long, value_name = "COMMAND", requires = "keep")]
+    checker: Option<String>,
+}
+
+pub struct Rig<'a> {
+    pub options: &'a Options,
+    pub sink: Sink,
+    /// The CPUs that tests may use.
+    pub cpus: Vec<usize>,
+    name: &'a str,
+    /// Open to all, for the tests that give up root.
+    scratch: TempDir,
+    files_named: Cell<u32>,
+}
+
+impl<'a> Rig<'a> {
+    pub fn new(options: &'a Options, name: &'a str, driver: Option<Driver>) -> Result<Self> {
+        let sink = Sink::new(options.sink.as_deref().unwrap_or("tmc_etr0"));
+        skip_unless(rustix::process::geteuid().is_root(), "needs root")?;
+        skip_unless(
+            sink.driver().is_some(),
+            format!("this machine has no {}", sink.name),
+        )?;
+        if let Some(driver) = driver {
+            let reason = format!("needs the {driver:?} driver on {}", sink.name);
+            skip_unless(sink.driver() == Some(driver), reason)?;
+        }
+
+        let scratch = TempDir::with_prefix("sluice.")?;
+        fs::set_permissions(&scratch, Permissions::from_mode(0o1777))?;
+        let allowed = sched_getaffinity(None)?;
+        let rig = Self {
+            options,
+            sink,
+            cpus: (0..CpuSet::MAX_CPU)
+                .filter(|&cpu| allowed.is_set(cpu))
+                .collect(),
+            name,
+            scratch,
+            files_named: Cell::new(0),
+        };
+        rig.bring(WORKLOAD)?;
+        Ok(rig)
+    }
+
+    /// Copies one of the files installed beside this program into the scratch directory.
+    pub fn bring(&self, name: &str) -> Result<PathBuf> {
+        let (original, copy) = (installed(name)?, self.scratch().join(name));
+        fs::copy(&original, &copy)
+            .with_context(|| format!("cannot read {}", original.display()))?;
+        Ok(copy)
+    }
+
+    pub fn scratch(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    pub fn new_file(&self, extension: &str) -> PathBuf {
+        let number = self.files_named.replace(self.files_named.get() + 1);
+        self.scratch()
+            .join(format!("{}.{number}.{extension}", self.name))
+    }
+
+    pub fn need_cpus(&self, count: usize) -> Result<()> {
+        skip_unless(self.cpus.len() >= count, format!("needs {count} CPUs"))
+    }
+
+    /// Runs sluice-check on two files of the scratch directory.
+    pub fn check(&self, recording: &Path, manifest: &Path, flags: &[&str]) -> Result<Report> {
+        let mut checker = match &self.options.checker {
+            Some(line) => {
+                let mut words = line.split_whitespace();
+                let mut command = Command::new(words.next().context("--checker is empty")?);
+                command.args(words);
+                command
+            }
+            None => Command::new(installed("sluice-check")?),
+        };
+        checker.current_dir(self.options.keep.as_deref().unwrap_or(self.scratch()));
+        checker.args(flags).args(["--json", "--program"]);
+        for file in [&self.scratch().join(WORKLOAD), recording, manifest] {
+            let name = file.strip_prefix(self.scratch())?;
+            if let Some(keep) = &self.options.keep {
+                fs::copy(file, keep.join(name))
+                    .with_context(|| format!("cannot write to {}", keep.display()))?;
+            }
+            checker.arg(name);
+        }
+        let output = checker.output().context("cannot run the checker")?;
+        ensure!(
+            matches!(output.status.code(), Some(0 | 1 | 3)),
+            "the checker failed: {}",
+            String::from_utf8_lossy(&output.stderr).trim()
+        );
+        serde_json::from_slice(&output.stdout).context("cannot read the checker's report")
+    }
+}
+
+fn installed(name: &str) -> Result<PathBuf> {
+    Ok(std::env::current_exe()?.with_file_name(name))
+}

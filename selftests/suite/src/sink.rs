@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The sink in sysfs.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::system::{self, Setting};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Driver {
+    Sluice,
+    Stock,
+}
+
+pub struct Sink {
+    pub name: String,
+    pub directory: PathBuf,
+}
+
+impl Sink {
+    pub fn new(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            directory: Path::new("/sys/bus/coresight/devices").join(name),
+        }
+    }
+
+    pub fn driver(&self) -> Option<Driver> {
+        let is_sluice = self.directory.join("flow").exists();
+        self.directory.exists().then_some(if is_sluice {
+            Driver::Sluice
+        } else {
+            Driver::Stock
+        })
+    }
+
+    pub fn flow_file(&self, name: &str) -> PathBuf {
+        self.directory.join("flow").join(name)
+    }
+
+    pub fn flow(&self, name: &str) -> Result<String> {
+        system::read(self.flow_file(name))
+    }
+
+    pub fn set_flow(&self, name: &str, value: impl Display) -> Result<Setting> {
+        Setting::new(self.flow_file(name), value)
+    }
+
+    /// Empty with the stock driver.
+    pub fn stats(&self) -> Result<Stats> {
+        let mut counters = BTreeMap::new();
+        if self.driver() == Some(Driver::Sluice) {
+            for file in fs::read_dir(self.directory.join("stats"))? {
+                let file = file?;
+                let name = file.file_name().to_string_lossy().into_owned();
+                let value = system::read(file.path())?.parse();
+                counters.insert(
+                    name.clone(),
+                    value.with_context(|| format!("stats/{name}"))?,
+                );
+            }
+        }
+        Ok(Stats(counters))
+    }
+}
+
+pub struct Stats(BTreeMap<String, u64>);
+
+impl Stats {
+    pub fn get(&self, name: &str) -> Result<u64> {
+        self.0
+            .get(name)
+            .copied()
+            .with_context(|| format!("stats/{name} is missing"))
+    }
+
+    pub fn since(mut self, earlier: &Stats) -> Result<Stats> {
+        for (name, value) in &mut self.0 {
+            let growth = value.checked_sub(earlier.get(name)?);
+            *value = growth.with_context(|| format!("stats/{name} went down"))?;
+        }
+        Ok(self)
+    }
+}
+
+/// Shows the counters that are not zero.
+impl Display for Stats {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let counters = self.0.iter().filter(|(_, &value)| value > 0);
+        let counters: Vec<_> = counters
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect();
+        f.write_str(&counters.join(" "))
+    }
+}

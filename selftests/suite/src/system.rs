@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The kernel's files and log.
+
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::io::{ErrorKind, Read, Seek, SeekFrom};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use rustix::fs::OFlags;
+
+use crate::ktap::note;
+
+pub fn read(path: impl AsRef<Path>) -> Result<String> {
+    let path = path.as_ref();
+    let text =
+        fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(text.trim_end().to_owned())
+}
+
+pub fn write(path: impl AsRef<Path>, value: impl Display) -> Result<()> {
+    let path = path.as_ref();
+    fs::write(path, format!("{value}\n"))
+        .with_context(|| format!("cannot write {value} to {}", path.display()))
+}
+
+/// Gives a kernel file back its old value when dropped.
+#[must_use]
+pub struct Setting {
+    path: PathBuf,
+    old: String,
+}
+
+impl Setting {
+    pub fn new(path: impl Into<PathBuf>, value: impl Display) -> Result<Self> {
+        let path = path.into();
+        let text = read(&path)?;
+        // Some files list their choices, with the current one in brackets.
+        let old = text.split(['[', ']']).nth(1).unwrap_or(&text).to_owned();
+        write(&path, value)?;
+        Ok(Self { path, old })
+    }
+}
+
+impl Drop for Setting {
+    fn drop(&mut self) {
+        if let Err(error) = write(&self.path, &self.old) {
+            note(format!("{error:#}"));
+        }
+    }
+}
+
+/// What the kernel logs from now on.
+pub struct KernelLog(File);
+
+impl KernelLog {
+    pub fn follow() -> Result<Self> {
+        let mut options = File::options();
+        options
+            .read(true)
+            .custom_flags(OFlags::NONBLOCK.bits() as i32);
+        let mut log = options.open("/dev/kmsg").context("cannot open /dev/kmsg")?;
+        log.seek(SeekFrom::End(0))?;
+        Ok(Self(log))
+    }
+
+    /// Finds and notes the first line that has all of `words`.
+    pub fn expect_line_with(mut self, words: &[&str]) -> Result<()> {
+        let mut entry = [0; 8192];
+        loop {
+            let len = match self.0.read(&mut entry) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                    anyhow::bail!("the kernel logged no line with {words:?}")
+                }
+                len => len?,
+            };
+            let entry = String::from_utf8_lossy(&entry[..len]);
+            let line = entry
+                .split_once(';')
+                .and_then(|(_, text)| text.lines().next());
+            if let Some(line) = line.filter(|line| words.iter().all(|word| line.contains(word))) {
+                note(line);
+                return Ok(());
+            }
+        }
+    }
+}

@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The tests, one module for each group.
+
+mod burst;
+mod held;
+mod loss;
+mod module;
+mod owner;
+mod shared;
+mod single;
+mod stock;
+mod sysfs;
+mod throttle;
+mod wide;
+
+use anyhow::Result;
+
+use crate::rig::Rig;
+use crate::sink::Driver;
+use crate::KIB;
+
+/// What an unprivileged user gets by default.
+const SMALL_RING: u64 = 128 * KIB;
+
+type Body = Box<dyn Fn(&Rig) -> Result<()>>;
+
+pub struct Test {
+    pub name: String,
+    /// The driver that it needs, if it cares.
+    pub driver: Option<Driver>,
+    pub run: Body,
+}
+
+impl Test {
+    fn new(name: impl Into<String>, run: impl Fn(&Rig) -> Result<()> + 'static) -> Self {
+        Self {
+            name: name.into(),
+            driver: Some(Driver::Sluice),
+            run: Box::new(run),
+        }
+    }
+
+    /// Whether `group` is its name, or its name up to a dot.
+    pub fn is_in(&self, group: &str) -> bool {
+        self.name
+            .strip_prefix(group)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+    }
+}
+
+pub fn all() -> Vec<Test> {
+    // sysfs comes first because it checks the defaults, and module last because it unloads.
+    let groups = [
+        sysfs::tests(),
+        stock::tests(),
+        single::tests(),
+        loss::tests(),
+        throttle::tests(),
+        held::tests(),
+        burst::tests(),
+        shared::tests(),
+        wide::tests(),
+        owner::tests(),
+        module::tests(),
+    ];
+    groups.into_iter().flatten().collect()
+}

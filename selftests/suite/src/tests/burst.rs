@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A program that stays on its CPU, quiet for long enough to lull a timer, then at its densest.
+
+use anyhow::Result;
+
+use super::{Test, SMALL_RING};
+use crate::ktap::skip_unless;
+use crate::record::Perf;
+use crate::rig::Rig;
+use crate::workload::Workload;
+use crate::MIB;
+
+pub fn tests() -> Vec<Test> {
+    let mut tests = Vec::new();
+    // The ring limits the first case, and the hardware buffer the second.
+    for (name, ring, burst) in [
+        ("small_ring", SMALL_RING, 4 * SMALL_RING),
+        ("large_ring", 4 * MIB, MIB),
+    ] {
+        tests.push(Test::new(format!("burst.adaptive.{name}"), move |rig| {
+            bursts(rig, ring, burst)
+        }));
+        tests.push(Test::new(format!("burst.interrupt.{name}"), move |rig| {
+            skip_unless(
+                rig.sink.flow("mode")? != "timer",
+                "needs a watermark interrupt",
+            )?;
+            let _period = rig.sink.set_flow("drain_period_us", 1_000_000)?;
+            bursts(rig, ring, burst)
+        }));
+    }
+    tests
+}
+
+fn bursts(rig: &Rig, ring: u64, burst: u64) -> Result<()> {
+    let workload = Workload::of(3 * burst)
+        .rounds(3)
+        .with("--far --quiet-us=50000");
+    Perf::with_ring(ring)
+        .record(rig, &workload)?
+        .expect_complete()
+}

@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Unloading the module leaves nothing behind.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{ensure, Context, Result};
+
+use super::{Test, SMALL_RING};
+use crate::ktap::note;
+use crate::process::wait_until;
+use crate::record::{Perf, Reader};
+use crate::rig::Rig;
+use crate::sink::Driver;
+use crate::system;
+use crate::workload::Workload;
+
+const MODULE: &str = "coresight_sluice";
+const RELOADS: i64 = 16;
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        Test::new("module.busy_while_recording", busy_while_recording),
+        Test::new("module.unload_leaves_nothing", unload_leaves_nothing),
+    ]
+}
+
+fn try_unload() -> Result<bool> {
+    let output = Command::new("rmmod")
+        .arg(MODULE)
+        .output()
+        .context("cannot run rmmod")?;
+    Ok(output.status.success())
+}
+
+/// perf lets go of the sink a little after it exits.
+fn unload() -> Result<()> {
+    wait_until("the module can be unloaded", try_unload).map(drop)
+}
+
+fn load(rig: &Rig) -> Result<()> {
+    let status = match &rig.options.module {
+        Some(file) => Command::new("insmod").arg(file).status()?,
+        None => Command::new("modprobe").arg(MODULE).status()?,
+    };
+    ensure!(
+        status.success(),
+        "cannot load the module again: see --module"
+    );
+    wait_until("the sink is back", || {
+        Ok(rig.sink.driver() == Some(Driver::Sluice))
+    })
+    .map(drop)
+}
+
+/// Everything that shows that the driver is there.
+fn traces(rig: &Rig) -> Result<Vec<String>> {
+    let is_ours = |text: &str| text.contains("sluice");
+    let listed_sink = Path::new("/sys/bus/event_source/devices/cs_etm/sinks").join(&rig.sink.name);
+    let mut paths = vec![
+        rig.sink.directory.clone(),
+        listed_sink,
+        Path::new("/dev").join(&rig.sink.name),
+    ];
+    for directory in [
+        "/sys/module",
+        "/sys/bus/amba/drivers",
+        "/sys/bus/platform/drivers",
+    ] {
+        let entries = fs::read_dir(directory)?.flatten().map(|entry| entry.path());
+        paths.extend(entries.filter(|path| is_ours(&path.to_string_lossy())));
+    }
+    let mut traces: Vec<String> = paths
+        .iter()
+        .filter(|path| path.exists())
+        .map(|path| path.display().to_string())
+        .collect();
+
+    for table in [
+        "/proc/interrupts",
+        "/proc/iomem",
+        "/proc/timer_list",
+        "/proc/vmallocinfo",
+    ] {
+        let lines = system::read(table)?;
+        let lines = lines
+            .lines()
+            .filter(|line| is_ours(line) || line.contains(&rig.sink.name));
+        traces.extend(lines.map(|line| format!("{table}: {line}")));
+    }
+    Ok(traces)
+}
+
+fn available_kib() -> Result<i64> {
+    let table = system::read("/proc/meminfo")?;
+    let line = table
+        .lines()
+        .find_map(|line| line.strip_prefix("MemAvailable:"));
+    Ok(line
+        .context("no MemAvailable")?
+        .trim_end_matches("kB")
+        .trim()
+        .parse()?)
+}
+
+fn busy_while_recording(rig: &Rig) -> Result<()> {
+    let recording = Perf::with_ring(SMALL_RING).start(rig, &Workload::of(2 * SMALL_RING))?;
+    ensure!(!try_unload()?, "the module was unloaded under a recording");
+    recording.open_gate()?;
+    recording.finish()?.check(&[])?.expect_complete()
+}
+
+fn unload_leaves_nothing(rig: &Rig) -> Result<()> {
+    let record = || {
+        Perf::with_ring(SMALL_RING).record_with(Reader::SLOW, rig, &Workload::of(4 * SMALL_RING))
+    };
+    record()?.expect_complete()?;
+    note(format!(
+        "while loaded: {} files and table entries",
+        traces(rig)?.len()
+    ));
+    unload()?;
+    let left = traces(rig);
+    load(rig)?;
+    let left = left?;
+    ensure!(left.is_empty(), "left behind: {left:#?}");
+
+    let before = available_kib()?;
+    for _ in 0..RELOADS {
+        unload()?;
+        load(rig)?;
+    }
+    let lost_kib = (before - available_kib()?) / RELOADS;
+    note(format!(
+        "available memory fell by {lost_kib} KiB for each reload"
+    ));
+    ensure!(lost_kib < 512, "that is half a trace buffer or more");
+    record()?.expect_complete()
+}

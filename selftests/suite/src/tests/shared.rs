@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Many threads feeding one ETR, with trace ten times all the rings together.
+
+use anyhow::{ensure, Result};
+
+use super::throttle::expect_held;
+use super::{Test, SMALL_RING};
+use crate::ktap::note;
+use crate::process::wait_until;
+use crate::record::{Outcome, Perf, Reader};
+use crate::rig::Rig;
+use crate::workload::Workload;
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        Test::new("shared.migrating", |rig| {
+            migrating(rig, 4, &perf(), Reader::Free)?.expect_complete()
+        }),
+        Test::new("shared.slow_reader", |rig| {
+            expect_held(&migrating(rig, 4, &perf(), Reader::SLOW)?)
+        }),
+        Test::new("shared.attached", |rig| {
+            migrating(
+                rig,
+                4,
+                &Perf {
+                    attach: true,
+                    ..perf()
+                },
+                Reader::Free,
+            )?
+            .expect_complete()
+        }),
+        Test::new("shared.kernel", |rig| {
+            migrating(
+                rig,
+                4,
+                &Perf {
+                    kernel: true,
+                    ..perf()
+                },
+                Reader::Free,
+            )?
+            .expect_complete()
+        }),
+        Test::new("shared.forked_tree", |rig| {
+            perf()
+                .record(rig, &ten_times(rig, 4)?.walkers(63).with("--fork"))?
+                .expect_complete()
+        }),
+        Test::new("shared.ping_pong", ping_pong),
+        Test::new("shared.none_starves", none_starves),
+        Test::new("eight_cpus.migrating", |rig| {
+            migrating(rig, 8, &perf(), Reader::Free)?.expect_complete()
+        }),
+        Test::new("times.never_decrease", times_never_decrease),
+    ]
+}
+
+fn perf() -> Perf {
+    Perf::with_ring(SMALL_RING)
+}
+
+fn ten_times(rig: &Rig, cpus: usize) -> Result<Workload> {
+    rig.need_cpus(cpus)?;
+    Ok(Workload::of(10 * cpus as u64 * SMALL_RING).on(&rig.cpus[..cpus]))
+}
+
+fn migrating(rig: &Rig, cpus: usize, perf: &Perf, reader: Reader) -> Result<Outcome> {
+    let workload = ten_times(rig, cpus)?
+        .walkers(10)
+        .rounds(16)
+        .with("--migrate");
+    let outcome = perf.record_with(reader, rig, &workload)?;
+    let used = outcome.report.decoded.by_cpu.len();
+    ensure!(used == cpus, "the decode shows {used} CPUs");
+    Ok(outcome)
+}
+
+fn ping_pong(rig: &Rig) -> Result<()> {
+    let workload = ten_times(rig, 4)?
+        .walkers(2)
+        .rounds(1000)
+        .with("--ping-pong")
+        .on(&rig.cpus[..1]);
+    perf().record(rig, &workload)?.expect_complete()
+}
+
+/// One thread on each CPU, all competing for the same room.
+fn none_starves(rig: &Rig) -> Result<()> {
+    let workload = ten_times(rig, 4)?.walkers(4).rounds(100).with("--spread");
+    let recording = perf().start(rig, &workload)?;
+    recording.open_gate()?;
+    let mut progress = Vec::new();
+    wait_until("one walker is nearly done", || {
+        progress = recording.watch.progress()?;
+        Ok(progress.iter().any(|&rounds| rounds >= 90))
+    })?;
+    note(format!(
+        "rounds finished when the first walker reached 90: {progress:?}"
+    ));
+    expect_held(&recording.finish()?.check(&[])?)?;
+    ensure!(
+        progress.iter().all(|&rounds| rounds >= 10),
+        "a walker starved"
+    );
+    Ok(())
+}
+
+fn times_never_decrease(rig: &Rig) -> Result<()> {
+    let workload = ten_times(rig, 4)?.walkers(4).rounds(4).with("--spread");
+    let recording = perf().start(rig, &workload)?;
+    recording.open_gate()?;
+    let outcome = recording.finish()?.check(&["--times"])?;
+    let (back, on) = (
+        outcome.report.decoded.backward_times,
+        outcome.report.decoded.forward_times,
+    );
+    note(format!(
+        "time steps back {back} times and forward {on} times"
+    ));
+    outcome.expect_complete()?;
+    ensure!(on > 0, "the samples have no times");
+    ensure!(back == 0, "time steps back on a CPU");
+    Ok(())
+}

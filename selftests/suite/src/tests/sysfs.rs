@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The files under `flow/` and `stats/`.
+
+use std::fs;
+
+use anyhow::{ensure, Result};
+use rustix::io::Errno;
+
+use super::Test;
+use crate::ktap::note;
+use crate::rig::Rig;
+
+/// Name, default, good values, and bad values of its own.
+const SETTINGS: [(&str, &str, &[&str], &[&str]); 3] = [
+    ("throttle", "1", &["0", "1"], &["2"]),
+    (
+        "throttle_timeout_ms",
+        "2000",
+        &["1", "600000"],
+        &["0", "600001"],
+    ),
+    (
+        "drain_period_us",
+        "0",
+        &["10", "10000000", "0"],
+        &["1", "9", "10000001"],
+    ),
+];
+const NEVER_GOOD: [&str; 8] = [
+    "",
+    " ",
+    "-1",
+    "1.5",
+    "1 1",
+    "10x",
+    "4294967297",
+    "18446744073709551617",
+];
+const COUNTERS: [&str; 12] = [
+    "bytes",
+    "records",
+    "switches",
+    "partial_records",
+    "truncated_records",
+    "lost_bytes",
+    "wraps",
+    "flush_timeouts",
+    "bus_errors",
+    "throttles",
+    "throttled_us",
+    "throttle_timeouts",
+];
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        Test::new("sysfs.defaults", defaults),
+        Test::new("sysfs.good_values", good_values),
+        Test::new("sysfs.bad_values", bad_values),
+    ]
+}
+
+fn defaults(rig: &Rig) -> Result<()> {
+    let mode = rig.sink.flow("mode")?;
+    note(format!("flow/mode is {mode}"));
+    ensure!(
+        ["timer", "cti", "irq"].contains(&mode.as_str()),
+        "that is no mode of an ETR"
+    );
+    if let Some(expected) = &rig.options.mode {
+        ensure!(mode == *expected, "it should be {expected} on this board");
+    }
+    for (name, default, ..) in SETTINGS {
+        let value = rig.sink.flow(name)?;
+        ensure!(value == default, "flow/{name} is {value}, not {default}");
+    }
+    let stats = rig.sink.stats()?;
+    COUNTERS
+        .iter()
+        .try_for_each(|name| stats.get(name).map(drop))
+}
+
+fn good_values(rig: &Rig) -> Result<()> {
+    for (name, _, good, _) in SETTINGS {
+        for value in good {
+            let _setting = rig.sink.set_flow(name, value)?;
+            ensure!(
+                rig.sink.flow(name)? == *value,
+                "flow/{name} did not keep {value}"
+            );
+        }
+    }
+    Ok(())
+}
+
+fn bad_values(rig: &Rig) -> Result<()> {
+    for (name, _, _, bad) in SETTINGS {
+        let before = rig.sink.flow(name)?;
+        for value in bad.iter().chain(&NEVER_GOOD) {
+            let error = fs::write(rig.sink.flow_file(name), format!("{value}\n")).err();
+            let errno = error.as_ref().and_then(Errno::from_io_error);
+            ensure!(
+                errno == Some(Errno::INVAL),
+                "{value:?} in flow/{name} gave {error:?}"
+            );
+            ensure!(
+                rig.sink.flow(name)? == before,
+                "{value:?} changed flow/{name}"
+            );
+        }
+    }
+    for file in [
+        rig.sink.flow_file("mode"),
+        rig.sink.directory.join("stats/bytes"),
+    ] {
+        ensure!(
+            fs::write(&file, "0\n").is_err(),
+            "{} is writable",
+            file.display()
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A slow reader costs time, not trace.
+
+use std::time::Duration;
+
+use anyhow::{ensure, Result};
+
+use super::{Test, SMALL_RING};
+use crate::ktap::note;
+use crate::record::{Outcome, Perf, Reader};
+use crate::rig::Rig;
+use crate::system::{KernelLog, Setting};
+use crate::workload::Workload;
+use crate::{KIB, MIB};
+
+const SMALLEST_RING: u64 = 64 * KIB;
+
+type Case = fn(&Rig) -> Result<Outcome>;
+
+pub fn tests() -> Vec<Test> {
+    let slow_readers: [(&str, Case); 3] = [
+        ("shared_cpu", shared_cpu),
+        ("duty_cycled", duty_cycled),
+        ("stopped", stopped_again_and_again),
+    ];
+    let mut tests = Vec::new();
+    for (name, case) in slow_readers {
+        tests.push(Test::new(format!("throttle.on.{name}"), move |rig| {
+            expect_held(&case(rig)?)
+        }));
+        tests.push(Test::new(format!("throttle.off.{name}"), move |rig| {
+            let _throttle = rig.sink.set_flow("throttle", 0)?;
+            let outcome = case(rig)?;
+            outcome.expect_flagged_loss()?;
+            outcome.expect_none("throttles")
+        }));
+    }
+    let watermarks = [
+        ("one_byte", 1),
+        ("one_page", 4 * KIB),
+        ("nearly_full", SMALL_RING - 4 * KIB),
+        ("full", SMALL_RING),
+        ("beyond", u32::MAX.into()),
+    ];
+    for (name, bytes) in watermarks {
+        tests.push(Test::new(
+            format!("throttle.watermark.{name}"),
+            move |rig| {
+                let perf = Perf {
+                    watermark: Some(bytes),
+                    ..Perf::with_ring(SMALL_RING)
+                };
+                perf.record(rig, &Workload::of(8 * SMALL_RING))?
+                    .expect_complete()
+            },
+        ));
+    }
+    tests.extend([
+        Test::new("throttle.unprivileged", unprivileged),
+        Test::new("throttle.smallest_ring", smallest_ring),
+        Test::new("throttle.reader_traces_itself", reader_traces_itself),
+        Test::new(
+            "throttle.idle_while_reader_keeps_up",
+            idle_while_reader_keeps_up,
+        ),
+    ]);
+    tests
+}
+
+pub fn expect_held(outcome: &Outcome) -> Result<()> {
+    outcome.expect_complete()?;
+    outcome.expect_some("throttles")?;
+    outcome.expect_some("throttled_us")
+}
+
+/// Lets any user trace their own tasks, and no others.
+pub fn allow_unprivileged_perf() -> Result<Setting> {
+    Setting::new("/proc/sys/kernel/perf_event_paranoid", 2)
+}
+
+fn fifty_rings() -> Workload {
+    Workload::of(50 * SMALL_RING).rounds(10)
+}
+
+fn shared_cpu(rig: &Rig) -> Result<Outcome> {
+    Perf {
+        cpu: Some(rig.cpus[0]),
+        ..Perf::with_ring(SMALL_RING)
+    }
+    .record(rig, &fifty_rings())
+}
+
+fn duty_cycled(rig: &Rig) -> Result<Outcome> {
+    let untraced_ns = fifty_rings().run_untraced(rig)?.walkers[0].elapsed_ns;
+    let outcome = Perf::with_ring(SMALL_RING).record_with(Reader::SLOW, rig, &fifty_rings())?;
+    let slowdown = outcome.manifest.walkers[0].elapsed_ns as f64 / untraced_ns as f64;
+    let reader_rate = outcome.report.decoded.share() / slowdown;
+    note(format!(
+        "perf read at {reader_rate:.3} of the untraced workload's trace rate"
+    ));
+    ensure!(
+        reader_rate <= 0.1 || outcome.gaps_allowed,
+        "the reader was not slow enough"
+    );
+    Ok(outcome)
+}
+
+fn stopped_again_and_again(rig: &Rig) -> Result<Outcome> {
+    let reader = Reader::Cycled {
+        stopped: Duration::from_secs(1),
+        running: Duration::from_millis(3),
+    };
+    Perf::with_ring(SMALL_RING).record_with(reader, rig, &fifty_rings())
+}
+
+fn unprivileged(rig: &Rig) -> Result<()> {
+    let _paranoia = allow_unprivileged_perf()?;
+    let perf = Perf {
+        unprivileged: true,
+        ..Perf::default()
+    };
+    expect_held(&perf.record_with(Reader::SLOW, rig, &fifty_rings())?)
+}
+
+fn smallest_ring(rig: &Rig) -> Result<()> {
+    let workload = Workload::of(20 * SMALLEST_RING);
+    expect_held(&Perf::with_ring(SMALLEST_RING).record_with(Reader::SLOW, rig, &workload)?)?;
+
+    let log = KernelLog::follow()?;
+    let smaller = Perf::with_ring(SMALLEST_RING / 2).start(rig, &workload);
+    ensure!(smaller.is_err(), "a smaller ring is accepted");
+    log.expect_line_with(&["ring", "64"])
+}
+
+fn reader_traces_itself(rig: &Rig) -> Result<()> {
+    let perf = Perf {
+        attach: true,
+        trace_self: true,
+        ..Perf::with_ring(SMALL_RING)
+    };
+    perf.record(rig, &Workload::of(10 * SMALL_RING))?
+        .expect_complete()
+}
+
+fn idle_while_reader_keeps_up(rig: &Rig) -> Result<()> {
+    rig.need_cpus(2)?;
+    // Thin enough for perf to outrun it, and long enough to fill the default ring twice.
+    let workload = Workload::of(8 * MIB)
+        .rounds(256)
+        .with("--quiet-us=200")
+        .on(&rig.cpus[1..2]);
+    let outcome = Perf {
+        cpu: Some(rig.cpus[0]),
+        ..Perf::default()
+    }
+    .record(rig, &workload)?;
+    outcome.expect_complete()?;
+    outcome.expect_none("throttles")?;
+    outcome.expect_none("throttled_us")
+}
