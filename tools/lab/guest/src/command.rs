@@ -3,10 +3,10 @@
 //! Runs the job's command, with its standard streams connected to the runner's.
 
 use crate::link::Link;
+use crate::output_device;
 use anyhow::Result;
-use lab_protocol::{read_chunk, shell_status, Job, Streams, ToHost};
+use lab_protocol::{read_chunk, shell_status, Job, Terminal, ToHost};
 use rustix::io::Errno;
-use rustix::pipe::{pipe_with, PipeFlags};
 use rustix::process::{kill_process_group, wait, Pid, Signal, WaitOptions};
 use rustix::pty::{ioctl_tiocgptpeer, openpt, unlockpt, OpenptFlags};
 use rustix::termios::{tcsetwinsize, Winsize};
@@ -14,7 +14,7 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::OwnedFd;
-use std::os::unix::{ffi::OsStrExt, process::ExitStatusExt};
+use std::os::unix::{ffi::OsStrExt, net::UnixStream, process::ExitStatusExt};
 use std::process::{Command, ExitStatus};
 use std::sync::mpsc::Receiver;
 use std::thread;
@@ -26,22 +26,28 @@ const ENVIRONMENT: [(&str, &str); 4] = [
     ("LOGNAME", "root"),
 ];
 
-/// Our ends of the command's streams.
-struct Ends {
-    stdin: OwnedFd,
-    stdout: OwnedFd,
-    stderr: Option<OwnedFd>,
-}
-
 /// Returns the command's status once its output is sent and whatever it left running is dead.
 pub fn run(job: &Job, link: &Link, input: Receiver<Vec<u8>>) -> Result<u8> {
-    let (pid, ends) = spawn(job)?;
+    // Besides making a session, setsid reports a command that cannot be run as a shell would.
+    let mut command = Command::new("/usr/bin/setsid");
+    command.env_clear().envs(ENVIRONMENT).current_dir("/share");
+    let (stdin, screen) = match &job.terminal {
+        None => (connect_streams(&mut command, link)?, None),
+        Some(terminal) => {
+            let ours = connect_terminal(&mut command, terminal)?;
+            (ours.try_clone()?, Some(ours))
+        }
+    };
+    let arguments = job.command.iter().map(|bytes| OsStr::from_bytes(bytes));
+    let pid = Pid::from_child(&command.arg("--").args(arguments).spawn()?);
+    // It holds the terminal open, and the screen would never end.
+    drop(command);
+
     let input_link = link.clone();
-    thread::spawn(move || feed(ends.stdin.into(), &input_link, &input));
+    thread::spawn(move || feed(stdin, &input_link, &input));
     thread::scope(|scope| {
-        scope.spawn(|| forward(ends.stdout.into(), link, ToHost::Stdout));
-        if let Some(stderr) = ends.stderr {
-            scope.spawn(|| forward(stderr.into(), link, ToHost::Stderr));
+        if let Some(screen) = screen {
+            scope.spawn(|| show(screen, link));
         }
         let status = reap_until(pid)?;
         // To kill(2), group 1 means every process but init. There may be none.
@@ -51,65 +57,45 @@ pub fn run(job: &Job, link: &Link, input: Receiver<Vec<u8>>) -> Result<u8> {
     })
 }
 
-fn spawn(job: &Job) -> Result<(Pid, Ends)> {
-    // Besides making a session, setsid reports a command that cannot be run as a shell would.
-    let mut command = Command::new("/usr/bin/setsid");
-    command.env_clear().envs(ENVIRONMENT).current_dir("/share");
-    let ends = match &job.streams {
-        Streams::Pipes => connect_pipes(&mut command, false)?,
-        Streams::MergedPipes => connect_pipes(&mut command, true)?,
-        Streams::Terminal {
-            name,
-            rows,
-            columns,
-        } => connect_terminal(command.arg("--ctty").env("TERM", name), *rows, *columns)?,
-    };
-    let arguments = job.command.iter().map(|bytes| OsStr::from_bytes(bytes));
-    let child = command.arg("--").args(arguments).spawn()?;
-    Ok((Pid::from_child(&child), ends))
-}
-
-fn connect_pipes(command: &mut Command, merged: bool) -> Result<Ends> {
-    let (child_stdin, stdin) = pipe_with(PipeFlags::CLOEXEC)?;
-    let (stdout, child_stdout) = pipe_with(PipeFlags::CLOEXEC)?;
-    let (stderr, child_stderr) = if merged {
-        (None, child_stdout.try_clone()?)
-    } else {
-        let (ours, theirs) = pipe_with(PipeFlags::CLOEXEC)?;
-        (Some(ours), theirs)
-    };
+/// Returns our end of the standard input.
+fn connect_streams(command: &mut Command, link: &Link) -> Result<File> {
+    // Given a pipe, `perf script` and `perf report` would read it and not perf.data.
+    let (ours, theirs) = UnixStream::pair()?;
     command
-        .stdin(child_stdin)
-        .stdout(child_stdout)
-        .stderr(child_stderr);
-    Ok(Ends {
-        stdin,
-        stdout,
-        stderr,
-    })
+        .stdin(OwnedFd::from(theirs))
+        .stdout(output_device::create(
+            "lab-stdout",
+            link.clone(),
+            ToHost::Stdout,
+        )?)
+        .stderr(output_device::create(
+            "lab-stderr",
+            link.clone(),
+            ToHost::Stderr,
+        )?);
+    Ok(OwnedFd::from(ours).into())
 }
 
-fn connect_terminal(command: &mut Command, rows: u16, columns: u16) -> Result<Ends> {
+/// Returns our end of the terminal.
+fn connect_terminal(command: &mut Command, terminal: &Terminal) -> Result<File> {
     let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
     let ours = openpt(flags)?;
     unlockpt(&ours)?;
     let size = Winsize {
-        ws_row: rows,
-        ws_col: columns,
+        ws_row: terminal.rows,
+        ws_col: terminal.columns,
         ws_xpixel: 0,
         ws_ypixel: 0,
     };
     tcsetwinsize(&ours, size)?;
     let theirs = ioctl_tiocgptpeer(&ours, flags)?;
     command
+        .arg("--ctty")
+        .env("TERM", &terminal.name)
         .stdin(theirs.try_clone()?)
         .stdout(theirs.try_clone()?)
         .stderr(theirs);
-    Ok(Ends {
-        stdin: ours.try_clone()?,
-        stdout: ours,
-        stderr: None,
-    })
+    Ok(ours.into())
 }
 
 /// Asks for one chunk at a time, so that unread input never blocks the link.
@@ -122,10 +108,10 @@ fn feed(mut stdin: File, link: &Link, input: &Receiver<Vec<u8>>) {
     }
 }
 
-fn forward(output: File, link: &Link, message: fn(Vec<u8>) -> ToHost) {
+fn show(screen: File, link: &Link) {
     loop {
-        let chunk = read_chunk(&output);
-        if chunk.is_empty() || link.send(&message(chunk)).is_err() {
+        let chunk = read_chunk(&screen);
+        if chunk.is_empty() || link.send(&ToHost::Stdout(chunk)).is_err() {
             return;
         }
     }

@@ -10,6 +10,7 @@ mod boot;
 mod command;
 mod link;
 mod on_host;
+mod output_device;
 
 use anyhow::{Context, Result};
 use lab_protocol::{path, Job, GUEST_ERROR};

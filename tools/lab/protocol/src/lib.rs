@@ -28,6 +28,9 @@ pub mod tag {
 /// Starts the console line on which the guest says why it cannot do the job.
 pub const GUEST_ERROR: &str = "lab-guest: ";
 
+/// The most that the guest's virtio serial driver takes in one write, less a message's header.
+pub const MAX_CHUNK: usize = 32 * 1024 - 8;
+
 /// A command and its arguments, which need not be UTF-8.
 pub type Arguments = Vec<Vec<u8>>;
 
@@ -36,21 +39,16 @@ pub struct Job {
     /// Module files, in the order in which to load them.
     pub modules: Vec<String>,
     pub command: Arguments,
-    pub streams: Streams,
+    /// Present if the command is an interactive shell.
+    pub terminal: Option<Terminal>,
     pub host_commands: bool,
 }
 
-/// What the command's standard streams are connected to.
 #[derive(BorshSerialize, BorshDeserialize)]
-pub enum Streams {
-    Pipes,
-    /// One pipe for output and errors, which keeps their order.
-    MergedPipes,
-    Terminal {
-        name: String,
-        rows: u16,
-        columns: u16,
-    },
+pub struct Terminal {
+    pub name: String,
+    pub rows: u16,
+    pub columns: u16,
 }
 
 #[derive(BorshSerialize, BorshDeserialize)]
@@ -96,8 +94,7 @@ pub fn receive<T: BorshDeserialize>(from: &mut impl Read) -> io::Result<T> {
 
 /// Whatever `from` has ready, waiting for at least a byte. Empty at its end, or on an error.
 pub fn read_chunk(mut from: impl Read) -> Vec<u8> {
-    // The most that the guest's virtio serial driver takes in one write, less our header.
-    let mut chunk = vec![0; 32 * 1024 - 8];
+    let mut chunk = vec![0; MAX_CHUNK];
     let length = loop {
         match from.read(&mut chunk) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {}

@@ -31,6 +31,8 @@ impl HostCommands {
         let guest_root = scratch.create_dir("guest-root")?;
         symlink(share, guest_root.join("share"))?;
         symlink(userland.usr(), guest_root.join("usr"))?;
+        // Where perf looks for its build ID cache, the only place that has the guest's vDSO.
+        symlink("share/.debug", guest_root.join(".debug"))?;
         Ok(Self {
             share: share.to_owned(),
             spool,

@@ -9,7 +9,7 @@ use crate::scratch::Scratch;
 use crate::step::Step;
 use crate::stock_modules;
 use anyhow::{Context, Result};
-use lab_protocol::{path, Job, Streams};
+use lab_protocol::{path, Job, Terminal};
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
@@ -35,7 +35,7 @@ const ETC: [(&str, &str); 3] = [
 pub fn build(
     parts: &Parts,
     options: &RunOptions,
-    streams: Streams,
+    terminal: Option<Terminal>,
     scratch: &Scratch,
 ) -> Result<PathBuf> {
     let step = Step::new(scratch.join("initramfs.log"))?;
@@ -76,7 +76,7 @@ pub fn build(
             [] => vec![b"bash".into()],
             words => words.iter().map(|w| w.as_encoded_bytes().into()).collect(),
         },
-        streams,
+        terminal,
         host_commands: options.host_commands,
     };
     lab_protocol::send(File::create(inside(path::JOB))?, &job)?;

@@ -24,7 +24,13 @@ const KERNEL_ARGUMENTS: &[&str] = &[
     "nokaslr",
     // Slow to boot, and of no use here.
     "cryptomgr.notests",
+    // The stock driver needs contiguous memory for a large ring on SoC-600.
+    "cma=512M",
 ];
+
+/// Under icount an idle guest's clock runs up to a thousand times fast, so the usual two minutes
+/// can pass during one read of the host's disk.
+const ICOUNT_HUNG_TASK_TIMEOUT: &str = "sysctl.kernel.hung_task_timeout_secs=7200";
 
 /// The files and directories of one run that QEMU opens.
 pub struct Files {
@@ -55,7 +61,7 @@ impl Machine {
             .stdout(File::create(&files.console_log)?)
             .stderr(File::create(&files.qemu_log)?);
         add_board(&mut qemu, parts, options);
-        add_software(&mut qemu, parts, files);
+        add_software(&mut qemu, parts, options, files);
 
         let (port, _qemu_port) = add_socket(&mut qemu, "port")?;
         qemu.args(["-device", "virtio-serial-device,max_ports=2"])
@@ -126,13 +132,15 @@ fn add_board(qemu: &mut Command, parts: &Parts, options: &RunOptions) {
         });
 }
 
-fn add_software(qemu: &mut Command, parts: &Parts, files: &Files) {
+fn add_software(qemu: &mut Command, parts: &Parts, options: &RunOptions, files: &Files) {
+    let mut arguments = KERNEL_ARGUMENTS.to_vec();
+    arguments.extend((options.clock == Clock::Icount).then_some(ICOUNT_HUNG_TASK_TIMEOUT));
     let usr = escape(parts.userland.image().display());
     qemu.arg("-kernel")
         .arg(parts.kernel.image())
         .arg("-initrd")
         .arg(&files.initramfs)
-        .args(["-append", &KERNEL_ARGUMENTS.join(" ")])
+        .args(["-append", &arguments.join(" ")])
         .arg("-blockdev")
         .arg(format!("file,node-name=usr,read-only=on,filename={usr}"))
         .args(["-device", "virtio-blk-device,drive=usr"]);

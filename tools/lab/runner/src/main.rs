@@ -20,7 +20,7 @@ mod scratch;
 mod session;
 mod step;
 mod stock_modules;
-mod streams;
+mod terminal;
 mod userland;
 mod verdict;
 

@@ -72,7 +72,7 @@ pub enum KernelFlavour {
     Debug,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Clock {
     /// One instruction per nanosecond, all CPUs on one host thread
     Icount,

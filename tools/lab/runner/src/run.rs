@@ -10,9 +10,8 @@ use crate::paths::Paths;
 use crate::scratch::Scratch;
 use crate::session::Session;
 use crate::step::{last_lines, read_log};
-use crate::{initramfs, streams, verdict};
+use crate::{initramfs, terminal, verdict};
 use anyhow::{bail, Result};
-use lab_protocol::Streams;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -32,10 +31,10 @@ pub fn run(paths: &Paths, options: &RunOptions) -> Result<u8> {
         .host_commands
         .then(|| HostCommands::new(&share, &parts.userland, &scratch))
         .transpose()?;
-    let streams = streams::choose(options.command.is_empty())?;
-    let interactive = matches!(streams, Streams::Terminal { .. });
+    let terminal = terminal::describe().filter(|_| options.command.is_empty());
+    let interactive = terminal.is_some();
     let files = Files {
-        initramfs: initramfs::build(&parts, options, streams, &scratch)?,
+        initramfs: initramfs::build(&parts, options, terminal, &scratch)?,
         share,
         spool: host_commands.as_ref().map(|host| host.spool.clone()),
         console_log: scratch.join("console.log"),
@@ -85,4 +84,30 @@ fn keep_log(console: &str, qemu: &str, cache: &Path) -> Result<PathBuf> {
         format!("{console}\n--- QEMU and the model ---\n{qemu}"),
     )?;
     Ok(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_violation_overrides_success_and_its_log_is_kept() {
+        let dir = tempfile::tempdir().unwrap();
+        let files = Files {
+            initramfs: PathBuf::new(),
+            share: PathBuf::new(),
+            spool: None,
+            console_log: dir.path().join("console"),
+            qemu_log: dir.path().join("qemu"),
+        };
+        fs::write(&files.console_log, "[    1.0] reboot: Power down\n").unwrap();
+        fs::write(&files.qemu_log, "").unwrap();
+        assert_eq!(judge(Ok(0), &files, dir.path()).unwrap(), 0);
+
+        fs::write(&files.qemu_log, "coresight: violation: locked\n").unwrap();
+        let report = judge(Ok(0), &files, dir.path()).unwrap_err().to_string();
+        assert!(report.starts_with("coresight: violation: locked\n"));
+        let (_, kept) = report.split_once("console log: ").unwrap();
+        assert!(fs::read_to_string(kept).unwrap().contains("Power down"));
+    }
 }

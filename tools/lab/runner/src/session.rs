@@ -4,7 +4,7 @@
 
 use crate::host_command::HostCommands;
 use crate::machine::Machine;
-use crate::streams::RawTerminal;
+use crate::terminal::RawTerminal;
 use anyhow::{bail, ensure, Context, Result};
 use lab_protocol::{read_chunk, Arguments, ToGuest, ToHost};
 use std::io::{self, BufReader, ErrorKind, IsTerminal, Write};

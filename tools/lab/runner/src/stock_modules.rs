@@ -14,7 +14,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// What the guest needs to reach its files and the runner.
-pub const PLATFORM: [&str; 5] = ["virtio_mmio", "virtio_blk", "erofs", "9pnet_virtio", "9p"];
+pub const PLATFORM: [&str; 6] = [
+    "cuse",
+    "virtio_mmio",
+    "virtio_blk",
+    "erofs",
+    "9pnet_virtio",
+    "9p",
+];
 
 const CORESIGHT_DIR: &str = "kernel/drivers/hwtracing/coresight";
 

@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `tools/lab/run` as its callers see it. The tests that boot a board run with `--ignored`.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::process::{Command, Output};
+use tempfile::TempDir;
+
+const LAB: &str = env!("CARGO_BIN_EXE_lab");
+const LAB_FAILED: i32 = 125;
+
+fn run(options: &str) -> Command {
+    let mut command = Command::new(LAB);
+    command
+        .args(["run", "--driver", "stock"])
+        .args(options.split_whitespace());
+    command
+}
+
+fn script(options: &str, share: &TempDir, script: &str) -> Command {
+    let mut command = run(options);
+    command
+        .arg("--share")
+        .arg(share.path())
+        .args(["--", "bash", "-c", script]);
+    command
+}
+
+/// Its name needs quoting in a shell, and escaping in QEMU's options.
+fn share() -> TempDir {
+    TempDir::with_prefix("lab, 'test' ").unwrap()
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+#[track_caller]
+fn expect_status(command: &mut Command, status: i32) -> Output {
+    let output = command.output().unwrap();
+    assert_eq!(
+        output.status.code(),
+        Some(status),
+        "{}",
+        text(&output.stderr)
+    );
+    output
+}
+
+/// Checks that the lab fails and names `cause`, and returns the console log that it kept.
+#[track_caller]
+fn expect_failure(command: &mut Command, cause: &str) -> String {
+    let errors = text(&expect_status(command, LAB_FAILED).stderr);
+    assert!(errors.contains(cause), "{errors}");
+    let (_, log) = errors.trim_end().rsplit_once("console log: ").unwrap();
+    let console = text(&fs::read(log).unwrap());
+    fs::remove_file(log).unwrap();
+    console
+}
+
+fn share_with_misbehaving_module() -> TempDir {
+    let share = share();
+    let build = TempDir::new().unwrap();
+    let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/misbehave");
+    for name in ["Kbuild", "misbehave.c"] {
+        fs::copy(sources.join(name), build.path().join(name)).unwrap();
+    }
+    let tree = text(&expect_status(Command::new(LAB).arg("kernel-tree"), 0).stdout);
+    let mut make = Command::new("make");
+    make.args(["-C", tree.trim_end(), "ARCH=arm64"])
+        .arg("CROSS_COMPILE=aarch64-linux-gnu-")
+        .arg(format!("M={}", build.path().display()));
+    expect_status(&mut make, 0);
+    let module = "misbehave.ko";
+    fs::copy(build.path().join(module), share.path().join(module)).unwrap();
+    share
+}
+
+#[test]
+fn bad_options_are_refused_with_the_cause() {
+    for (options, status, cause) in [
+        ("--board juno", 2, "soc400, soc400-cti, soc600"),
+        ("--board trbe", LAB_FAILED, "no trbe board yet"),
+        ("--kernel debug", LAB_FAILED, "no debug kernel yet"),
+        ("--cpus 0", 2, "1..=8"),
+        ("--cpus 9", 2, "1..=8"),
+        ("--fault a+b", 2, "one fault for each"),
+        ("--share /no/such/place", 2, "No such file"),
+        ("--share /dev/null", 2, "not a directory"),
+    ] {
+        let errors = text(&expect_status(&mut run(options), status).stderr);
+        assert!(errors.contains(cause), "{options}: {errors}");
+    }
+}
+
+#[test]
+#[ignore = "boots a board"]
+fn arguments_streams_and_status_pass_through_exactly() {
+    let share = share();
+    let input: Vec<u8> = (0..1_000_000_u32).map(|n| (n % 251) as u8).collect();
+    fs::write(share.path().join("input"), &input).unwrap();
+    let arguments: [&[u8]; 5] = [b"", b"a  b", b"'\"$x\\\n", b"--cpus", b"\xff"];
+
+    let mut command = script(
+        "",
+        &share,
+        r#"cat; printf '<%s>' "$@" >&2; sleep 1h & exit 7"#,
+    );
+    command
+        .arg("name")
+        .args(arguments.map(OsStr::from_bytes))
+        .stdin(File::open(share.path().join("input")).unwrap());
+    let output = expect_status(&mut command, 7);
+    assert!(output.stdout == input, "the output differs from the input");
+    let printed = arguments.map(|argument| [b"<", argument, b">"].concat());
+    // A first run reports its builds before this.
+    assert!(
+        output.stderr.ends_with(&printed.concat()),
+        "{}",
+        text(&output.stderr)
+    );
+}
+
+#[test]
+#[ignore = "boots a board"]
+fn the_guest_has_what_the_manual_lists() {
+    let share = share();
+    let checks = "set -e
+        perf --version; nproc; pwd; runuser -u user -- id -u
+        stat -fc %T /tmp /sys/kernel/tracing /sys/kernel/debug /sys/fs/cgroup
+        which sh ps grep sed awk find gzip taskset >/dev/null
+        modprobe coresight-cti; grep -o ^coresight_cti /proc/modules
+        echo kept >file; kill -TERM $$";
+    let output = expect_status(&mut script("--cpus 2 --clock real", &share, checks), 143);
+    let output = text(&output.stdout);
+    let (perf, rest) = output.split_once('\n').unwrap();
+    assert!(perf.starts_with("perf version "), "{perf}");
+    assert_eq!(
+        rest,
+        "2\n/share\n1000\ntmpfs\ntracefs\ndebugfs\ncgroup2fs\ncoresight_cti\n"
+    );
+    assert_eq!(fs::read(share.path().join("file")).unwrap(), b"kept\n");
+}
+
+#[test]
+#[ignore = "boots a board"]
+fn perf_uses_its_default_file_and_the_streams_can_be_reopened() {
+    let checks = "set -e
+        perf record -q -e dummy true; perf evlist
+        runuser -u user -- sh -c 'echo out >/dev/stdout; echo err >/dev/stderr'
+        test ! -t 1";
+    let output = expect_status(&mut script("--cpus 1", &share(), checks), 0);
+    assert_eq!(text(&output.stdout), "dummy\nout\n");
+    assert!(output.stderr.ends_with(b"err\n"));
+}
+
+#[test]
+#[ignore = "boots a board"]
+fn host_commands_see_the_share_and_stop_the_clock() {
+    let checks = "exec 3>open; echo unflushed >&3
+        on-host sh -c 'cat open; echo oh >&2; exit 3' 2>errors; echo $? $(<errors)
+        start=$SECONDS; on-host sleep 5; echo $((SECONDS - start < 3))";
+    let output = expect_status(&mut script("--host-commands", &share(), checks), 0);
+    assert_eq!(text(&output.stdout), "unflushed\n3 oh\n1\n");
+}
+
+#[test]
+#[ignore = "boots a board"]
+fn host_commands_are_off_by_default() {
+    expect_status(&mut run("--cpus 1 -- on-host true"), 127);
+}
+
+#[test]
+#[ignore = "boots a board"]
+fn a_warning_an_oops_or_a_blocked_task_is_a_failure() {
+    let share = share_with_misbehaving_module();
+    for (how, cause) in [
+        ("warn", "lab: WARNING: "),
+        ("oops", "lab: kernel BUG at "),
+        ("block", "lab: INFO: task insmod"),
+    ] {
+        let load = format!("insmod misbehave.ko how={how}; true");
+        let console = expect_failure(&mut script("--cpus 1", &share, &load), cause);
+        assert!(console.contains("misbehave_init"), "{console}");
+    }
+}
+
+#[test]
+#[ignore = "boots a board, and waits two minutes"]
+fn a_dead_kernel_is_a_hang() {
+    let share = share_with_misbehaving_module();
+    let mut command = script("--cpus 1", &share, "insmod misbehave.ko how=spin");
+    expect_failure(&mut command, "hang: the guest has not answered");
+}
+
+#[test]
+#[ignore = "boots a board"]
+fn a_command_that_runs_out_of_time_is_a_hang() {
+    let mut command = run("--cpus 1 --clock real -- sleep 1h");
+    let console = expect_failure(command.env("SLUICE_TIMEOUT", "30"), "not done after 30 s");
+    assert!(console.contains("task:sleep"), "{console}");
+}
