@@ -1,0 +1,68 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * The input of bindgen: the kernel interfaces that the `kernel` crate lacks,
+ * and the shims for those that are macros, inline functions or bit fields.
+ */
+#ifndef SLUICE_BINDINGS_H
+#define SLUICE_BINDINGS_H
+
+#include <linux/amba/bus.h>
+#include <linux/anon_inodes.h>
+#include <linux/coresight.h>
+#include <linux/dma-mapping.h>
+#include <linux/perf_event.h>
+#include <linux/sched/jobctl.h>
+
+static const unsigned long SLUICE_JOBCTL_TRAP_FREEZE = JOBCTL_TRAP_FREEZE;
+
+extern raw_spinlock_t sluice_ring_table_lock;
+
+void sluice_raw_spin_lock_init(raw_spinlock_t *lock, const char *name,
+			       struct lock_class_key *key);
+unsigned long sluice_raw_spin_lock_irqsave(raw_spinlock_t *lock);
+bool sluice_raw_spin_trylock_irqsave(raw_spinlock_t *lock, unsigned long *flags);
+void sluice_raw_spin_unlock_irqrestore(raw_spinlock_t *lock, unsigned long flags);
+void sluice_raw_spin_assert_held(raw_spinlock_t *lock);
+
+struct perf_buffer *sluice_event_rb(const struct perf_event *event);
+int sluice_event_cpu(const struct perf_event *event);
+u32 sluice_event_aux_watermark(const struct perf_event *event);
+bool sluice_event_follows_task(const struct perf_event *event);
+bool sluice_event_excludes_kernel(const struct perf_event *event);
+bool sluice_event_stopped(const struct perf_event *event);
+bool sluice_event_aux_paused(const struct perf_event *event);
+
+bool sluice_coresight_take_mode(struct coresight_device *csdev, enum cs_mode mode);
+void sluice_coresight_set_mode(struct coresight_device *csdev, enum cs_mode mode);
+bool sluice_coresight_is_percpu_source(struct coresight_device *csdev);
+
+int sluice_dma_set_mask_and_coherent(struct device *dev, u64 mask);
+void *sluice_dma_alloc_noncoherent(struct device *dev, size_t size, dma_addr_t *addr);
+void sluice_dma_free_noncoherent(struct device *dev, size_t size, void *cpu_addr,
+				 dma_addr_t addr);
+void sluice_dma_sync_for_cpu(struct device *dev, dma_addr_t addr, size_t size);
+void sluice_dma_sync_for_device(struct device *dev, dma_addr_t addr, size_t size);
+
+int sluice_pm_runtime_resume_and_get(struct device *dev);
+void sluice_pm_runtime_get_noresume(struct device *dev);
+void sluice_pm_runtime_put(struct device *dev);
+
+bool sluice_in_task(void);
+bool sluice_fatal_signal_pending(void);
+bool sluice_freezing(void);
+bool sluice_rt_or_dl_task(void);
+void sluice_set_need_resched(void);
+
+int sluice_register_sched_exit(void (*probe)(void *data, bool is_switch), void *data);
+void sluice_unregister_sched_exit(void (*probe)(void *data, bool is_switch), void *data);
+void sluice_tracepoint_synchronize_unregister(void);
+
+void sluice_sysfs_attr_init(struct attribute *attr);
+bool sluice_ratelimit(void);
+
+void sluice_trace_switch(const char *sink, unsigned int sources, u64 paused_ns);
+void sluice_trace_commit(const char *sink, size_t len, u64 flags, size_t room);
+void sluice_trace_throttle(const char *sink, u64 held_ns);
+void sluice_trace_loss(const char *sink, const char *cause, size_t bytes);
+
+#endif /* SLUICE_BINDINGS_H */

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The life of a held task.
+
+use super::{ports::KernelClock, sink::Sink};
+use crate::{
+    logic::port::Clock,
+    os::task_hold::{Holder, Keeper},
+};
+use kernel::{
+    cpu::CpuId,
+    interrupt::local_interrupt_disable,
+    sync::{
+        atomic::{Full, Relaxed},
+        Arc,
+    },
+};
+
+impl Keeper for Sink {
+    fn holder(&self) -> &Holder {
+        &self.holder
+    }
+
+    fn task_arrived(&self) {
+        let holding = self.holding.get(CpuId::current().as_u32() as usize);
+        if holding.is_some_and(|holding| holding.load(Relaxed)) {
+            self.run(&local_interrupt_disable(), |drain, cpu| {
+                drain.task_arrived(cpu)
+            });
+        }
+    }
+
+    fn keep(sink: &Arc<Self>) {
+        let mut held_since = None;
+        let mut lookout = false;
+        let stub = loop {
+            // Read before the attempt to become the lookout, so that its departure is not missed.
+            let wakeups = sink.holder.wakeups();
+            lookout = lookout || !sink.has_lookout.xchg(true, Full);
+
+            let irqs_off = local_interrupt_disable();
+            let nap = sink.run(&irqs_off, |drain, cpu| {
+                let nap = drain.poll_hold(cpu, lookout);
+                let nap = nap.filter(|_| cpu.task().exemption().is_none());
+                if let (None, Some(since)) = (nap, held_since) {
+                    drain.task_released(cpu, KernelClock.now().saturating_sub(since));
+                }
+                nap
+            });
+            let Some(nap) = nap else {
+                break sink.holder.dismiss(&irqs_off);
+            };
+            drop(irqs_off);
+
+            held_since.get_or_insert_with(|| KernelClock.now());
+            sink.holder.sleep(nap, wakeups);
+        };
+        drop(stub);
+
+        if lookout {
+            sink.has_lookout.xchg(false, Full);
+            sink.holder.wake_all();
+        }
+    }
+}

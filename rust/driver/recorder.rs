@@ -1,0 +1,226 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Who owns a sink: one recording at a time, from its first ring to its last.
+
+use super::{attrs, decline, sink::Sink};
+use crate::{
+    logic::{
+        ring::{self, Ring},
+        stall::Progress,
+    },
+    os::{
+        aux_ring::{Links, Mapping},
+        coresight::{self, Claim, Refusal, SinkDevice},
+        raw_lock::{new_raw_lock, RawLock},
+        sysfs::Group,
+        task::Process,
+        task_hold::Watch,
+    },
+};
+use kernel::{
+    cpu::nr_cpu_ids,
+    interrupt::LocalInterruptDisabled,
+    new_condvar, new_mutex,
+    prelude::*,
+    sync::{Arc, CondVar, CondVarTimeoutResult, Mutex, MutexGuard},
+    time::msecs_to_jiffies,
+};
+
+/// How long a recording waits for the sink. The rings of one that has just ended are freed from a
+/// workqueue.
+const HANDOVER_MS: u32 = 500;
+
+/// What the driver keeps for each ring.
+pub(super) struct RingState {
+    pub(super) ring: Ring,
+    pub(super) reader: Process,
+    pub(super) progress: Pin<KBox<RawLock<Progress>>>,
+}
+
+struct Recording {
+    owner: Process,
+    rings: usize,
+    _claim: Claim,
+}
+
+struct Ownership {
+    recording: Option<Recording>,
+    watch: Watch<Sink>,
+}
+
+/// The side of a sink that faces perf.
+#[pin_data]
+pub(super) struct Recorder {
+    pub(super) sink: Arc<Sink>,
+    #[pin]
+    ownership: Mutex<Ownership>,
+    #[pin]
+    vacated: CondVar,
+}
+
+impl Recorder {
+    pub(super) fn new(sink: Arc<Sink>) -> Result<Arc<Self>> {
+        let ownership = Ownership {
+            recording: None,
+            watch: Watch::new(sink.clone()),
+        };
+        Arc::pin_init(
+            pin_init!(Self {
+                sink,
+                ownership <- new_mutex!(ownership),
+                vacated <- new_condvar!(),
+            }),
+            GFP_KERNEL,
+        )
+    }
+
+    /// Returns the name of the way in which the sink learns that it is filling.
+    pub(super) fn mode(&self) -> &'static str {
+        if self.sink.line.is_some() {
+            "irq"
+        } else {
+            "timer"
+        }
+    }
+
+    fn check(&self, ring: &Ring) -> Result {
+        if ring.size < ring::MIN_SIZE {
+            let (size, min) = (ring.size >> 10, ring::MIN_SIZE >> 10);
+            decline!(self.sink, "a ring of {size} KiB is too small: use at least {min} KiB (perf record -m ,{min}K)");
+            return Err(EINVAL);
+        }
+        if !ring.can_wake_reader() {
+            decline!(self.sink, "aux_watermark {} is out of reach in a ring of {} bytes, so only a loss will wake the reader: lower it, or poll", ring.aux_watermark, ring.size);
+        }
+        Ok(())
+    }
+
+    /// Waits briefly for the sink to be free, or to belong to the current process.
+    fn wait_for_turn(&self) -> Result<MutexGuard<'_, Ownership>> {
+        let mut ownership = self.ownership.lock();
+        let mut patience = msecs_to_jiffies(HANDOVER_MS);
+        while let Some(other) =
+            (ownership.recording.as_ref()).filter(|other| !other.owner.is_current())
+        {
+            if patience == 0 {
+                decline!(
+                    self.sink,
+                    "busy with the recording of pid {}: wait for it to end, or choose another sink",
+                    other.owner.pid()
+                );
+                return Err(EBUSY);
+            }
+            patience = match self
+                .vacated
+                .wait_interruptible_timeout(&mut ownership, patience)
+            {
+                CondVarTimeoutResult::Woken { jiffies } => jiffies,
+                CondVarTimeoutResult::Timeout | CondVarTimeoutResult::Signal { .. } => 0,
+            };
+        }
+        Ok(ownership)
+    }
+
+    fn begin_recording(&self, device: SinkDevice<'_>) -> Result<Recording> {
+        let claim = device.claim().inspect_err(|_| {
+            decline!(
+                self.sink,
+                "claimed by an external debugger: detach it first"
+            );
+        })?;
+        self.sink
+            .drain
+            .lock()
+            .begin_recording(self.sink.line.is_some());
+        Ok(Recording {
+            owner: Process::current(),
+            rings: 0,
+            _claim: claim,
+        })
+    }
+}
+
+impl coresight::Sink for Recorder {
+    type Ring = RingState;
+
+    const GROUPS: &'static [Group<Self>] = attrs::GROUPS;
+
+    fn links(&self) -> &Links<RingState> {
+        &self.sink.links
+    }
+
+    fn ring_mapped(&self, device: SinkDevice<'_>, mapping: Mapping) -> Result<RingState> {
+        let ring = Ring {
+            size: mapping.size,
+            aux_watermark: mapping.aux_watermark as usize,
+            overwrite: mapping.overwrite,
+            task_bound: mapping.follows_task,
+            traces_kernel: !mapping.excludes_kernel,
+        };
+        self.check(&ring)?;
+        let progress = new_raw_lock!(Progress::default(), c"sluice_progress");
+        let progress = KBox::pin_init(progress, GFP_KERNEL)?;
+
+        let mut ownership = self.wait_for_turn()?;
+        let mut recording = match ownership.recording.take() {
+            Some(recording) => recording,
+            None => self.begin_recording(device)?,
+        };
+        let watching = if ring.is_throttled() {
+            // A task replaces its ticket on its way to sleep. The stock is for those that block
+            // in the kernel before they get there.
+            ownership.watch.start(4 * nr_cpu_ids() as usize + 32)
+        } else {
+            Ok(())
+        };
+        recording.rings += usize::from(watching.is_ok());
+        ownership.recording = Some(recording).filter(|recording| recording.rings > 0);
+        watching
+            .inspect_err(|error| decline!(self.sink, "cannot set up the throttle: {error:?}"))?;
+
+        Ok(RingState {
+            ring,
+            reader: Process::current(),
+            progress,
+        })
+    }
+
+    fn ring_unmapped(&self) {
+        let mut ownership = self.ownership.lock();
+        let Some(recording) = &mut ownership.recording else {
+            return;
+        };
+        recording.rings = recording.rings.saturating_sub(1);
+        if recording.rings == 0 {
+            ownership.recording = None;
+            ownership.watch.stop();
+            self.vacated.notify_all();
+        }
+    }
+
+    fn source_starting(&self, irqs_off: &LocalInterruptDisabled) {
+        self.sink.run(irqs_off, |drain, cpu| {
+            if let Some(ring) = cpu.ring() {
+                drain.join(cpu, ring);
+            }
+        });
+    }
+
+    fn source_stopped(&self, irqs_off: &LocalInterruptDisabled) {
+        self.sink.run(irqs_off, |drain, cpu| drain.leave(cpu));
+    }
+
+    fn source_refused(&self, refusal: Refusal) {
+        match refusal {
+            Refusal::NotPerf => decline!(
+                self.sink,
+                "capture through sysfs is not supported: use perf, or the stock driver"
+            ),
+            Refusal::ForeignRing => decline!(
+                self.sink,
+                "the ring was mapped for another sink: name one, as in cs_etm/@{}/",
+                &*self.sink.name
+            ),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Ends a capture, starts the next, and turns the old one into a record.
+
+use super::{Drain, Slots};
+use crate::logic::{
+    port::{Cpu, EtrPort, Nanos},
+    record::{Extent, Record, NULL_FRAME},
+    ring::FRAME,
+    stall::Hold,
+    stats::{Event, Loss},
+};
+
+/// What is known about the capture under way.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Capture {
+    pub(super) started: Nanos,
+    /// Some source was not held at some time during it.
+    pub(super) user_code_ran: bool,
+    /// Some source in it traces kernel code.
+    pub(super) traces_kernel: bool,
+    /// How often the watermark interrupt was unmasked during it.
+    pub(super) unmaskings: u8,
+}
+
+/// Whether trace has been lost since the last bytes that were delivered.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Gap {
+    None,
+    /// Yes, and there was no ring to say so in.
+    Unflagged,
+    /// Yes, and a record says so. More empty records would only crowd perf's data ring.
+    Flagged,
+}
+
+impl<P: EtrPort, S: Slots> Drain<P, S> {
+    /// Starts a capture for the live sources.
+    pub(super) fn start_capture(&mut self, cpu: &impl Cpu) {
+        let watermark = self.sources.quantum().filter(|_| self.interrupt.connected);
+        self.etr.start(watermark);
+        self.capture = Capture {
+            started: cpu.now(),
+            user_code_ran: false,
+            traces_kernel: self.sources.iter().any(|source| source.ring.traces_kernel),
+            unmaskings: 0,
+        };
+    }
+
+    /// Ends the capture and plans its record in this CPU's ring. `unpaused` says that a source may
+    /// be sending trace meanwhile.
+    pub(super) fn end_capture(&mut self, cpu: &mut impl Cpu, unpaused: bool) -> Record {
+        let mut extent = self.etr.stop(cpu);
+        if !self.capture.user_code_ran && !self.capture.traces_kernel {
+            // Only the syncs of held tasks that woke to look at their ring.
+            return Record::plan(Extent::default(), 0, false);
+        }
+
+        let causes = [extent.loss, unpaused.then_some(Loss::UnpausedSource)];
+        for cause in causes.into_iter().flatten() {
+            self.report(cpu, Event::Loss { cause, bytes: 0 });
+            extent.loss.get_or_insert(cause);
+        }
+
+        if self.sources.room(cpu.id()) < extent.len.saturating_add(FRAME) {
+            self.refresh_room(cpu);
+        }
+        // Disabling one event would not stop the other sources, and a task that is about to be
+        // held needs its event.
+        let may_truncate = self.sources.len() == 1
+            && (self.sources.iter()).all(|source| !source.ring.overwrite && !self.can_hold(source));
+        Record::plan(extent, self.sources.room(cpu.id()), may_truncate)
+    }
+
+    /// Copies `record` to this CPU's ring and ends the transaction.
+    pub(super) fn deliver(&mut self, cpu: &mut impl Cpu, record: Record) {
+        if record.dropped > 0 {
+            let (cause, bytes) = (Loss::RingFull, record.dropped);
+            self.report(cpu, Event::Loss { cause, bytes });
+        }
+        let mut flags = record.flags;
+        flags.gap |= self.gap == Gap::Unflagged;
+        if cpu.window().is_none() {
+            if flags.any() && self.gap == Gap::None {
+                self.gap = Gap::Unflagged;
+            }
+            return;
+        }
+
+        let mut len = 0usize;
+        for part in record.parts.into_iter().filter(|part| !part.is_empty()) {
+            self.etr.read_retired(part, |bytes| {
+                cpu.write(len, bytes);
+                len = len.saturating_add(bytes.len());
+            });
+        }
+        if len > 0 {
+            cpu.write(len, &NULL_FRAME);
+            len = len.saturating_add(FRAME);
+            self.gap = Gap::None;
+        } else if self.gap == Gap::Flagged {
+            flags.gap = false;
+        }
+        cpu.commit(len, flags);
+
+        if flags.truncated || (flags.gap && len == 0) {
+            self.gap = Gap::Flagged;
+        }
+        if len > 0 || flags.any() {
+            let room = self.sources.room(cpu.id()).saturating_sub(len);
+            self.report(cpu, Event::Commit { len, flags, room });
+        }
+    }
+
+    /// Delivers the capture to the ring of this CPU's source, which is leaving. Any other source is
+    /// held, so it need not be paused: at worst it loses the trace of some kernel code.
+    pub(super) fn end_capture_on_leaving(&mut self, cpu: &mut impl Cpu) {
+        let leaving = cpu.id();
+        let mut staying = false;
+        let mut unpaused = false;
+        for source in self.sources.iter_mut().filter(|other| other.cpu != leaving) {
+            source.unsynced = true;
+            staying = true;
+            unpaused |= source.ring.traces_kernel;
+        }
+        let record = self.end_capture(cpu, unpaused);
+        if staying {
+            self.start_capture(cpu);
+        }
+        self.deliver(cpu, record);
+    }
+
+    /// Notes in a new capture whether any source can run user code.
+    pub(super) fn note_free_sources(&mut self) {
+        self.capture.user_code_ran |= self.sources.iter().any(|source| source.hold != Hold::Held);
+    }
+}

@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How a capture becomes a record: which bytes it keeps, and which flags it carries.
+
+use super::{ring::FRAME, stats::Loss};
+use core::ops::Range;
+
+/// A frame of the null trace ID, which decoders discard.
+///
+/// One ends each record, because perf does not decode all of a record's last frame when the trace
+/// has timestamps.
+pub(crate) const NULL_FRAME: [u8; FRAME] = [1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+
+/// The flags of a record.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Flags {
+    /// Trace was lost at an edge of this record, and the event runs on: PARTIAL and COLLISION.
+    pub(crate) gap: bool,
+    /// This record filled the ring, and perf disables the event: TRUNCATED.
+    pub(crate) truncated: bool,
+}
+
+impl Flags {
+    /// Returns whether the flags report a loss.
+    pub(crate) fn any(self) -> bool {
+        self.gap || self.truncated
+    }
+}
+
+/// A finished capture in the retired buffer.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Extent {
+    /// The number of valid bytes.
+    pub(crate) len: usize,
+    /// The offset past the newest byte. It is less than `len` if the capture wrapped.
+    pub(crate) end: usize,
+    /// Why the capture is not all that the sources sent.
+    pub(crate) loss: Option<Loss>,
+}
+
+/// The record that a capture makes.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Record {
+    /// The parts of the buffer to copy, oldest first.
+    pub(crate) parts: [Range<usize>; 2],
+    /// How many bytes of the capture do not fit.
+    pub(crate) dropped: usize,
+    /// The flags.
+    pub(crate) flags: Flags,
+}
+
+impl Record {
+    /// Fits `extent` into `room`. `may_truncate` says that disabling the event would do no harm.
+    pub(crate) fn plan(extent: Extent, room: usize, may_truncate: bool) -> Self {
+        let kept = extent.len.min(room.saturating_sub(FRAME));
+        let dropped = extent.len.saturating_sub(kept);
+        let wrapped = extent.end < extent.len;
+
+        // Keep the side of the capture that has no gap yet.
+        let parts = if wrapped {
+            let before_wrap = kept.saturating_sub(extent.end);
+            [
+                extent.len.saturating_sub(before_wrap)..extent.len,
+                extent.end.saturating_sub(kept)..extent.end,
+            ]
+        } else {
+            [0..kept, 0..0]
+        };
+
+        // perf re-enables an event only after it has read new bytes. And a capture that outgrew
+        // its buffer shows a late drain, not a slow reader.
+        let truncated = dropped > 0 && kept > 0 && may_truncate && extent.loss != Some(Loss::Wrap);
+        let gap = extent.loss.is_some() || (dropped > 0 && !truncated);
+        Self {
+            parts,
+            dropped,
+            flags: Flags { gap, truncated },
+        }
+    }
+}

@@ -1,0 +1,26 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe wrappers for the kernel facilities that the `kernel` crate lacks.
+//!
+//! This is the only module with `unsafe` code, and it holds no policy. What must run on one CPU
+//! with interrupts off asks for a [`kernel::interrupt::LocalInterruptDisabled`].
+
+#![allow(unsafe_code)]
+
+pub(crate) mod amba;
+pub(crate) mod aux_ring;
+pub(crate) mod coresight;
+mod dma;
+pub(crate) mod doorbell;
+mod ffi;
+pub(crate) mod irq;
+pub(crate) mod log;
+pub(crate) mod mmio;
+pub(crate) mod raw_lock;
+mod ring_table;
+mod source;
+pub(crate) mod sysfs;
+pub(crate) mod task;
+pub(crate) mod task_hold;
+pub(crate) mod tmc;
+pub(crate) mod trace;

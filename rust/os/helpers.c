@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Gives Rust a symbol for each macro, inline function and bit field that it
+ * needs. Nothing here decides anything.
+ */
+
+#include <linux/freezer.h>
+#include <linux/pm_runtime.h>
+#include <linux/ratelimit.h>
+#include <linux/sched/rt.h>
+#include <linux/sched/signal.h>
+#include <trace/events/sched.h>
+
+#include "sluice_bindings.h"
+
+DEFINE_RAW_SPINLOCK(sluice_ring_table_lock);
+
+void sluice_raw_spin_lock_init(raw_spinlock_t *lock, const char *name,
+			       struct lock_class_key *key)
+{
+	raw_spin_lock_init(lock);
+	lockdep_set_class_and_name(lock, key, name);
+}
+
+unsigned long sluice_raw_spin_lock_irqsave(raw_spinlock_t *lock)
+{
+	unsigned long flags;
+
+	raw_spin_lock_irqsave(lock, flags);
+	return flags;
+}
+
+bool sluice_raw_spin_trylock_irqsave(raw_spinlock_t *lock, unsigned long *flags)
+{
+	return raw_spin_trylock_irqsave(lock, *flags);
+}
+
+void sluice_raw_spin_unlock_irqrestore(raw_spinlock_t *lock, unsigned long flags)
+{
+	raw_spin_unlock_irqrestore(lock, flags);
+}
+
+void sluice_raw_spin_assert_held(raw_spinlock_t *lock)
+{
+	lockdep_assert_held(lock);
+}
+
+struct perf_buffer *sluice_event_rb(const struct perf_event *event)
+{
+	return event->rb;
+}
+
+int sluice_event_cpu(const struct perf_event *event)
+{
+	return event->cpu;
+}
+
+u32 sluice_event_aux_watermark(const struct perf_event *event)
+{
+	return event->attr.aux_watermark;
+}
+
+bool sluice_event_follows_task(const struct perf_event *event)
+{
+	return event->attach_state & PERF_ATTACH_TASK;
+}
+
+bool sluice_event_excludes_kernel(const struct perf_event *event)
+{
+	return event->attr.exclude_kernel;
+}
+
+bool sluice_event_stopped(const struct perf_event *event)
+{
+	return event->hw.state & PERF_HES_STOPPED;
+}
+
+bool sluice_event_aux_paused(const struct perf_event *event)
+{
+	return READ_ONCE(event->hw.aux_paused);
+}
+
+bool sluice_coresight_take_mode(struct coresight_device *csdev, enum cs_mode mode)
+{
+	return coresight_take_mode(csdev, mode);
+}
+
+void sluice_coresight_set_mode(struct coresight_device *csdev, enum cs_mode mode)
+{
+	coresight_set_mode(csdev, mode);
+}
+
+bool sluice_coresight_is_percpu_source(struct coresight_device *csdev)
+{
+	return coresight_is_percpu_source(csdev);
+}
+
+int sluice_dma_set_mask_and_coherent(struct device *dev, u64 mask)
+{
+	return dma_set_mask_and_coherent(dev, mask);
+}
+
+void *sluice_dma_alloc_noncoherent(struct device *dev, size_t size, dma_addr_t *addr)
+{
+	return dma_alloc_noncoherent(dev, size, addr, DMA_FROM_DEVICE,
+				     GFP_KERNEL | __GFP_RETRY_MAYFAIL | __GFP_NOWARN);
+}
+
+void sluice_dma_free_noncoherent(struct device *dev, size_t size, void *cpu_addr,
+				 dma_addr_t addr)
+{
+	dma_free_noncoherent(dev, size, cpu_addr, addr, DMA_FROM_DEVICE);
+}
+
+void sluice_dma_sync_for_cpu(struct device *dev, dma_addr_t addr, size_t size)
+{
+	dma_sync_single_for_cpu(dev, addr, size, DMA_FROM_DEVICE);
+}
+
+void sluice_dma_sync_for_device(struct device *dev, dma_addr_t addr, size_t size)
+{
+	dma_sync_single_for_device(dev, addr, size, DMA_FROM_DEVICE);
+}
+
+int sluice_pm_runtime_resume_and_get(struct device *dev)
+{
+	return pm_runtime_resume_and_get(dev);
+}
+
+void sluice_pm_runtime_get_noresume(struct device *dev)
+{
+	pm_runtime_get_noresume(dev);
+}
+
+void sluice_pm_runtime_put(struct device *dev)
+{
+	pm_runtime_put(dev);
+}
+
+bool sluice_in_task(void)
+{
+	return in_task();
+}
+
+bool sluice_fatal_signal_pending(void)
+{
+	return fatal_signal_pending(current);
+}
+
+bool sluice_freezing(void)
+{
+	return freezing(current);
+}
+
+bool sluice_rt_or_dl_task(void)
+{
+	return rt_or_dl_task(current);
+}
+
+void sluice_set_need_resched(void)
+{
+	set_need_resched_current();
+}
+
+int sluice_register_sched_exit(void (*probe)(void *data, bool is_switch), void *data)
+{
+	return register_trace_sched_exit_tp(probe, data);
+}
+
+void sluice_unregister_sched_exit(void (*probe)(void *data, bool is_switch), void *data)
+{
+	unregister_trace_sched_exit_tp(probe, data);
+}
+
+void sluice_tracepoint_synchronize_unregister(void)
+{
+	tracepoint_synchronize_unregister();
+}
+
+bool sluice_ratelimit(void)
+{
+	static DEFINE_RATELIMIT_STATE(state, DEFAULT_RATELIMIT_INTERVAL,
+				      DEFAULT_RATELIMIT_BURST);
+
+	return ___ratelimit(&state, KBUILD_MODNAME);
+}
+
+void sluice_sysfs_attr_init(struct attribute *attr)
+{
+	sysfs_attr_init(attr);
+}

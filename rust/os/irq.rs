@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A level interrupt that masks itself.
+//!
+//! The `kernel` crate can request an interrupt only for the buses that it knows.
+
+use super::{amba, ffi};
+use kernel::{
+    error::to_result,
+    interrupt::LocalInterruptDisabled,
+    prelude::*,
+    sync::{
+        atomic::{AtomicFlag, Full, Release},
+        Arc,
+    },
+};
+
+/// The owner of a [`Line`].
+pub(crate) trait Handler: Send + Sync + 'static {
+    /// Returns the line, which must always be the same.
+    fn line(&self) -> Option<&Line>;
+
+    /// Called in hard interrupt context, with the line masked.
+    fn interrupted(&self, irqs_off: &LocalInterruptDisabled);
+}
+
+/// An interrupt line.
+pub(crate) struct Line {
+    number: u32,
+    /// Set after the handler's `disable_irq`, and cleared before the matching `enable_irq`.
+    masked: AtomicFlag,
+}
+
+impl Line {
+    /// Describes `interrupt`, which a [`Request`] then enables.
+    pub(crate) fn new(interrupt: amba::Interrupt) -> Self {
+        Self {
+            number: interrupt.0,
+            masked: AtomicFlag::new(false),
+        }
+    }
+
+    /// Unmasks the line after an interrupt. Must not be called under a scheduler lock.
+    pub(crate) fn unmask(&self) {
+        if self.masked.xchg(false, Full) {
+            // SAFETY: This balances the handler's `disable_irq_nosync`.
+            unsafe { ffi::enable_irq(self.number) }
+        }
+    }
+}
+
+/// The installed handler of a [`Line`].
+///
+/// # Invariants
+///
+/// Interrupt `number` is requested, with the address of `*owner` as its cookie.
+pub(crate) struct Request<T: Handler> {
+    number: u32,
+    owner: Arc<T>,
+}
+
+impl<T: Handler> Request<T> {
+    /// Installs the handler for the line of `owner`.
+    pub(crate) fn new(owner: Arc<T>, name: &'static CStr) -> Result<Self> {
+        let number = owner.line().ok_or(ENXIO)?.number;
+        // SAFETY: The cookie is the `T` that `handle` expects, and lives until `drop` has freed the
+        // interrupt. The name is static.
+        to_result(unsafe {
+            ffi::request_threaded_irq(
+                number,
+                Some(Self::handle),
+                None,
+                ffi::IRQF_NO_THREAD as c_ulong,
+                name.as_char_ptr(),
+                Arc::as_ptr(&owner).cast_mut().cast(),
+            )
+        })?;
+        // INVARIANT: Requested above.
+        Ok(Self { number, owner })
+    }
+
+    /// # Safety
+    ///
+    /// Only as the handler that [`Request::new`] installs.
+    unsafe extern "C" fn handle(number: c_int, cookie: *mut c_void) -> ffi::irqreturn_t {
+        // SAFETY: By the type invariant, the cookie is a live `T`.
+        let owner = unsafe { &*cookie.cast::<T>() };
+        if let Some(line) = owner.line() {
+            // SAFETY: The interrupt is ours, and this variant does not wait for its handler.
+            unsafe { ffi::disable_irq_nosync(number as u32) };
+            line.masked.store(true, Release);
+        }
+        // SAFETY: A handler that is not threaded runs with interrupts off.
+        owner.interrupted(unsafe { LocalInterruptDisabled::assume_disabled() });
+        ffi::irqreturn::IRQ_HANDLED
+    }
+}
+
+impl<T: Handler> Drop for Request<T> {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant, this is our request. It waits for a running handler.
+        unsafe { ffi::free_irq(self.number, Arc::as_ptr(&self.owner).cast_mut().cast()) };
+        if let Some(line) = self.owner.line() {
+            line.masked.store(false, Release);
+        }
+    }
+}

@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Finds a sink's buffer from perf's ring.
+//!
+//! A sink's `enable` is not given what its `alloc_buffer` returned, and the core's way to it is
+//! private. Both see the address of the ring, so that is the key. Buffers are freed from a
+//! workqueue, by which time the address may have been reused: the newest entry wins. It can be for
+//! another sink, so there is one table for the whole module.
+
+use super::{ffi, raw_lock::RawLock};
+use core::cell::UnsafeCell;
+use kernel::{
+    prelude::*,
+    rbtree::{RBTree, RBTreeNode},
+};
+
+/// The addresses of a sink and of one of its buffers.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Entry {
+    pub(super) sink: *mut ffi::coresight_device,
+    pub(super) buffer: *const c_void,
+}
+
+struct Table(UnsafeCell<Option<RBTree<usize, Entry>>>);
+
+// SAFETY: Only `with_table` reaches the contents, under a lock.
+unsafe impl Sync for Table {}
+
+/// An empty tree owns no memory, so this needs no tear-down.
+static TABLE: Table = Table(UnsafeCell::new(None));
+
+fn with_table<R>(f: impl FnOnce(&mut RBTree<usize, Entry>) -> R) -> R {
+    // SAFETY: The lock is static, and C has initialised it.
+    let _guard = unsafe { RawLock::<()>::from_raw(&raw mut ffi::sluice_ring_table_lock) }.lock();
+    // SAFETY: The lock is held, and no `f` in this file takes it again.
+    f(unsafe { &mut *TABLE.0.get() }.get_or_insert_with(RBTree::new))
+}
+
+/// Makes `entry` the one for `ring`.
+pub(super) fn insert(ring: *mut ffi::perf_buffer, entry: Entry) -> Result {
+    let node = RBTreeNode::new(ring.addr(), entry, GFP_KERNEL)?;
+    drop(with_table(|table| table.insert(node)));
+    Ok(())
+}
+
+/// Removes the entry for `ring`, unless a newer one than that of `buffer` has replaced it.
+pub(super) fn remove(ring: *mut ffi::perf_buffer, buffer: *const c_void) {
+    drop(with_table(|table| {
+        let entry = table.find_mut(&ring.addr())?;
+        (entry.get().buffer == buffer).then(|| entry.remove_node())
+    }));
+}
+
+/// Passes the entry for `ring` to `f`, during which it cannot be removed.
+pub(super) fn find<R>(
+    ring: *mut ffi::perf_buffer,
+    f: impl FnOnce(Entry) -> Option<R>,
+) -> Option<R> {
+    with_table(|table| f(*table.get(&ring.addr())?))
+}

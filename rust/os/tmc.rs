@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The part of an ETR that can corrupt memory: its buffers, and the registers that aim it at them.
+
+use super::{dma::EtrBuf, ffi, mmio::Registers};
+use core::{mem::ManuallyDrop, ops::Range};
+use kernel::{error::to_result, prelude::*, sync::Arc};
+
+const RSZ: usize = 0x004;
+const STS: usize = 0x00c;
+const STS_READY: u32 = 1 << 2;
+const RRP: usize = 0x014;
+const RWP: usize = 0x018;
+const CTL: usize = 0x020;
+const CTL_CAPTURE: u32 = 1 << 0;
+const RRPHI: usize = 0x038;
+const RWPHI: usize = 0x03c;
+const AXICTL: usize = 0x110;
+/// Makes the ETR take the buffer for a table of further addresses.
+const AXICTL_SCATTER_GATHER: u32 = 1 << 7;
+const DBALO: usize = 0x118;
+const DBAHI: usize = 0x11c;
+
+/// An ETR and its two buffers.
+///
+/// # Invariants
+///
+/// The ETR never writes to `retired`. It writes to `active` only while `may_write` is set.
+pub(crate) struct Tmc {
+    registers: Arc<Registers>,
+    active: ManuallyDrop<EtrBuf>,
+    retired: ManuallyDrop<EtrBuf>,
+    may_write: bool,
+}
+
+impl Tmc {
+    /// Allocates two buffers of `size` bytes that an ETR with `address_bits` can reach.
+    pub(crate) fn new(registers: Arc<Registers>, address_bits: u32, size: usize) -> Result<Self> {
+        let device = registers.device();
+        let mask = u64::MAX.checked_shr(u64::BITS.saturating_sub(address_bits));
+        // SAFETY: The device is live and has no DMA mapping yet.
+        to_result(unsafe {
+            ffi::sluice_dma_set_mask_and_coherent(device.raw(), mask.unwrap_or(0))
+        })?;
+        let (active, retired) = (EtrBuf::new(device, size)?, EtrBuf::new(device, size)?);
+        // INVARIANT: The ETR knows neither address.
+        Ok(Self {
+            registers,
+            active: ManuallyDrop::new(active),
+            retired: ManuallyDrop::new(retired),
+            may_write: false,
+        })
+    }
+
+    /// Returns the size of each buffer.
+    pub(crate) fn buffer_size(&self) -> usize {
+        self.active.size()
+    }
+
+    /// Reads a register.
+    pub(crate) fn read(&self, offset: usize) -> u32 {
+        self.registers.read(offset)
+    }
+
+    /// Writes a register, unless it is one that decides where the ETR writes.
+    pub(crate) fn write(&self, offset: usize, value: u32) {
+        let value = match offset {
+            RSZ | RRP | RRPHI | RWP | RWPHI | CTL | DBALO | DBAHI => return,
+            AXICTL => value & !AXICTL_SCATTER_GATHER,
+            _ => value,
+        };
+        // SAFETY: None of the remaining registers starts the ETR or changes the range it writes to.
+        unsafe { self.registers.write(offset, value) }
+    }
+
+    /// Aims the disabled ETR at the active buffer and enables it. With `rewind`, also sets the
+    /// read and write pointers, which some ETRs do not reset themselves.
+    pub(crate) fn capture(&mut self, rewind: bool) {
+        let address = self.active.address();
+        let (low, high) = (address as u32, (address >> 32) as u32);
+        self.may_write = true;
+        // SAFETY: Every address is that of `active`, and the size is its size in words.
+        unsafe {
+            self.registers.write(RSZ, (self.active.size() / 4) as u32);
+            self.registers.write(DBALO, low);
+            self.registers.write(DBAHI, high);
+            if rewind {
+                self.registers.write(RRP, low);
+                self.registers.write(RRPHI, high);
+                self.registers.write(RWP, low);
+                self.registers.write(RWPHI, high);
+            }
+            self.registers.write(CTL, CTL_CAPTURE);
+        }
+        // The write must have arrived before a source, which is another device, starts.
+        self.read(CTL);
+    }
+
+    /// Clears `CTL.TraceCaptEn`.
+    pub(crate) fn halt(&mut self) {
+        // SAFETY: This can only end the ETR's writes.
+        unsafe { self.registers.write(CTL, 0) }
+    }
+
+    /// Exchanges the buffers, and returns the offset of the write pointer in the one now retired.
+    /// Returns `None` if the ETR is not disabled, or if the pointer is not in that buffer.
+    pub(crate) fn retire(&mut self) -> Option<usize> {
+        if self.read(CTL) & CTL_CAPTURE != 0 || self.read(STS) & STS_READY == 0 {
+            return None;
+        }
+        // INVARIANT: A disabled and ready ETR has no write in flight, and only `capture`, which
+        // aims it anew, starts it again.
+        self.may_write = false;
+        core::mem::swap(&mut self.active, &mut self.retired);
+
+        let pointer = (u64::from(self.read(RWPHI)) << 32) | u64::from(self.read(RWP));
+        let offset = usize::try_from(pointer.checked_sub(self.retired.address())?).ok()?;
+        (offset <= self.retired.size()).then_some(offset)
+    }
+
+    /// Lends `range` of the retired buffer to `reader`.
+    pub(crate) fn read_retired(&mut self, range: Range<usize>, reader: impl FnOnce(&[u8])) {
+        // SAFETY: By the type invariant, the ETR does not write to `retired`.
+        unsafe { self.retired.read(range, reader) }
+    }
+}
+
+impl Drop for Tmc {
+    fn drop(&mut self) {
+        // SAFETY: The ETR does not write to `retired`, and the field is not used again.
+        unsafe { ManuallyDrop::drop(&mut self.retired) };
+        if self.may_write {
+            let device = self.registers.device().as_ref();
+            dev_warn!(device, "the ETR never stopped: leaking its buffer\n");
+        } else {
+            // SAFETY: Nor does it write to `active`, and the field is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.active) };
+        }
+    }
+}

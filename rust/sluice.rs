@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Sluice: a CoreSight sink driver that gives perf a complete trace, or flags the gap.
+//!
+//! [`logic`] takes the decisions, [`os`] wraps the kernel, and [`driver`] joins the two. See
+//! `Documentation/design.md`.
+
+#![deny(unsafe_code)]
+// A panic is a `BUG()`, and most of this code runs with interrupts off.
+#![deny(
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::unreachable,
+    clippy::unwrap_used
+)]
+
+mod driver;
+mod logic;
+mod os;
+
+use kernel::prelude::*;
+
+module! {
+    type: Sluice,
+    name: "coresight_sluice",
+    description: "CoreSight TMC-ETR sink with flow control",
+    license: "GPL v2",
+}
+
+#[pin_data]
+struct Sluice {
+    #[pin]
+    etr: os::amba::Registration<driver::etr::EtrDriver>,
+}
+
+impl kernel::InPlaceModule for Sluice {
+    fn init(module: &'static ThisModule) -> impl PinInit<Self, Error> {
+        try_pin_init!(Self {
+            etr <- os::amba::Registration::new(c"coresight-sluice-etr", module),
+        })
+    }
+}
