@@ -62,7 +62,7 @@ pub fn unformat(frames: &[u8], wanted: u8) -> Vec<u8> {
     for frame in frames.chunks_exact(FRAME) {
         let (slots, flags) = (&frame[..FRAME - 1], frame[FRAME - 1]);
         for (index, pair) in slots.chunks(2).enumerate() {
-            let flag = flags >> index & 1;
+            let flag = (flags >> index) & 1;
             let mut owner = id;
             if pair[0] & 1 == 1 {
                 id = Some(pair[0] >> 1);

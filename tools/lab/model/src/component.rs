@@ -73,11 +73,11 @@ impl Component {
 
     /// Reads a register that the device itself does not have. Reserved ones read as zero.
     pub fn read(&self, offset: u32) -> u32 {
-        let byte_of = |id: u32| id >> (offset % 16 * 2) & 0xff;
+        let byte_of = |id: u32| (id >> (offset % 16 * 2)) & 0xff;
         match offset {
             CLAIMSET => ALL_TAGS,
             CLAIMCLR => self.tags,
-            LSR => 1 | u32::from(self.locked) << 1,
+            LSR => 1 | (u32::from(self.locked) << 1),
             AUTHSTATUS => NON_SECURE_DEBUG_ENABLED,
             DEVARCH => self.identity.devarch,
             DEVID => self.identity.devid,

@@ -57,9 +57,9 @@ impl Cti {
         let identity = Identity {
             pid: 0x000b_b906,
             devtype: 0x14,
-            devid: u32::from(on_cpu) << 24
-                | ALL_CHANNELS.count_ones() << 16
-                | (TRIGGERS as u32) << 8,
+            devid: (u32::from(on_cpu) << 24)
+                | (ALL_CHANNELS.count_ones() << 16)
+                | ((TRIGGERS as u32) << 8),
             devarch: 0,
         };
         Self {
@@ -83,7 +83,7 @@ impl Cti {
             return 0;
         }
         (0..TRIGGERS)
-            .filter(|trigger| self.inputs >> trigger & 1 != 0)
+            .filter(|trigger| (self.inputs >> trigger) & 1 != 0)
             .fold(self.software_channels, |channels, trigger| {
                 channels | self.in_enables[trigger]
             })
@@ -97,12 +97,12 @@ impl Cti {
         let channels = self.local_channels() | self.channels_in;
         let driven = (0..TRIGGERS)
             .filter(|&trigger| self.enabled && self.out_enables[trigger] & channels != 0)
-            .fold(0, |outputs, trigger| outputs | 1 << trigger);
-        let latches = u32::from(self.on_cpu) * (1 << HALT_OUTPUT | 1 << IRQ_OUTPUT);
+            .fold(0, |outputs, trigger| outputs | (1 << trigger));
+        let latches = u32::from(self.on_cpu) * ((1 << HALT_OUTPUT) | (1 << IRQ_OUTPUT));
         let rising = driven & !self.outputs;
         self.outputs = driven | self.outputs & latches & !acknowledged;
         self.risen |= rising;
-        if self.on_cpu && rising & 1 << HALT_OUTPUT != 0 {
+        if self.on_cpu && rising & (1 << HALT_OUTPUT) != 0 {
             self.component
                 .violation(system, "output 0 was driven, which halts the core");
         }

@@ -79,12 +79,12 @@ impl Formatter {
     fn change_id(&mut self, id: u8, out: &mut Vec<u8>) {
         self.id = Some(id);
         self.frames_since_id = 0;
-        let mut next = id << 1 | 1;
+        let mut next = (id << 1) | 1;
         if self.slot % 2 == 1 {
             // An ID needs an even slot, so it trades places with the last data byte.
             let flag = self.slot / 2;
             std::mem::swap(&mut next, &mut self.frame[self.slot - 1]);
-            next |= self.frame[FLAGS] >> flag & 1;
+            next |= (self.frame[FLAGS] >> flag) & 1;
             self.frame[FLAGS] |= 1 << flag;
         }
         self.fill_slot(next, out);

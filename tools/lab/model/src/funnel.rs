@@ -34,7 +34,7 @@ impl Funnel {
 
     /// A disabled port discards its input, and passes no flush to its source.
     pub fn passes(&self, port: usize) -> bool {
-        self.control >> port & 1 != 0
+        (self.control >> port) & 1 != 0
     }
 
     pub fn read(&self, offset: u32) -> u32 {

@@ -30,7 +30,7 @@ impl Replicator {
 
     /// Whether output 0 carries this ID. Each filter bit discards sixteen IDs.
     pub fn passes(&self, id: u8) -> bool {
-        self.filters[0] >> (id / 16) & 1 == 0
+        (self.filters[0] >> (id / 16)) & 1 == 0
     }
 
     pub fn read(&self, offset: u32) -> u32 {

@@ -137,23 +137,23 @@ impl Fabric {
         let sinks = [(&mut self.etr, ETR_TRIGGERS), (&mut self.etf, ETF_TRIGGERS)];
         let inputs = sinks.iter().fold(0, |inputs, (tmc, triggers)| {
             inputs
-                | u32::from(tmc.full()) << triggers.full
-                | u32::from(tmc.drained()) << triggers.acquisition_complete
+                | (u32::from(tmc.full()) << triggers.full)
+                | (u32::from(tmc.drained()) << triggers.acquisition_complete)
         });
         self.matrix.set_inputs(system, SYSTEM_CTI, inputs);
 
         let risen = self.matrix.take_risen_outputs(SYSTEM_CTI);
         for (tmc, triggers) in sinks {
-            if risen >> triggers.trigger_in & 1 != 0 {
+            if (risen >> triggers.trigger_in) & 1 != 0 {
                 tmc.trigger_in();
             }
-            if risen >> triggers.flush_in & 1 != 0 {
+            if (risen >> triggers.flush_in) & 1 != 0 {
                 tmc.flush_in(system);
             }
         }
         for (cpu, line) in self.lines.iter_mut().enumerate() {
             line.drive(
-                self.matrix.outputs(cpu + 1) >> IRQ_OUTPUT & 1 != 0,
+                (self.matrix.outputs(cpu + 1) >> IRQ_OUTPUT) & 1 != 0,
                 system.now(),
             );
         }

@@ -19,7 +19,7 @@ struct Comparator {
 
 impl Comparator {
     fn applies(&self, block: Block) -> bool {
-        self.ignored_levels >> block.el & 1 == 0
+        (self.ignored_levels >> block.el) & 1 == 0
     }
 }
 
@@ -38,7 +38,7 @@ impl Filter {
         Self {
             excluded_levels: settings.get(VICTLR) >> 20,
             comparators: std::array::from_fn(|n| Comparator {
-                address: u64::from(settings.nth(ACVR, 2 * n + 1)) << 32
+                address: (u64::from(settings.nth(ACVR, 2 * n + 1)) << 32)
                     | u64::from(settings.nth(ACVR, 2 * n)),
                 ignored_levels: settings.nth(ACATR, 2 * n) >> 12,
             }),
@@ -54,7 +54,7 @@ impl Filter {
     }
 
     pub fn admits_level(&self, el: u8) -> bool {
-        self.excluded_levels >> el & 1 == 0
+        (self.excluded_levels >> el) & 1 == 0
     }
 
     /// Runs `block` past the start/stop logic, and says whether to trace it.
@@ -64,7 +64,7 @@ impl Filter {
             let hits = self.addresses_hit(block);
             let last_of = |chosen: u32| {
                 (0..COMPARATORS)
-                    .filter(|n| (hits & chosen) >> n & 1 != 0)
+                    .filter(|n| ((hits & chosen) >> n) & 1 != 0)
                     .map(|n| self.comparators[n].address)
                     .max()
             };
@@ -105,5 +105,5 @@ impl Filter {
 fn bits(flags: impl DoubleEndedIterator<Item = bool>) -> u32 {
     flags
         .rev()
-        .fold(0, |bits, flag| bits << 1 | u32::from(flag))
+        .fold(0, |bits, flag| (bits << 1) | u32::from(flag))
 }

@@ -94,10 +94,10 @@ impl Etm {
         let os_locked = u32::from(self.os_locked);
         match offset {
             PRGCTLR => self.programmed_on.into(),
-            STATR => u32::from(self.idle()) | u32::from(!self.enabled()) << 1,
-            OSLSR => 1 << 3 | os_locked << 1,
+            STATR => u32::from(self.idle()) | (u32::from(!self.enabled()) << 1),
+            OSLSR => (1 << 3) | (os_locked << 1),
             PDCR => self.power_control,
-            PDSR => 1 | os_locked << 5,
+            PDSR => 1 | (os_locked << 5),
             _ if setting_mask(offset).is_some() => self.settings.get(offset),
             _ => id_register(offset).unwrap_or_else(|| self.component.read(offset)),
         }
@@ -114,7 +114,7 @@ impl Etm {
         match (offset, setting_mask(offset)) {
             (PRGCTLR, _) => self.programmed_on = value & 1 != 0,
             (OSLAR, _) => self.os_locked = value & 1 != 0,
-            (PDCR, _) => self.power_control = value & 1 << 3,
+            (PDCR, _) => self.power_control = value & (1 << 3),
             (_, Some(mask)) if self.idle() => self.settings.set(offset, value & mask),
             (_, Some(_)) => self
                 .component

@@ -70,7 +70,7 @@ impl Encoder {
 
     pub fn atom(&mut self, taken: bool) {
         let atom = u32::from(taken);
-        if atom_packet(self.atoms | atom << self.atom_count, self.atom_count + 1).is_none() {
+        if atom_packet(self.atoms | (atom << self.atom_count), self.atom_count + 1).is_none() {
             self.finish_atoms();
         }
         self.atoms |= atom << self.atom_count;
@@ -112,7 +112,7 @@ impl Encoder {
     }
 
     pub fn exception(&mut self, number: u8, return_address: u64) {
-        self.packet([EXCEPTION, number << 1 | 1]);
+        self.packet([EXCEPTION, (number << 1) | 1]);
         self.address(return_address);
     }
 
@@ -154,7 +154,7 @@ impl Encoder {
     fn context_payload(&mut self, context: Context, with_id: bool) {
         const AARCH64_NON_SECURE: u8 = 0x30;
         self.fifo
-            .push(context.el | AARCH64_NON_SECURE | u8::from(with_id) << 7);
+            .push(context.el | AARCH64_NON_SECURE | (u8::from(with_id) << 7));
         if with_id {
             self.fifo.extend(context.context_id.to_le_bytes());
         }

@@ -41,16 +41,16 @@ const SETTINGS_END: u32 = ACATR + 8 * COMPARATORS as u32;
 pub(super) fn id_register(offset: u32) -> Option<u32> {
     Some(match offset {
         // 64-bit timestamps. No return stack, cycle counts or branch broadcast.
-        0x1e0 => 8 << 24 | 1,
+        0x1e0 => (8 << 24) | 1,
         // ETMv4.0, by Arm.
         0x1e4 => 0x4100_f400,
         // 64-bit addresses and 32-bit context IDs. No VMID.
-        0x1e8 => 4 << 5 | 8,
+        0x1e8 => (4 << 5) | 8,
         // Non-secure EL0 to EL2. It cannot stall the core.
         0x1ec => 0b111 << 20,
-        0x1f0 => (SELECTORS as u32 / 2 - 1) << 16 | (COMPARATORS as u32 / 2),
+        0x1f0 => ((SELECTORS as u32 / 2 - 1) << 16) | (COMPARATORS as u32 / 2),
         // With 7-bit trace IDs.
-        0x1f4 => (COUNTERS as u32) << 28 | (SEQUENCER_STATES as u32) << 25 | 7 << 16,
+        0x1f4 => ((COUNTERS as u32) << 28) | ((SEQUENCER_STATES as u32) << 25) | (7 << 16),
         _ => return None,
     })
 }

@@ -65,8 +65,8 @@ impl Resources {
                     reload_value: settings.nth(CNTRLDVR, n).into(),
                     count_event: control as u8,
                     reload_event: (control >> 8) as u8,
-                    reloads_itself: control >> 16 & 1 != 0,
-                    chained: control >> 17 & 1 != 0,
+                    reloads_itself: (control >> 16) & 1 != 0,
+                    chained: (control >> 17) & 1 != 0,
                 }
             }),
             transitions: std::array::from_fn(|n| {
@@ -87,10 +87,10 @@ impl Resources {
 
     pub fn is_active(&self, event: u8) -> bool {
         if event & PAIR == 0 {
-            return self.selected >> event & 1 != 0;
+            return (self.selected >> event) & 1 != 0;
         }
         let first = usize::from(event & 7) * 2;
-        (self.selected >> first & 3 == 3) != (self.selectors[first] & INVERT_PAIR != 0)
+        ((self.selected >> first) & 3 == 3) != (self.selectors[first] & INVERT_PAIR != 0)
     }
 
     /// Runs for the `cycles` of `block`, driven by the events of the block before.
@@ -100,8 +100,8 @@ impl Resources {
         self.selected = 1 << ALWAYS;
         for n in 2..self.selectors_used {
             let selector = self.selectors[n];
-            let group = match selector >> 16 & 0xf {
-                GROUP_COUNTERS_AND_SEQUENCER => at_zero | 0x10 << self.state,
+            let group = match (selector >> 16) & 0xf {
+                GROUP_COUNTERS_AND_SEQUENCER => at_zero | (0x10 << self.state),
                 GROUP_ADDRESSES => filter.addresses_hit(block),
                 GROUP_RANGES => filter.ranges_hit(block),
                 _ => 0,

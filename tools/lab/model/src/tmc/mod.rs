@@ -45,7 +45,7 @@ impl Kind {
         const MEMORY_128_BITS: u32 = 4 << 8;
         const ETR: u32 = 1 << 6;
         const ETF: u32 = 2 << 6;
-        const ADDRESS_40_BITS: u32 = 1 << 16 | 40 << 17;
+        const ADDRESS_40_BITS: u32 = (1 << 16) | (40 << 17);
         const NO_SCATTER_GATHER: u32 = 1 << 24;
         let (pid, devtype, devid) = match self {
             Self::Etf => (0x000b_b961, 0x32, ETF),

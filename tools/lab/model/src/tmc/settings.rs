@@ -84,7 +84,7 @@ impl Settings {
     pub fn write(&mut self, offset: u32, value: u32) {
         let set_half = |address: &mut u64, shift: u32| {
             let kept = *address & !(u64::from(u32::MAX) << shift);
-            *address = (kept | u64::from(value) << shift) & ADDRESS_MASK;
+            *address = (kept | (u64::from(value) << shift)) & ADDRESS_MASK;
         };
         let soc600 = self.kind == Kind::Etr600;
         match offset {

@@ -1,0 +1,314 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Whole boards, from a waypoint to memory and to the GIC.
+
+mod common;
+
+use common::*;
+use coresight_model::bench::{unformat, Bench};
+use coresight_model::board::device_tree::Value;
+use coresight_model::board::{Board, Device, Machine, ETR_SPI, FIRST_CPU_CTI_SPI, IRQ_NS};
+use coresight_model::etm::{regs as etm, Context, Flow, Waypoint};
+use coresight_model::faults::Faults;
+use coresight_model::tmc::regs::*;
+use coresight_model::{cti, BusError, System};
+
+const BOARDS: [&str; 3] = ["soc400", "soc400-cti", "soc600"];
+const BASE: u32 = 0x4000_0000;
+const SIZE: u32 = 8192;
+const ID: u8 = 0x12;
+const CPU: usize = 1;
+
+struct Emulator {
+    bench: Bench,
+    wake_at: Option<u64>,
+    raised: Vec<u32>,
+    watched: bool,
+}
+
+impl System for Emulator {
+    fn now(&self) -> u64 {
+        self.bench.now
+    }
+
+    fn read_memory(&mut self, address: u64, data: &mut [u8]) -> Result<(), BusError> {
+        self.bench.read_memory(address, data)
+    }
+
+    fn write_memory(&mut self, address: u64, data: &[u8]) -> Result<(), BusError> {
+        self.bench.write_memory(address, data)
+    }
+
+    fn violation(&mut self, message: String) {
+        self.bench.violation(message);
+    }
+}
+
+impl Machine for Emulator {
+    fn wake_at(&mut self, ns: u64) {
+        self.wake_at = Some(ns);
+    }
+
+    fn set_irq(&mut self, spi: u32, level: bool) {
+        self.raised.retain(|&other| other != spi);
+        self.raised.extend(level.then_some(spi));
+    }
+
+    fn watch_cpu(&mut self, cpu: usize, watch: bool) {
+        if cpu == CPU {
+            self.watched = watch;
+        }
+    }
+
+    fn cpu_context(&self, _: usize) -> Context {
+        Context {
+            aarch64: true,
+            ..Context::default()
+        }
+    }
+
+    fn counter_at(&self, ns: u64) -> u64 {
+        ns
+    }
+}
+
+struct Rig {
+    board: Board,
+    emulator: Emulator,
+}
+
+impl Rig {
+    /// `CPU` traces into a software FIFO whose watermark is at half, routed to its interrupt.
+    fn tracing(name: &str, faults: &str) -> Self {
+        let mut rig = Self {
+            board: Board::new(name, 2, faults.parse().unwrap()).unwrap(),
+            emulator: Emulator {
+                bench: Bench::new(BASE.into(), SIZE as usize),
+                wake_at: None,
+                raised: Vec::new(),
+                watched: false,
+            },
+        };
+        let etr = [
+            (RSZ, SIZE / 4),
+            (DBALO, BASE),
+            (RRP, BASE),
+            (RWP, BASE),
+            (MODE, MODE_SOFTWARE_FIFO_1),
+            (BUFWM, SIZE / 8),
+            (
+                FFCR,
+                FFCR_FORMAT | FFCR_FLUSH_ON_FLUSHIN | FFCR_STOP_ON_FLUSH,
+            ),
+            (CTL, 1),
+        ];
+        rig.program(Device::Etr, &etr);
+        rig.program(
+            Device::Etf,
+            &[(MODE, MODE_HARDWARE_FIFO), (FFCR, FFCR_FORMAT), (CTL, 1)],
+        );
+        rig.program(Device::Funnel, &[(0, 1 << CPU)]);
+        rig.program(Device::SystemCti, &[(cti::INEN + 8, 1), (cti::CONTROL, 1)]);
+        rig.program(
+            Device::CpuCti(CPU),
+            &[(cti::OUTEN + 8, 1), (cti::GATE, 1), (cti::CONTROL, 1)],
+        );
+        let source = [
+            (etm::OSLAR, 0),
+            (etm::TRACEIDR, ID.into()),
+            (etm::VICTLR, 1 | etm::VICTLR_STARTED),
+            (etm::PRGCTLR, 1),
+        ];
+        rig.program(Device::Etm(CPU), &source);
+        assert!(rig.emulator.watched && rig.emulator.bench.violations.is_empty());
+        rig
+    }
+
+    /// Does nothing on a board without that device.
+    fn program(&mut self, device: Device, writes: &[(u32, u32)]) {
+        if self.board.devices().contains(&device) {
+            for &(offset, value) in [(LAR, UNLOCK_KEY)].iter().chain(writes) {
+                let address = device.address() + u64::from(offset);
+                self.board
+                    .write(&mut self.emulator, address, 4, value.into());
+            }
+        }
+    }
+
+    fn etr(&mut self, offset: u32) -> u32 {
+        self.board.read(
+            &mut self.emulator,
+            Device::Etr.address() + u64::from(offset),
+            4,
+        ) as u32
+    }
+
+    /// Each but the first makes two bytes: an atom, and a match with the last address.
+    fn jump(&mut self, times: usize) {
+        let waypoint = Waypoint {
+            end: 0x1004,
+            target: 0x1000,
+            flow: Flow::Indirect,
+        };
+        for _ in 0..times {
+            self.board.waypoint(&mut self.emulator, CPU, waypoint);
+        }
+    }
+
+    /// Lets time pass, waking the board only when it asked to be.
+    fn wait(&mut self, ns: u64) {
+        let end = self.emulator.bench.now + ns;
+        while let Some(at) = self.emulator.wake_at.take_if(|at| *at <= end) {
+            self.emulator.bench.now = at;
+            self.board.wake(&mut self.emulator);
+        }
+        self.emulator.bench.now = end;
+    }
+
+    fn stop(&mut self) {
+        let ffcr = self.etr(FFCR);
+        self.program(Device::Etr, &[(FFCR, ffcr | FFCR_FLUSH_MANUALLY)]);
+        self.wait(10_000);
+    }
+
+    fn captured(&self) -> Vec<u8> {
+        let memory = &self.emulator.bench.memory;
+        let used = memory.iter().rposition(|&byte| byte != 0).unwrap_or(0) + 1;
+        unformat(&memory[..used.next_multiple_of(16)], ID)
+    }
+}
+
+/// A sync, Trace On and a first address.
+const PREAMBLE: usize = 15 + 1 + 10;
+
+#[test]
+fn a_flush_collects_what_every_stage_holds() {
+    for name in BOARDS {
+        let mut rig = Rig::tracing(name, "");
+        rig.jump(1001);
+        assert!(rig.captured().len() < PREAMBLE + 2000);
+        rig.stop();
+        assert_eq!(
+            rig.captured()[PREAMBLE..],
+            [0xf7, 0x90].repeat(1000),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn links_discard_what_they_do_not_pass() {
+    for (link, value) in [(Device::Funnel, 1), (Device::Replicator, 1 << (ID / 16))] {
+        let mut rig = Rig::tracing("soc400", "");
+        rig.program(link, &[(0, value)]);
+        rig.jump(1000);
+        rig.stop();
+        assert_ne!(rig.etr(STS) & STS_READY, 0);
+        assert!(rig.captured().len() < PREAMBLE, "at most the first sync");
+    }
+}
+
+#[test]
+fn the_etf_holds_trace_while_the_etr_is_full_and_then_the_source_overflows() {
+    for (jumps, overflows) in [(30_000, false), (40_000, true)] {
+        let mut rig = Rig::tracing("soc400", "");
+        rig.jump(jumps);
+        rig.stop();
+        let words = std::iter::repeat_with(|| rig.etr(RRD)).take_while(|&word| word != RRD_EMPTY);
+        let stream = unformat(&words.flat_map(u32::to_le_bytes).collect::<Vec<u8>>(), ID);
+        assert!(stream.len() > 59_900);
+        assert_eq!(stream.windows(2).any(|packet| packet == [0, 5]), overflows);
+    }
+}
+
+#[test]
+fn the_watermark_reaches_the_gic_after_a_delay() {
+    let cti_spi = FIRST_CPU_CTI_SPI + CPU as u32;
+    for (name, faults, delay, raised) in [
+        ("soc400", "", IRQ_NS, &[][..]),
+        ("soc400-cti", "", IRQ_NS, &[cti_spi]),
+        ("soc600", "", IRQ_NS, &[ETR_SPI]),
+        ("soc600", "irq-delay=7", IRQ_NS + 7000, &[ETR_SPI]),
+        ("soc600", "irq-lost", IRQ_NS, &[]),
+    ] {
+        let mut rig = Rig::tracing(name, faults);
+        rig.jump(2100);
+        rig.wait(delay - 1);
+        assert_eq!(rig.emulator.raised, []);
+        rig.wait(1);
+        assert_eq!(rig.emulator.raised, raised, "{name} {faults}");
+        rig.board.reset(&mut rig.emulator);
+        assert!(rig.emulator.raised.is_empty() && !rig.emulator.watched);
+    }
+}
+
+#[test]
+fn full_can_stop_the_etr_through_flushin() {
+    let mut rig = Rig::tracing("soc400-cti", "");
+    rig.program(Device::SystemCti, &[(cti::OUTEN, 1)]);
+    rig.jump(2101);
+    rig.wait(10_000);
+    assert_eq!(rig.captured().len(), PREAMBLE + 4200);
+}
+
+#[test]
+fn a_slow_timestamp_clock_repeats_its_value() {
+    let mut rig = Rig::tracing("soc600", "timestamp-period=100");
+    let with_timestamps = [
+        (etm::PRGCTLR, 0),
+        (etm::CONFIGR, etm::CONFIGR_TIMESTAMPS),
+        (etm::PRGCTLR, 1),
+    ];
+    rig.program(Device::Etm(CPU), &with_timestamps);
+    rig.wait(199);
+    rig.jump(2);
+    rig.stop();
+    assert!(rig.captured().ends_with(&[0x02, 100]));
+}
+
+#[test]
+fn only_whole_registers_can_be_accessed() {
+    let mut rig = Rig::tracing("soc400", "");
+    for (offset, size) in [(0, 1), (2, 4), (8, 8)] {
+        rig.board
+            .read(&mut rig.emulator, Device::Etr.address() + offset, size);
+        expect_violation(&mut rig.emulator.bench.violations, "no register takes");
+    }
+}
+
+#[test]
+fn endpoints_of_the_device_tree_point_at_each_other() {
+    for (name, links) in [("soc400", 11), ("soc400-cti", 11), ("soc600", 9)] {
+        let nodes = Board::new(name, 8, Faults::default())
+            .unwrap()
+            .device_tree();
+        let mut edges = Vec::new();
+        for node in &nodes {
+            if let [("remote-endpoint", Value::Reference(far))] = &node.properties[..] {
+                edges.push((&node.path, far));
+            }
+        }
+        assert_eq!(edges.len(), 2 * links);
+        assert!(edges
+            .iter()
+            .all(|&(near, far)| edges.contains(&(far, near))));
+    }
+}
+
+#[test]
+fn a_bad_board_or_fault_is_named_in_the_error() {
+    for (name, cpus, faults, culprit) in [
+        ("juno", 4, "", "'juno'"),
+        ("soc400", 9, "", "not 9"),
+        ("soc400", 4, "debugger-claim", "'cti-sys'"),
+        ("soc400", 4, "flush-hang+gremlins", "'gremlins'"),
+        ("soc400", 4, "flush-delay", "'flush-delay'"),
+        ("soc400", 4, "irq-lost=0", "'irq-lost=0'"),
+    ] {
+        let board = faults
+            .parse()
+            .and_then(|faults| Board::new(name, cpus, faults));
+        let error = board.err().unwrap().to_string();
+        assert!(error.contains(culprit), "{error}");
+    }
+}
