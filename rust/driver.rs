@@ -16,7 +16,9 @@ pub(crate) mod etr;
 mod hold;
 mod ports;
 mod recorder;
+mod route;
 mod sink;
+mod watermark;
 
 /// Logs, at a limited rate, why a request was declined. perf shows most failures as `ENOMEM`.
 macro_rules! decline {

@@ -17,6 +17,7 @@
 #![forbid(unsafe_code)]
 #![deny(clippy::arithmetic_side_effects)]
 
+pub(crate) mod cti;
 pub(crate) mod drain;
 pub(crate) mod etr;
 pub(crate) mod flow;

@@ -9,10 +9,13 @@
 
 pub(crate) mod amba;
 pub(crate) mod aux_ring;
+mod bus;
 pub(crate) mod coresight;
+pub(crate) mod cti;
 mod dma;
 pub(crate) mod doorbell;
 mod ffi;
+pub(crate) mod firmware;
 pub(crate) mod irq;
 pub(crate) mod log;
 pub(crate) mod mmio;

@@ -28,15 +28,19 @@ module! {
     license: "GPL v2",
 }
 
+/// The fields are dropped in order: the ETRs let go of their CTIs first.
 #[pin_data]
 struct Sluice {
     #[pin]
     etr: os::amba::Registration<driver::etr::EtrDriver>,
+    #[pin]
+    cti: os::amba::Registration<os::cti::CtiDriver>,
 }
 
 impl kernel::InPlaceModule for Sluice {
     fn init(module: &'static ThisModule) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
+            cti <- os::amba::Registration::new(os::cti::DRIVER_NAME, module),
             etr <- os::amba::Registration::new(c"coresight-sluice-etr", module),
         })
     }

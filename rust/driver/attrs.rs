@@ -2,7 +2,7 @@
 
 //! `flow/` and `stats/` in sysfs. See `Documentation/ABI/sysfs-bus-coresight-devices-sluice`.
 
-use super::recorder::Recorder;
+use super::{recorder::Recorder, watermark::Watermark};
 use crate::{
     logic::{
         flow::{BadValue, Setting},
@@ -58,7 +58,7 @@ pub(super) const GROUPS: &[Group<Recorder>] = &[
         attributes: &[
             Attribute {
                 name: c"mode",
-                show: |recorder| Value::Word(recorder.mode()),
+                show: |recorder| Value::Word(Watermark::mode(recorder.sink.watermark.as_ref())),
                 store: None,
             },
             setting!(c"throttle", Setting::Throttle),

@@ -5,14 +5,15 @@
 use super::{
     ports::KernelClock,
     recorder::Recorder,
+    route::NoRoute,
     sink::{Sink, SinkState},
+    watermark::Watermark,
 };
 use crate::{
     logic::etr::{Caps, Etr, Generation, Unsupported},
     os::{
         amba::{self, IdTable},
-        coresight,
-        irq::{self, Line},
+        coresight, irq,
         mmio::Registers,
         tmc::Tmc,
     },
@@ -49,15 +50,26 @@ impl amba::Driver for EtrDriver {
             })?;
         let name = coresight::device_name(&registers, c"tmc_etr")?;
 
-        let line = device.interrupt(0).map(Line::new);
-        let sink = SinkState::new(name, Etr::new(tmc, caps), line)?;
-        let interrupt = (sink.line.as_ref())
+        let watermark = Watermark::find(device);
+        let why_timer = watermark.as_ref().err().map(NoRoute::reason);
+        let sink = SinkState::new(name, Etr::new(tmc, caps), watermark.ok())?;
+        let interrupt = (sink.watermark.as_ref())
             .map(|_| irq::Request::new(sink.clone(), c"sluice"))
-            .transpose()?;
-        let recorder = Recorder::new(sink.clone())?;
-        let mode = recorder.mode();
-        let registration = coresight::Registration::new(registers, &sink.name, recorder)?;
-        pr_info!("{}: {} mode\n", &*sink.name, mode);
+            .transpose()
+            .inspect_err(|error| {
+                dev_err!(
+                    device.as_ref(),
+                    "cannot request the watermark interrupt: {error:?}\n"
+                );
+            })?;
+        let registration =
+            coresight::Registration::new(registers, &sink.name, Recorder::new(sink.clone())?)?;
+
+        let (name, mode) = (&*sink.name, Watermark::mode(sink.watermark.as_ref()));
+        match why_timer {
+            Some(reason) => pr_info!("{}: {mode} mode: {reason}\n", name),
+            None => pr_info!("{}: {mode} mode\n", name),
+        }
         Ok(Self {
             _registration: registration,
             _interrupt: interrupt,

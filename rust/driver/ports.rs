@@ -13,6 +13,7 @@ use crate::{
     },
     os::{
         aux_ring::{self, Link},
+        cti::Cti,
         mmio::Registers,
         task,
         task_hold::Outcome,
@@ -32,6 +33,18 @@ use kernel::{
 impl ReadRegs for Registers {
     fn read(&self, offset: usize) -> u32 {
         Registers::read(self, offset)
+    }
+}
+
+impl ReadRegs for Cti {
+    fn read(&self, offset: usize) -> u32 {
+        Cti::read(self, offset)
+    }
+}
+
+impl Regs for Cti {
+    fn write(&self, offset: usize, value: u32) {
+        Cti::write(self, offset, value);
     }
 }
 
@@ -214,8 +227,8 @@ impl Cpu for ThisCpu<'_> {
     }
 
     fn unmask_interrupt(&mut self) {
-        if let Some(line) = &self.sink.line {
-            line.unmask();
+        if let Some(watermark) = &self.sink.watermark {
+            watermark.unmask();
         }
     }
 

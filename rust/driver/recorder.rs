@@ -2,7 +2,7 @@
 
 //! Who owns a sink: one recording at a time, from its first ring to its last.
 
-use super::{attrs, decline, sink::Sink};
+use super::{attrs, decline, route::Connection, sink::Sink};
 use crate::{
     logic::{
         ring::{self, Ring},
@@ -38,9 +38,19 @@ pub(super) struct RingState {
 }
 
 struct Recording {
+    sink: Arc<Sink>,
     owner: Process,
     rings: usize,
+    route: Option<Connection>,
     _claim: Claim,
+}
+
+impl Drop for Recording {
+    fn drop(&mut self) {
+        if let (Some(watermark), Some(route)) = (&self.sink.watermark, self.route.take()) {
+            watermark.disconnect(route);
+        }
+    }
 }
 
 struct Ownership {
@@ -72,15 +82,6 @@ impl Recorder {
             }),
             GFP_KERNEL,
         )
-    }
-
-    /// Returns the name of the way in which the sink learns that it is filling.
-    pub(super) fn mode(&self) -> &'static str {
-        if self.sink.line.is_some() {
-            "irq"
-        } else {
-            "timer"
-        }
     }
 
     fn check(&self, ring: &Ring) -> Result {
@@ -128,11 +129,16 @@ impl Recorder {
                 "claimed by an external debugger: detach it first"
             );
         })?;
-        self.sink
-            .drain
-            .lock()
-            .begin_recording(self.sink.line.is_some());
+        let connected = self.sink.watermark.as_ref().and_then(|watermark| {
+            watermark
+                .connect()
+                .inspect_err(|why| decline!(self.sink, "timer mode: {}", why.reason()))
+                .ok()
+        });
+        self.sink.drain.lock().begin_recording(connected.is_some());
         Ok(Recording {
+            sink: self.sink.clone(),
+            route: connected.flatten(),
             owner: Process::current(),
             rings: 0,
             _claim: claim,

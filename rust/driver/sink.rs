@@ -2,7 +2,7 @@
 
 //! The state of a sink that interrupt handlers and the scheduler reach.
 
-use super::{ports::ThisCpu, recorder::RingState};
+use super::{ports::ThisCpu, recorder::RingState, watermark::Watermark};
 use crate::{
     logic::{
         drain::{self, Drain, Shared, Source},
@@ -48,11 +48,15 @@ pub(super) struct SinkState {
     pub(super) has_lookout: AtomicFlag,
     #[pin]
     pub(super) holder: Holder,
-    pub(super) line: Option<Line>,
+    pub(super) watermark: Option<Watermark>,
 }
 
 impl SinkState {
-    pub(super) fn new(name: CString, etr: Etr<Tmc>, line: Option<Line>) -> Result<Arc<Sink>> {
+    pub(super) fn new(
+        name: CString,
+        etr: Etr<Tmc>,
+        watermark: Option<Watermark>,
+    ) -> Result<Arc<Sink>> {
         let cpus = nr_cpu_ids() as usize;
         let drain = Drain::new(etr, KVec::from_elem(None, cpus, GFP_KERNEL)?);
         let mut holding = KVec::new();
@@ -67,7 +71,7 @@ impl SinkState {
             holding,
             has_lookout: AtomicFlag::new(false),
             holder <- Holder::new(),
-            line,
+            watermark,
         }))
     }
 }
@@ -101,7 +105,7 @@ impl Answer for SinkState {
 
 impl irq::Handler for Sink {
     fn line(&self) -> Option<&Line> {
-        self.line.as_ref()
+        Some(&self.watermark.as_ref()?.line)
     }
 
     fn interrupted(&self, irqs_off: &LocalInterruptDisabled) {

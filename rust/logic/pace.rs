@@ -6,7 +6,7 @@ use super::port::Nanos;
 
 /// The rate, in bytes per microsecond, up to which the timer alone loses nothing. It applies to
 /// the sink, since all sources share one trace bus.
-pub(crate) const PEAK_RATE: u64 = 2_000;
+pub(crate) const PEAK_RATE: u64 = 2_500;
 
 /// Leaves the traced program some of its CPU between two ticks.
 pub(crate) const MIN_PERIOD: Nanos = 5_000;

@@ -16,7 +16,7 @@
 /// The unit of formatted trace. Records start and end on a multiple of it.
 pub(crate) const FRAME: usize = 16;
 
-/// The smallest ring whose quantum outlasts the shortest timer period at the peak rate.
+/// The smallest ring whose budget covers the shortest timer period at the peak rate.
 pub(crate) const MIN_SIZE: usize = 64 << 10;
 
 /// Bounds the copy, which runs with interrupts off, whatever the size of the ring.

@@ -2,7 +2,7 @@
 
 //! The AMBA bus.
 
-use super::ffi;
+use super::{bus, ffi};
 use core::{marker::PhantomData, mem::offset_of};
 use kernel::{
     device::{self, property::FwNode},
@@ -173,10 +173,19 @@ impl Device {
         Self(unsafe { device::Device::get_device(&raw mut (*raw).dev) })
     }
 
+    /// Lists the devices on the bus.
+    pub(crate) fn all() -> Result<KVec<Self>> {
+        let mut all = KVec::new();
+        // SAFETY: The AMBA bus is built in, and registered early.
+        for device in unsafe { bus::devices(&raw const ffi::amba_bustype) }? {
+            // INVARIANT: It is on the AMBA bus.
+            all.push(Self(device), GFP_KERNEL)?;
+        }
+        Ok(all)
+    }
+
     pub(super) fn raw(&self) -> *mut ffi::device {
-        core::ptr::from_ref::<device::Device>(&self.0)
-            .cast_mut()
-            .cast()
+        bus::raw(&self.0)
     }
 
     pub(super) fn raw_amba(&self) -> *mut ffi::amba_device {

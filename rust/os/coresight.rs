@@ -4,7 +4,7 @@
 
 use super::{
     aux_ring::{Buffer, Link, Links, Mapping},
-    ffi,
+    bus, ffi,
     mmio::Registers,
     ring_table::{self, Entry},
     source::Source,
@@ -92,10 +92,9 @@ pub(crate) struct Claim(ARef<Device>);
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        let device = core::ptr::from_ref::<Device>(&self.0).cast_mut();
         // SAFETY: By the type invariant, the device is live and claimed.
         unsafe {
-            let raw = container_of!(device.cast::<ffi::device>(), ffi::coresight_device, dev);
+            let raw = container_of!(bus::raw(&self.0), ffi::coresight_device, dev);
             ffi::coresight_disclaim_device(raw);
             ffi::sluice_coresight_set_mode(raw, ffi::cs_mode_CS_MODE_DISABLED);
         }

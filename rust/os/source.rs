@@ -2,7 +2,7 @@
 
 //! The trace units of the CPUs.
 
-use super::ffi;
+use super::{bus, ffi};
 use kernel::{container_of, device::Device, prelude::*, sync::aref::ARef};
 
 /// A per-CPU source.
@@ -13,11 +13,6 @@ use kernel::{container_of, device::Device, prelude::*, sync::aref::ARef};
 pub(super) struct Source {
     device: ARef<Device>,
     cpu: c_int,
-}
-
-struct Search {
-    cpu: Option<c_int>,
-    found: KVec<Source>,
 }
 
 impl Source {
@@ -32,49 +27,21 @@ impl Source {
         sink: *mut ffi::coresight_device,
         cpu: Option<c_int>,
     ) -> Result<KVec<Self>> {
-        let mut search = Search {
-            cpu,
-            found: KVec::new(),
-        };
-        // SAFETY: The sink's bus is the CoreSight bus, and the data is the `Search` that `visit`
-        // expects.
-        kernel::error::to_result(unsafe {
-            ffi::bus_for_each_dev(
-                (*sink).dev.bus,
-                core::ptr::null_mut(),
-                (&raw mut search).cast(),
-                Some(Self::visit),
-            )
-        })?;
-        search.found.sort_unstable_by_key(|source| source.cpu);
-        Ok(search.found)
-    }
-
-    /// # Safety
-    ///
-    /// Only as the callback of the search in [`Source::list`].
-    unsafe extern "C" fn visit(device: *mut ffi::device, search: *mut c_void) -> c_int {
-        // SAFETY: `list` passes a `Search`. The bus keeps `device` alive during the call, and all
-        // its devices are CoreSight devices.
-        let (search, source) = unsafe {
-            let raw = container_of!(device, ffi::coresight_device, dev);
-            if !ffi::sluice_coresight_is_percpu_source(raw) {
-                return 0;
-            }
-            // INVARIANT: Checked above.
-            let source = Self {
-                device: Device::get_device(device),
-                cpu: (*raw).cpu,
+        let mut sources = KVec::new();
+        // SAFETY: The sink is registered, so its bus is.
+        for device in unsafe { bus::devices((*sink).dev.bus) }? {
+            // SAFETY: Every device on that bus is a CoreSight device, and we hold a reference.
+            let source_cpu = unsafe {
+                let raw = container_of!(bus::raw(&device), ffi::coresight_device, dev);
+                ffi::sluice_coresight_is_percpu_source(raw).then_some((*raw).cpu)
             };
-            (&mut *search.cast::<Search>(), source)
-        };
-        if search.cpu.is_some_and(|cpu| cpu != source.cpu) {
-            return 0;
+            if let Some(cpu) = source_cpu.filter(|&found| cpu.is_none_or(|cpu| cpu == found)) {
+                // INVARIANT: Checked above.
+                sources.push(Self { device, cpu }, GFP_KERNEL)?;
+            }
         }
-        search
-            .found
-            .push(source, GFP_KERNEL)
-            .map_or(ENOMEM.to_errno(), |()| 0)
+        sources.sort_unstable_by_key(|source| source.cpu);
+        Ok(sources)
     }
 
     /// Finds the source for `cpu` in the result of [`Source::list`].
@@ -89,11 +56,10 @@ impl Source {
     ///
     /// Must be called on the source's CPU with interrupts off, and `path` must not be null.
     pub(super) unsafe fn set_running(&self, path: *mut ffi::coresight_path, running: bool) {
-        let device = core::ptr::from_ref::<Device>(&self.device).cast_mut();
         // SAFETY: By the type invariant this is a live source. Its `path` changes only on this CPU.
         // While that is set, the path pins the source's driver, and with it the operations.
         unsafe {
-            let raw = container_of!(device.cast::<ffi::device>(), ffi::coresight_device, dev);
+            let raw = container_of!(bus::raw(&self.device), ffi::coresight_device, dev);
             if (*raw).path != path {
                 return;
             }

@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The way in which an ETR's FULL output reaches an interrupt.
+
+use super::route::{Connection, NoRoute, Route};
+use crate::os::{amba, irq::Line};
+use kernel::sync::atomic::{AtomicFlag, Relaxed};
+
+pub(super) struct Watermark {
+    pub(super) line: Line,
+    /// `None` if the ETR has an interrupt of its own.
+    route: Option<Route>,
+    /// Whether the last attempt to connect it failed.
+    unavailable: AtomicFlag,
+}
+
+impl Watermark {
+    pub(super) fn find(etr: &amba::Device) -> Result<Self, NoRoute> {
+        let (interrupt, route) = if let Some(interrupt) = etr.interrupt(0) {
+            (interrupt, None)
+        } else {
+            let route = Route::find(etr.node().ok_or(NoRoute::NoInput)?)?;
+            (route.interrupt, Some(route))
+        };
+        Ok(Self {
+            line: Line::new(interrupt),
+            route,
+            unavailable: AtomicFlag::new(false),
+        })
+    }
+
+    /// Returns the value of `flow/mode` for a sink with `watermark`.
+    pub(super) fn mode(watermark: Option<&Self>) -> &'static str {
+        match watermark.filter(|watermark| !watermark.unavailable.load(Relaxed)) {
+            Some(Self { route: Some(_), .. }) => "cti",
+            Some(Self { route: None, .. }) => "irq",
+            None => "timer",
+        }
+    }
+
+    /// Makes FULL reach the line for one recording. Between recordings the CTIs are free for
+    /// debuggers, and may be powered down.
+    pub(super) fn connect(&self) -> Result<Option<Connection>, NoRoute> {
+        let connection = self.route.as_ref().map(Route::connect).transpose();
+        self.unavailable.store(connection.is_err(), Relaxed);
+        connection
+    }
+
+    pub(super) fn disconnect(&self, connection: Connection) {
+        if let Some(route) = &self.route {
+            route.disconnect(connection);
+        }
+    }
+
+    /// Readies the connected line for its next interrupt.
+    pub(super) fn unmask(&self) {
+        if let Some(route) = &self.route {
+            route.acknowledge();
+        }
+        self.line.unmask();
+    }
+}
