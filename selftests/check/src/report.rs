@@ -9,6 +9,10 @@ use serde::{Deserialize, Serialize};
 use crate::compare::{Coverage, Decoded, Verdict};
 use crate::records::Totals;
 
+/// The text is a summary; JSON has them all.
+const WALKERS_SHOWN: usize = 4;
+const GAPS_SHOWN: usize = 3;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     pub decoded: Decoded,
@@ -66,7 +70,8 @@ impl fmt::Display for Report {
                 decoded.misattributed
             )?;
         }
-        for walker in &decoded.walkers {
+        let is_faulty = |walker: &&Coverage| !walker.gaps.is_empty() || walker.first_fault.is_some();
+        for walker in decoded.walkers.iter().filter(is_faulty).take(WALKERS_SHOWN) {
             describe_faults(f, walker)?;
         }
         self.warnings
@@ -76,8 +81,6 @@ impl fmt::Display for Report {
 }
 
 fn describe_faults(f: &mut fmt::Formatter<'_>, walker: &Coverage) -> fmt::Result {
-    const GAPS_SHOWN: usize = 3;
-
     let Coverage {
         tid,
         gaps,

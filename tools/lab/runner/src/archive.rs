@@ -24,11 +24,11 @@ impl<'a> Archive<'a> {
         let mirror = env::var("SLUICE_MIRROR").context("SLUICE_MIRROR")?;
         let state = tempfile::tempdir_in(parent)?;
         let dir = state.path();
-        let list: String = sources
+        let lines: Vec<_> = sources
             .iter()
             .map(|(kind, suite)| format!("{kind} {mirror} {suite} main\n"))
             .collect();
-        fs::write(dir.join("sources.list"), list)?;
+        fs::write(dir.join("sources.list"), lines.concat())?;
         fs::write(dir.join("status"), "")?;
         fs::create_dir_all(dir.join("lists/partial"))?;
         fs::create_dir_all(dir.join("archives/partial"))?;
