@@ -42,8 +42,12 @@ impl Keeper for Sink {
             let nap = sink.run(&irqs_off, |drain, cpu| {
                 let nap = drain.poll_hold(cpu, lookout);
                 let nap = nap.filter(|_| cpu.task().exemption().is_none());
-                if let (None, Some(since)) = (nap, held_since) {
-                    drain.task_released(cpu, KernelClock.now().saturating_sub(since));
+                match (nap, held_since) {
+                    (Some(_), None) => drain.task_held(cpu),
+                    (None, Some(since)) => {
+                        drain.task_released(cpu, cpu.now().saturating_sub(since));
+                    }
+                    _ => {}
                 }
                 nap
             });

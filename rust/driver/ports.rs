@@ -247,7 +247,7 @@ impl Cpu for ThisCpu<'_> {
             Event::Commit { len, flags, room } => trace::commit(name, len, perf_flags(flags), room),
             Event::Throttle { held } => trace::throttle(name, held),
             Event::Loss { cause, bytes } => trace::loss(name, loss_name(cause), bytes),
-            Event::ThrottleTimeout => {}
+            Event::Sleep | Event::ThrottleTimeout => {}
         }
     }
 }

@@ -30,6 +30,8 @@ pub(crate) enum Event {
         flags: Flags,
         room: usize,
     },
+    /// A task is going to sleep for want of room.
+    Sleep,
     /// A task was held for `held`.
     Throttle { held: Nanos },
     /// The reader freed nothing for the whole throttle timeout.
@@ -71,10 +73,8 @@ impl Stats {
                 add(&mut self.partial_records, flags.gap.into());
                 add(&mut self.truncated_records, flags.truncated.into());
             }
-            Event::Throttle { held } => {
-                add(&mut self.throttles, 1);
-                add(&mut self.throttled, held);
-            }
+            Event::Sleep => add(&mut self.throttles, 1),
+            Event::Throttle { held } => add(&mut self.throttled, held),
             Event::ThrottleTimeout => add(&mut self.throttle_timeouts, 1),
             Event::Loss { cause, bytes } => {
                 add(&mut self.lost_bytes, bytes as u64);

@@ -39,7 +39,12 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         Some(stall::nap(waited, self.flow.throttle_timeout(), lookout))
     }
 
-    /// Counts a hold that has ended.
+    /// Counts a hold that has begun.
+    pub(crate) fn task_held(&mut self, cpu: &mut impl Cpu) {
+        self.report(cpu, Event::Sleep);
+    }
+
+    /// Counts the length of a hold that has ended.
     pub(crate) fn task_released(&mut self, cpu: &mut impl Cpu, held: Nanos) {
         self.report(cpu, Event::Throttle { held });
     }
