@@ -1,0 +1,252 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The lab's ETR with two buffers, behind the logic's port. It panics at any violation.
+
+use std::{cell::RefCell, ops::Range, rc::Rc};
+
+use coresight_model::{
+    bench::Bench,
+    faults::Faults,
+    tmc::{regs::*, Kind, Tmc},
+    BusError, System,
+};
+
+use crate::logic::{
+    etr::{Caps, Etr, Generation},
+    port::{EtrPort, Nanos, ReadRegs, Regs},
+};
+
+/// Above 4 GiB, so that both halves of an address matter.
+const BASE: u64 = 0x8_8000_0000;
+
+/// Memory of which the ETR may write to one range only.
+struct Memory {
+    bench: Bench,
+    granted: Range<u64>,
+}
+
+impl System for Memory {
+    fn now(&self) -> u64 {
+        self.bench.now
+    }
+
+    fn read_memory(&mut self, address: u64, _: &mut [u8]) -> Result<(), BusError> {
+        panic!("the ETR read memory at {address:#x}");
+    }
+
+    fn write_memory(&mut self, address: u64, data: &[u8]) -> Result<(), BusError> {
+        assert!(
+            self.granted.start <= address && address + data.len() as u64 <= self.granted.end,
+            "the ETR wrote outside the active buffer, at {address:#x}"
+        );
+        self.bench.write_memory(address, data)
+    }
+
+    fn violation(&mut self, message: String) {
+        panic!("{message}");
+    }
+}
+
+/// A point in the life of a capture, as the hardware knows it.
+pub enum Milestone {
+    Started,
+    Halted,
+    /// The hardware gave the driver reason to think that trace is missing.
+    Faulted,
+    /// The buffer was retired with its write pointer at this offset.
+    Retired(usize),
+}
+
+pub struct Hardware {
+    tmc: Tmc,
+    generation: Generation,
+    memory: Memory,
+    buffer_size: usize,
+    active: usize,
+    /// `STS.TMCReady` reads as 0 until then, as when memory does not answer a write.
+    pub wedged_until: Nanos,
+}
+
+impl Hardware {
+    pub fn new(kind: Kind, buffer_size: usize, faults: &Faults) -> Self {
+        Self {
+            tmc: Tmc::new("etr".into(), kind, faults),
+            generation: match kind {
+                Kind::Etr600 => Generation::Soc600,
+                Kind::Etr400 | Kind::Etf => Generation::Soc400,
+            },
+            memory: Memory {
+                bench: Bench::new(BASE, 2 * buffer_size),
+                granted: 0..0,
+            },
+            buffer_size,
+            active: 0,
+            wedged_until: 0,
+        }
+    }
+
+    pub fn now(&self) -> Nanos {
+        self.memory.now()
+    }
+
+    pub fn pass(&mut self, time: Nanos) {
+        self.memory.bench.now += time;
+        self.tmc.advance(&mut self.memory, true);
+    }
+
+    /// Returns how long it is until the ETR changes state by itself, if it will.
+    pub fn next_change(&self) -> Option<Nanos> {
+        (self.tmc.deadline()?.checked_sub(self.now())).filter(|&time| time > 0)
+    }
+
+    /// Offers trace, and returns how much of it was not stalled.
+    pub fn feed(&mut self, id: u8, bytes: &[u8]) -> usize {
+        self.tmc.accept(&mut self.memory, id, bytes)
+    }
+
+    /// Returns the level of the FULL output.
+    pub fn full(&self) -> bool {
+        self.tmc.full()
+    }
+
+    pub fn read(&mut self, offset: u32) -> u32 {
+        let value = self.tmc.read(&mut self.memory, offset);
+        if offset == STS && self.is_wedged() {
+            value & !STS_READY
+        } else {
+            value
+        }
+    }
+
+    pub fn write(&mut self, offset: u32, value: u32) {
+        self.tmc.write(&mut self.memory, offset, value);
+        self.pass(0);
+    }
+
+    fn is_wedged(&self) -> bool {
+        self.now() < self.wedged_until
+    }
+
+    fn address(&self, buffer: usize) -> u64 {
+        BASE + (buffer * self.buffer_size) as u64
+    }
+
+    fn aim(&mut self, (low, high): (u32, u32)) {
+        let address = self.address(self.active);
+        self.write(low, address as u32);
+        self.write(high, (address >> 32) as u32);
+    }
+
+    fn is_sound(&mut self) -> bool {
+        let overflowed = if self.read(MODE) == MODE_CIRCULAR {
+            self.full()
+        } else {
+            self.read(CBUFLEVEL) as usize * 4 == self.buffer_size
+        };
+        !overflowed && self.read(STS) & (STS_READY | STS_MEM_ERR) == STS_READY
+    }
+}
+
+/// Whatever owns the [`Hardware`].
+pub trait Owner {
+    fn hardware(&mut self) -> &mut Hardware;
+
+    fn observe(&mut self, _: Milestone) {}
+}
+
+impl Owner for Hardware {
+    fn hardware(&mut self) -> &mut Hardware {
+        self
+    }
+}
+
+pub struct Port<O>(pub Rc<RefCell<O>>);
+
+impl<O: Owner> Port<O> {
+    /// Probes the ETR, and hands it to the logic.
+    pub fn into_etr(self) -> Etr<Self> {
+        let generation = self.with(|hardware| hardware.generation);
+        let caps = Caps::probe(&self, generation, None).unwrap();
+        Etr::new(self, caps)
+    }
+
+    fn with<R>(&self, f: impl FnOnce(&mut Hardware) -> R) -> R {
+        f(self.0.borrow_mut().hardware())
+    }
+
+    fn observe(&self, milestone: Milestone) {
+        self.0.borrow_mut().observe(milestone);
+    }
+}
+
+impl<O: Owner> ReadRegs for Port<O> {
+    fn read(&self, offset: usize) -> u32 {
+        if self.with(|hardware| hardware.is_wedged()) {
+            self.observe(Milestone::Faulted);
+        }
+        self.with(|hardware| hardware.read(offset as u32))
+    }
+}
+
+impl<O: Owner> Regs for Port<O> {
+    fn write(&self, offset: usize, value: u32) {
+        let offset = offset as u32;
+        assert!(
+            ![RSZ, RRP, RRPHI, RWP, RWPHI, CTL, DBALO, DBAHI].contains(&offset),
+            "the kernel's port would ignore a write to {offset:#x}"
+        );
+        self.with(|hardware| hardware.write(offset, value));
+    }
+}
+
+impl<O: Owner> EtrPort for Port<O> {
+    fn buffer_size(&self) -> usize {
+        self.with(|hardware| hardware.buffer_size)
+    }
+
+    fn capture(&mut self, rewind: bool) {
+        self.with(|hardware| {
+            let active = hardware.active;
+            hardware.memory.granted = hardware.address(active)..hardware.address(active + 1);
+            hardware.write(RSZ, (hardware.buffer_size / 4) as u32);
+            hardware.aim((DBALO, DBAHI));
+            if rewind {
+                hardware.aim((RRP, RRPHI));
+                hardware.aim((RWP, RWPHI));
+            }
+            hardware.write(CTL, 1);
+        });
+        self.observe(Milestone::Started);
+    }
+
+    fn halt(&mut self) {
+        self.observe(Milestone::Halted);
+        if !self.with(Hardware::is_sound) {
+            self.observe(Milestone::Faulted);
+        }
+        self.with(|hardware| hardware.write(CTL, 0));
+    }
+
+    fn retire(&mut self) -> Option<usize> {
+        let end = self.with(|hardware| {
+            let idle = hardware.read(CTL) == 0 && hardware.read(STS) & STS_READY != 0;
+            assert!(idle, "retired a buffer that the ETR may still write to");
+            let start = hardware.address(hardware.active);
+            hardware.active ^= 1;
+            hardware.memory.granted = 0..0;
+            let pointer = (u64::from(hardware.read(RWPHI)) << 32) | u64::from(hardware.read(RWP));
+            Some(pointer.checked_sub(start)? as usize).filter(|&end| end <= hardware.buffer_size)
+        });
+        self.observe(end.map_or(Milestone::Faulted, Milestone::Retired));
+        end
+    }
+
+    fn read_retired(&mut self, range: Range<usize>, reader: impl FnOnce(&[u8])) {
+        // A copy, because the reader comes back to the owner.
+        let bytes = self.with(|hardware| {
+            let mut buffers = hardware.memory.bench.memory.chunks(hardware.buffer_size);
+            buffers.nth(hardware.active ^ 1).unwrap()[range].to_vec()
+        });
+        reader(&bytes);
+    }
+}
