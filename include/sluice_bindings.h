@@ -31,7 +31,9 @@ bool sluice_event_follows_task(const struct perf_event *event);
 bool sluice_event_excludes_kernel(const struct perf_event *event);
 bool sluice_event_stopped(const struct perf_event *event);
 bool sluice_event_aux_paused(const struct perf_event *event);
+void sluice_event_stop(struct perf_event *event);
 
+u32 sluice_csdev_read32(struct csdev_access *access, u32 offset);
 bool sluice_coresight_take_mode(struct coresight_device *csdev, enum cs_mode mode);
 void sluice_coresight_set_mode(struct coresight_device *csdev, enum cs_mode mode);
 bool sluice_coresight_is_percpu_source(struct coresight_device *csdev);
@@ -47,7 +49,13 @@ int sluice_pm_runtime_resume_and_get(struct device *dev);
 void sluice_pm_runtime_get_noresume(struct device *dev);
 void sluice_pm_runtime_put(struct device *dev);
 
-bool sluice_in_task(void);
+unsigned long sluice_daif_save(void);
+void sluice_daif_restore(unsigned long flags);
+bool sluice_irq_is_percpu_devid(unsigned int irq);
+
+bool sluice_in_interrupt(void);
+bool sluice_in_hardirq(void);
+bool sluice_in_nmi(void);
 bool sluice_fatal_signal_pending(void);
 bool sluice_freezing(void);
 bool sluice_rt_or_dl_task(void);

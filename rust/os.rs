@@ -8,8 +8,10 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod amba;
+pub(crate) mod arrivals;
 pub(crate) mod aux_ring;
 mod bus;
+pub(crate) mod clock;
 pub(crate) mod coresight;
 pub(crate) mod cti;
 mod dma;
@@ -17,6 +19,7 @@ pub(crate) mod doorbell;
 mod ffi;
 pub(crate) mod firmware;
 pub(crate) mod irq;
+pub(crate) mod links;
 pub(crate) mod log;
 pub(crate) mod mmio;
 pub(crate) mod raw_lock;

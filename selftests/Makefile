@@ -36,7 +36,7 @@ CARGO_TARGET_DIR ?= $(OUTPUT)/target
 RUST_TARGET := aarch64-unknown-linux-gnu
 
 TEST_GEN_PROGS := sluice_selftest
-TEST_GEN_FILES := sluice_workload sluice_watermark.so sluice-check
+TEST_GEN_FILES := sluice_workload sluice_events sluice_watermark.so sluice-check
 CFLAGS += -O2 -Wall -Wextra
 
 include $(LIB_MK)
@@ -48,6 +48,10 @@ export kselftest_override_timeout ?= $(shell sed -n 's/^timeout=//p' settings)
 $(OUTPUT)/sluice_workload: $(addprefix workload/,main.c options.c walk.S options.h walk.h) | $(OUTPUT)
 	$(call msg,CC,,$@)
 	$(Q)$(LINK.c) -static -pthread $(filter-out %.h,$^) -o $@
+
+$(OUTPUT)/sluice_events: workload/events.c | $(OUTPUT)
+	$(call msg,CC,,$@)
+	$(Q)$(LINK.c) $< -o $@
 
 $(OUTPUT)/sluice_watermark.so: workload/watermark.c | $(OUTPUT)
 	$(call msg,CC,,$@)

@@ -10,25 +10,28 @@ use crate::{
     },
     os::sysfs::{Attribute, Group, Value},
 };
-use kernel::{interrupt::local_interrupt_disable, prelude::*};
+use kernel::prelude::*;
 
 impl Recorder {
     fn setting(&self, setting: Setting) -> Value {
-        Value::Number(self.sink.drain.lock().flow().get(setting).into())
+        Value::Number(
+            self.sink
+                .configure(|drain, _| drain.flow())
+                .get(setting)
+                .into(),
+        )
     }
 
     fn set(&self, setting: Setting, text: &[u8]) -> Result {
         self.sink
-            .run(&local_interrupt_disable(), |drain, cpu| {
-                drain.set(cpu, setting, text)
-            })
+            .configure(|drain, cpu| drain.set(cpu, setting, text))
             .map_err(|BadValue| EINVAL)?;
         self.sink.holder.wake_all();
         Ok(())
     }
 
     fn stats(&self) -> Stats {
-        self.sink.drain.lock().stats()
+        self.sink.configure(|drain, _| drain.stats())
     }
 }
 

@@ -3,7 +3,6 @@
 //! Binds the ETRs on the AMBA bus, and leaves every other TMC to `coresight-tmc`.
 
 use super::{
-    ports::KernelClock,
     recorder::Recorder,
     route::NoRoute,
     sink::{Sink, SinkState},
@@ -13,15 +12,15 @@ use crate::{
     logic::etr::{Caps, Etr, Generation, Unsupported},
     os::{
         amba::{self, IdTable},
-        coresight, irq,
+        arrivals, coresight, irq,
         mmio::Registers,
-        tmc::Tmc,
+        tmc::{self, Tmc},
     },
 };
 use kernel::{prelude::*, sizes::SZ_1M, sync::Arc};
 
 /// An ETB, an ETF or an ETR.
-const SOC400_TMC: u32 = 0x000b_b961;
+const SOC400_TMC: u32 = tmc::SOC400;
 const SOC600_ETR: u32 = 0x000b_b9e8;
 
 /// The size of each of the two buffers, whatever the size of the rings.
@@ -31,6 +30,7 @@ const BUFFER_SIZE: usize = SZ_1M;
 pub(crate) struct EtrDriver {
     _registration: coresight::Registration<Recorder>,
     _interrupt: Option<irq::Request<Sink>>,
+    _arrivals: arrivals::Probe<Sink>,
     sink: Arc<Sink>,
 }
 
@@ -51,17 +51,13 @@ impl amba::Driver for EtrDriver {
         let name = coresight::device_name(&registers, c"tmc_etr")?;
 
         let watermark = Watermark::find(device);
-        let why_timer = watermark.as_ref().err().map(NoRoute::reason);
+        let mut why_timer = watermark.as_ref().err().map(NoRoute::reason);
         let sink = SinkState::new(name, Etr::new(tmc, caps), watermark.ok())?;
-        let interrupt = (sink.watermark.as_ref())
-            .map(|_| irq::Request::new(sink.clone(), c"sluice"))
-            .transpose()
-            .inspect_err(|error| {
-                dev_err!(
-                    device.as_ref(),
-                    "cannot request the watermark interrupt: {error:?}\n"
-                );
-            })?;
+        let interrupt = irq::Request::new(sink.clone(), c"sluice").ok();
+        if interrupt.is_none() {
+            why_timer.get_or_insert(NoRoute::NoInterrupt.reason());
+        }
+        let arrivals = arrivals::Probe::new(sink.clone())?;
         let registration =
             coresight::Registration::new(registers, &sink.name, Recorder::new(sink.clone())?)?;
 
@@ -73,12 +69,13 @@ impl amba::Driver for EtrDriver {
         Ok(Self {
             _registration: registration,
             _interrupt: interrupt,
+            _arrivals: arrivals,
             sink,
         })
     }
 
     fn shutdown(&self) {
-        self.sink.drain.lock().shut_down(&KernelClock);
+        self.sink.configure(|drain, cpu| drain.shut_down(cpu));
     }
 }
 

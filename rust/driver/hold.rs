@@ -5,7 +5,10 @@
 use super::{ports::KernelClock, sink::Sink};
 use crate::{
     logic::port::Clock,
-    os::task_hold::{Holder, Keeper},
+    os::{
+        arrivals::Observer,
+        task_hold::{Holder, Keeper},
+    },
 };
 use kernel::{
     cpu::CpuId,
@@ -16,11 +19,7 @@ use kernel::{
     },
 };
 
-impl Keeper for Sink {
-    fn holder(&self) -> &Holder {
-        &self.holder
-    }
-
+impl Observer for Sink {
     fn task_arrived(&self) {
         let holding = self.holding.get(CpuId::current().as_u32() as usize);
         if holding.is_some_and(|holding| holding.load(Relaxed)) {
@@ -28,6 +27,12 @@ impl Keeper for Sink {
                 drain.task_arrived(cpu)
             });
         }
+    }
+}
+
+impl Keeper for Sink {
+    fn holder(&self) -> &Holder {
+        &self.holder
     }
 
     fn keep(sink: &Arc<Self>) {
@@ -41,7 +46,7 @@ impl Keeper for Sink {
             let irqs_off = local_interrupt_disable();
             let nap = sink.run(&irqs_off, |drain, cpu| {
                 let nap = drain.poll_hold(cpu, lookout);
-                let nap = nap.filter(|_| cpu.task().exemption().is_none());
+                let nap = nap.filter(|_| cpu.task().has_user_code_left());
                 match (nap, held_since) {
                     (Some(_), None) => drain.task_held(cpu),
                     (None, Some(since)) => {

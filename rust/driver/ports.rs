@@ -13,7 +13,9 @@ use crate::{
     },
     os::{
         aux_ring::{self, Link},
+        clock,
         cti::Cti,
+        links::Borrow,
         mmio::Registers,
         task,
         task_hold::Outcome,
@@ -21,13 +23,12 @@ use crate::{
         trace,
     },
 };
-use core::{cell::RefMut, ops::Range};
+use core::ops::Range;
 use kernel::{
     cpu::CpuId,
     interrupt::LocalInterruptDisabled,
     prelude::*,
     sync::atomic::{Acquire, Relaxed, Release},
-    time::{ClockSource, Monotonic},
 };
 
 impl ReadRegs for Registers {
@@ -87,7 +88,7 @@ pub(super) struct KernelClock;
 
 impl Clock for KernelClock {
     fn now(&self) -> Nanos {
-        Monotonic::ktime_get() as Nanos
+        clock::now()
     }
 
     fn relax(&self) {
@@ -99,7 +100,7 @@ impl Clock for KernelClock {
 pub(super) struct ThisCpu<'a> {
     id: usize,
     sink: &'a Sink,
-    link: Option<RefMut<'a, Link<RingState>>>,
+    link: Option<Borrow<'a, RingState>>,
     irqs_off: &'a LocalInterruptDisabled,
 }
 
@@ -114,7 +115,12 @@ impl<'a> ThisCpu<'a> {
     }
 
     pub(super) fn ring(&self) -> Option<Ring> {
-        Some(self.link.as_ref()?.data().ring)
+        let link = self.link.as_ref()?;
+        Some(Ring {
+            task_bound: link.follows_task(),
+            traces_kernel: !link.excludes_kernel(),
+            ..link.data().ring
+        })
     }
 
     pub(super) fn task(&self) -> Task {
@@ -197,6 +203,10 @@ impl Cpu for ThisCpu<'_> {
         });
     }
 
+    fn is_source_idle(&self) -> bool {
+        self.link.as_ref().is_none_or(|link| link.is_source_idle())
+    }
+
     fn arm(&mut self, delay: Nanos) {
         self.sink.arm(self.irqs_off, delay);
     }
@@ -218,7 +228,7 @@ impl Cpu for ThisCpu<'_> {
             .unwrap_or_else(|| match self.sink.holder.hold(self.irqs_off) {
                 Outcome::Held => Hold::Held,
                 Outcome::Rescheduling => Hold::Requested,
-                Outcome::NoTicket => Hold::Escaped,
+                Outcome::Impossible => Hold::Escaped,
             })
     }
 

@@ -9,12 +9,13 @@ use crate::{
         stall::Progress,
     },
     os::{
-        aux_ring::{Links, Mapping},
+        aux_ring::Mapping,
         coresight::{self, Claim, Refusal, SinkDevice},
+        links::Links,
         raw_lock::{new_raw_lock, RawLock},
         sysfs::Group,
         task::Process,
-        task_hold::Watch,
+        task_hold::Stock,
     },
 };
 use kernel::{
@@ -42,7 +43,21 @@ struct Recording {
     owner: Process,
     rings: usize,
     route: Option<Connection>,
+    tickets: Option<Stock<Sink>>,
     _claim: Claim,
+}
+
+impl Recording {
+    fn add(&mut self, ring: &Ring) -> Result {
+        if ring.is_throttled() && self.tickets.is_none() {
+            // A task replaces its ticket on its way to sleep. The stock is for those that block
+            // in the kernel before they get there.
+            let tickets = 4 * nr_cpu_ids() as usize + 32;
+            self.tickets = Some(Stock::new(self.sink.clone(), tickets)?);
+        }
+        self.rings += 1;
+        Ok(())
+    }
 }
 
 impl Drop for Recording {
@@ -53,31 +68,22 @@ impl Drop for Recording {
     }
 }
 
-struct Ownership {
-    recording: Option<Recording>,
-    watch: Watch<Sink>,
-}
-
 /// The side of a sink that faces perf.
 #[pin_data]
 pub(super) struct Recorder {
     pub(super) sink: Arc<Sink>,
     #[pin]
-    ownership: Mutex<Ownership>,
+    recording: Mutex<Option<Recording>>,
     #[pin]
     vacated: CondVar,
 }
 
 impl Recorder {
     pub(super) fn new(sink: Arc<Sink>) -> Result<Arc<Self>> {
-        let ownership = Ownership {
-            recording: None,
-            watch: Watch::new(sink.clone()),
-        };
         Arc::pin_init(
             pin_init!(Self {
                 sink,
-                ownership <- new_mutex!(ownership),
+                recording <- new_mutex!(None),
                 vacated <- new_condvar!(),
             }),
             GFP_KERNEL,
@@ -97,29 +103,28 @@ impl Recorder {
     }
 
     /// Waits briefly for the sink to be free, or to belong to the current process.
-    fn wait_for_turn(&self) -> Result<MutexGuard<'_, Ownership>> {
-        let mut ownership = self.ownership.lock();
+    fn wait_for_turn(&self) -> Result<MutexGuard<'_, Option<Recording>>> {
+        let mut current = self.recording.lock();
         let mut patience = msecs_to_jiffies(HANDOVER_MS);
-        while let Some(other) =
-            (ownership.recording.as_ref()).filter(|other| !other.owner.is_current())
-        {
+        while let Some(other) = current.as_ref().filter(|other| !other.owner.is_current()) {
             if patience == 0 {
                 decline!(
                     self.sink,
-                    "busy with the recording of pid {}: wait for it to end, or choose another sink",
+                    "busy with the recording of {} (pid {}): wait for it to end, or choose another sink",
+                    &*other.owner.name()?,
                     other.owner.pid()
                 );
                 return Err(EBUSY);
             }
             patience = match self
                 .vacated
-                .wait_interruptible_timeout(&mut ownership, patience)
+                .wait_interruptible_timeout(&mut current, patience)
             {
                 CondVarTimeoutResult::Woken { jiffies } => jiffies,
                 CondVarTimeoutResult::Timeout | CondVarTimeoutResult::Signal { .. } => 0,
             };
         }
-        Ok(ownership)
+        Ok(current)
     }
 
     fn begin_recording(&self, device: SinkDevice<'_>) -> Result<Recording> {
@@ -135,12 +140,14 @@ impl Recorder {
                 .inspect_err(|why| decline!(self.sink, "timer mode: {}", why.reason()))
                 .ok()
         });
-        self.sink.drain.lock().begin_recording(connected.is_some());
+        self.sink
+            .configure(|drain, _| drain.begin_recording(connected.is_some()));
         Ok(Recording {
             sink: self.sink.clone(),
             route: connected.flatten(),
             owner: Process::current(),
             rings: 0,
+            tickets: None,
             _claim: claim,
         })
     }
@@ -161,28 +168,20 @@ impl coresight::Sink for Recorder {
             aux_watermark: mapping.aux_watermark as usize,
             overwrite: mapping.overwrite,
             task_bound: mapping.follows_task,
-            traces_kernel: !mapping.excludes_kernel,
+            traces_kernel: false,
         };
         self.check(&ring)?;
         let progress = new_raw_lock!(Progress::default(), c"sluice_progress");
         let progress = KBox::pin_init(progress, GFP_KERNEL)?;
 
-        let mut ownership = self.wait_for_turn()?;
-        let mut recording = match ownership.recording.take() {
+        let mut current = self.wait_for_turn()?;
+        let mut recording = match current.take() {
             Some(recording) => recording,
             None => self.begin_recording(device)?,
         };
-        let watching = if ring.is_throttled() {
-            // A task replaces its ticket on its way to sleep. The stock is for those that block
-            // in the kernel before they get there.
-            ownership.watch.start(4 * nr_cpu_ids() as usize + 32)
-        } else {
-            Ok(())
-        };
-        recording.rings += usize::from(watching.is_ok());
-        ownership.recording = Some(recording).filter(|recording| recording.rings > 0);
-        watching
-            .inspect_err(|error| decline!(self.sink, "cannot set up the throttle: {error:?}"))?;
+        let added = recording.add(&ring);
+        *current = Some(recording).filter(|recording| recording.rings > 0);
+        added.inspect_err(|error| decline!(self.sink, "cannot set up the throttle: {error:?}"))?;
 
         Ok(RingState {
             ring,
@@ -192,14 +191,13 @@ impl coresight::Sink for Recorder {
     }
 
     fn ring_unmapped(&self) {
-        let mut ownership = self.ownership.lock();
-        let Some(recording) = &mut ownership.recording else {
+        let mut current = self.recording.lock();
+        let Some(recording) = &mut *current else {
             return;
         };
         recording.rings = recording.rings.saturating_sub(1);
         if recording.rings == 0 {
-            ownership.recording = None;
-            ownership.watch.stop();
+            *current = None;
             self.vacated.notify_all();
         }
     }

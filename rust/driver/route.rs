@@ -28,6 +28,7 @@ pub(super) enum NoRoute {
     Taken,
     Refused(Refused),
     Failed,
+    NoInterrupt,
 }
 
 impl NoRoute {
@@ -52,6 +53,7 @@ impl NoRoute {
             }
             Self::Refused(Refused::NoChannel) => "every cross-trigger channel is in use",
             Self::Failed => "a CTI on the route could not be bound or powered",
+            Self::NoInterrupt => "the interrupt is taken or per-CPU: describe an SPI of its own",
         }
     }
 }

@@ -9,9 +9,9 @@ use crate::{
         etr::Etr,
     },
     os::{
-        aux_ring::Links,
         doorbell::{Answer, WithBells},
         irq::{self, Line},
+        links::Links,
         raw_lock::{new_raw_lock, RawLock},
         task_hold::Holder,
         tmc::Tmc,
@@ -19,7 +19,7 @@ use crate::{
 };
 use kernel::{
     cpu::nr_cpu_ids,
-    interrupt::LocalInterruptDisabled,
+    interrupt::{local_interrupt_disable, LocalInterruptDisabled},
     prelude::*,
     str::CString,
     sync::{
@@ -38,7 +38,7 @@ pub(super) type Sink = WithBells<SinkState>;
 pub(super) struct SinkState {
     pub(super) name: CString,
     #[pin]
-    pub(super) drain: RawLock<SinkDrain>,
+    drain: RawLock<SinkDrain>,
     pub(super) links: Links<RingState>,
     /// The word that CPUs spin on during a rendezvous.
     pub(super) posted: Atomic<u32>,
@@ -85,6 +85,11 @@ impl Sink {
     ) -> R {
         let mut cpu = ThisCpu::new(self, irqs_off);
         self.with(|drain| f(drain, &mut cpu))
+    }
+
+    /// The same, from any context.
+    pub(super) fn configure<R>(&self, f: impl FnOnce(&mut SinkDrain, &mut ThisCpu<'_>) -> R) -> R {
+        self.run(&local_interrupt_disable(), f)
     }
 }
 

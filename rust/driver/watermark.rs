@@ -31,7 +31,9 @@ impl Watermark {
 
     /// Returns the value of `flow/mode` for a sink with `watermark`.
     pub(super) fn mode(watermark: Option<&Self>) -> &'static str {
-        match watermark.filter(|watermark| !watermark.unavailable.load(Relaxed)) {
+        match watermark.filter(|watermark| {
+            watermark.line.is_requested() && !watermark.unavailable.load(Relaxed)
+        }) {
             Some(Self { route: Some(_), .. }) => "cti",
             Some(Self { route: None, .. }) => "irq",
             None => "timer",
@@ -41,6 +43,9 @@ impl Watermark {
     /// Makes FULL reach the line for one recording. Between recordings the CTIs are free for
     /// debuggers, and may be powered down.
     pub(super) fn connect(&self) -> Result<Option<Connection>, NoRoute> {
+        if !self.line.is_requested() {
+            return Err(NoRoute::NoInterrupt);
+        }
         let connection = self.route.as_ref().map(Route::connect).transpose();
         self.unavailable.store(connection.is_err(), Relaxed);
         connection

@@ -2,14 +2,15 @@
 
 //! Moves trace from an ETR that any number of CPUs feed into their rings.
 //!
-//! One source is the *leader*. Its CPU runs the timer, and when a capture is due it calls a
-//! rendezvous, switches the buffers and copies the capture to its own ring. The last source to
-//! leave does the same, since that may be the last chance. Hence the invariant:
+//! The last source to leave delivers the capture, since that may be the last chance. Hence the
+//! invariant:
 //!
 //! **What the ETR may have written fits in the ring of every source that can run user code.**
 //!
-//! The timer keeps the capture below the room of every ring that is not short, and the tasks of a
-//! short ring are held. Where they cannot be, the loss is flagged.
+//! Each source guards its own ring with a timer on its own CPU. A CPU that runs user code takes
+//! interrupts, so no producer depends on another CPU being prompt. Whichever finds the capture due
+//! calls a rendezvous, and the source with the most room switches the buffers and takes the record.
+//! The tasks of a short ring are held. Where they cannot be, the loss is flagged.
 //!
 //! All of a [`Drain`] is under one lock, taken with interrupts off. Nobody waits for another CPU
 //! while holding it.
@@ -38,19 +39,11 @@ use interrupt::Interrupt;
 use rendezvous::Rendezvous;
 use sources::Sources;
 
-/// The source whose CPU runs the timer.
-#[derive(Clone, Copy, Debug)]
-struct Leader {
-    cpu: usize,
-    next_tick: Nanos,
-}
-
 /// The state of one sink.
 pub(crate) struct Drain<P, S> {
     etr: Etr<P>,
     interrupt: Interrupt,
     sources: Sources<S>,
-    leader: Option<Leader>,
     rendezvous: Rendezvous,
     capture: Capture,
     gap: Gap,
@@ -66,7 +59,6 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
             etr,
             interrupt: Interrupt::default(),
             sources: Sources(slots),
-            leader: None,
             rendezvous: Rendezvous::default(),
             capture: Capture::default(),
             gap: Gap::None,
@@ -94,7 +86,7 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         text: &[u8],
     ) -> Result<(), BadValue> {
         self.flow.set(setting, text)?;
-        self.sources.iter().for_each(|source| cpu.kick(source.cpu));
+        self.kick_all(cpu);
         Ok(())
     }
 
@@ -118,7 +110,7 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
             ring,
             room: 0,
             hold: Hold::Held,
-            awaited: false,
+            parked: false,
             unsynced: false,
         });
         self.measure_room(cpu);
@@ -131,8 +123,8 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
             self.etr.level()
         };
         self.review_hold(cpu, level);
+        self.update_attendance(cpu);
         self.keep_pace(cpu, level);
-        self.join_rendezvous(cpu);
         if self.interrupt.needs_unmasking() {
             cpu.kick(cpu.id());
         }
@@ -143,17 +135,15 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         if self.sources.get(cpu.id()).is_none() {
             return;
         }
+        self.await_source(cpu);
         if self.is_last_carrier(cpu.id()) {
             self.end_capture_on_leaving(cpu);
         }
         self.remove(cpu);
     }
 
-    /// Has the leader look at the fill level now.
-    fn kick_leader(&mut self, cpu: &mut impl Cpu) {
-        if let Some(leader) = self.leader {
-            cpu.kick(leader.cpu);
-        }
+    fn kick_all(&self, cpu: &mut impl Cpu) {
+        self.sources.iter().for_each(|source| cpu.kick(source.cpu));
     }
 
     fn remove(&mut self, cpu: &mut impl Cpu) {
@@ -161,20 +151,17 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         cpu.stop_holding();
         self.sources.remove(cpu.id());
         self.update_attendance(cpu);
-        if self.leader.is_some_and(|leader| leader.cpu == cpu.id()) {
-            self.hand_over(cpu);
-        }
     }
 
     /// Returns whether the capture would have no ring to go to if the source of `leaving` left.
     ///
-    /// A held source may have joined with a ring that is too full for the capture under way.
+    /// Only a source that can run user code is sure to have room for it.
     fn is_last_carrier(&self, leaving: usize) -> bool {
         let others = || self.sources.iter().filter(|other| other.cpu != leaving);
         if others().next().is_none() {
             return true;
         }
-        if self.rendezvous.is_open() || others().any(|other| other.hold != Hold::Held) {
+        if others().any(|other| other.runs_user_code() && !other.parked) {
             return false;
         }
         let fill = self.fill(self.etr.level());
@@ -192,52 +179,30 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         }
     }
 
-    /// Returns the time within which the fill level must be looked at again.
-    fn period(&self, level: Level) -> Nanos {
+    /// Returns the time within which the source of `cpu` must look at the fill level again.
+    fn period(&self, cpu: usize, level: Level) -> Nanos {
         if let Some(period) = self.flow.drain_period() {
             return period;
         }
         if level == Level::Stuck {
             return pace::RETRY_PERIOD;
         }
-        let limit = self
-            .sources
-            .iter()
-            .filter(|source| !source.is_short())
-            .min_by_key(|source| source.room)
-            .or_else(|| self.sources.roomiest())
-            .map_or(0, |source| {
-                let in_buffer = self.etr.buffer_size().saturating_sub(source.ring.quantum());
-                source.ring.fill_limit(source.room).min(in_buffer)
-            });
+        // A short ring is beyond saving by a timer, but another may take its trace.
+        let own = self.sources.get(cpu).filter(|own| !own.is_short());
+        let limit = own.or_else(|| self.sources.roomiest()).map_or(0, |source| {
+            let in_buffer = self.etr.buffer_size().saturating_sub(source.ring.quantum());
+            source.ring.fill_limit(source.room).min(in_buffer)
+        });
         pace::period(limit.saturating_sub(self.fill(level)))
     }
 
-    /// Makes this CPU the leader, with its next tick after `delay`.
-    fn lead(&mut self, cpu: &mut impl Cpu, delay: Nanos) {
-        self.leader = Some(Leader {
-            cpu: cpu.id(),
-            next_tick: cpu.now().saturating_add(delay),
-        });
-        cpu.arm(delay);
-    }
-
-    /// Takes the lead if the leader's next tick is too late for this CPU's ring.
-    fn keep_pace(&mut self, cpu: &mut impl Cpu, level: Level) {
-        let period = self.period(level);
-        let in_time = |leader: Leader| leader.next_tick <= cpu.now().saturating_add(period);
-        if !self.leader.is_some_and(in_time) {
-            self.lead(cpu, period);
+    /// Sets this CPU's next tick.
+    fn keep_pace(&self, cpu: &mut impl Cpu, level: Level) {
+        if self.rendezvous.is_open() {
+            cpu.kick(cpu.id());
+        } else {
+            cpu.arm(self.period(cpu.id(), level));
         }
-    }
-
-    /// Passes the lead to the source with the most room.
-    fn hand_over(&mut self, cpu: &mut impl Cpu) {
-        self.leader = self.sources.roomiest().map(|source| Leader {
-            cpu: source.cpu,
-            next_tick: 0,
-        });
-        self.kick_leader(cpu);
     }
 
     /// Learns what the reader has freed, which perf tells only at the start of a transaction.

@@ -116,6 +116,7 @@ impl<P: EtrPort> Etr<P> {
             return nothing(Loss::FlushTimeout);
         }
 
+        let had_stopped = self.is_ready();
         // Two writes, so that the flush cannot finish before the stop is armed.
         self.port.write(FFCR, FFCR_FORMAT | FFCR_STOP_ON_FLUSH);
         self.port
@@ -136,7 +137,7 @@ impl<P: EtrPort> Etr<P> {
             self.port.write(STS, STS_MEM_ERR);
             return nothing(Loss::BusError);
         }
-        let Some(end) = end.map(whole_frames) else {
+        let Some(end) = end.map(whole_frames).filter(|_| !had_stopped) else {
             return nothing(Loss::BusError);
         };
         let whole = self.buffer_size();

@@ -103,6 +103,9 @@ pub(crate) trait Cpu: Clock + AuxRing {
     /// Restarts this CPU's source, which sends a sync, unless the user has paused it.
     fn resume_source(&mut self);
 
+    /// Returns whether this CPU's stopped source has sent all its trace.
+    fn is_source_idle(&self) -> bool;
+
     /// Has [`service`](super::drain::service) run on this CPU after `delay`, in place of any
     /// earlier request.
     fn arm(&mut self, delay: Nanos);

@@ -50,6 +50,15 @@ pub(crate) struct Record {
 }
 
 impl Record {
+    /// Fits the newest part of `extent` into the `room` of a snapshot ring.
+    pub(crate) fn plan_snapshot(extent: Extent, room: usize) -> Self {
+        let mut record = Self::plan(extent, room, false);
+        if extent.end == extent.len {
+            record.parts = [record.dropped..extent.len, 0..0];
+        }
+        record
+    }
+
     /// Fits `extent` into `room`. `may_truncate` says that disabling the event would do no harm.
     pub(crate) fn plan(extent: Extent, room: usize, may_truncate: bool) -> Self {
         let kept = extent.len.min(room.saturating_sub(FRAME));

@@ -18,7 +18,7 @@ const BACKSTOP_NAP: Nanos = 1_000_000_000;
 pub(crate) enum Hold {
     /// It can, and its ring has room or nobody is to be held.
     Free,
-    /// It can until it passes through the scheduler, which has been asked for.
+    /// It must first pass through the scheduler, where it will be held or escape.
     Requested,
     /// It cannot.
     Held,
@@ -44,9 +44,14 @@ pub(crate) struct Task {
 }
 
 impl Task {
+    /// Returns whether it can ever run another user instruction.
+    pub(crate) fn has_user_code_left(&self) -> bool {
+        !(self.exiting || self.killed || self.kernel_thread)
+    }
+
     /// Returns the state of a CPU that lets this task go on, or `None` if the task must sleep.
     pub(crate) fn exemption(&self) -> Option<Hold> {
-        if self.exiting || self.killed || self.kernel_thread {
+        if !self.has_user_code_left() {
             Some(Hold::Held)
         } else if self.freezing || self.real_time || self.reader {
             Some(Hold::Escaped)

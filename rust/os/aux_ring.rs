@@ -3,14 +3,7 @@
 //! perf's AUX ring, and the link between it and the source on this CPU.
 
 use super::{ffi, source::Source};
-use core::cell::{RefCell, RefMut};
-use kernel::{
-    cpu::{nr_cpu_ids, CpuId},
-    interrupt::LocalInterruptDisabled,
-    page::PAGE_SIZE,
-    prelude::*,
-    sync::Arc,
-};
+use kernel::{cpu::CpuId, page::PAGE_SIZE, prelude::*, sync::Arc};
 
 /// `PERF_AUX_FLAG_TRUNCATED`.
 pub(crate) const TRUNCATED: u64 = ffi::PERF_AUX_FLAG_TRUNCATED as u64;
@@ -30,8 +23,6 @@ pub(crate) struct Mapping {
     pub(crate) overwrite: bool,
     /// Whether the event is attached to a task.
     pub(crate) follows_task: bool,
-    /// The event's `exclude_kernel`.
-    pub(crate) excludes_kernel: bool,
 }
 
 /// A mapped ring, with the driver's `D` for it.
@@ -70,18 +61,34 @@ pub(crate) struct Transaction {
 /// A link exists only from the sink's `enable` to its `disable`, and is used only on that CPU
 /// with interrupts off. Throughout, `event` is active, `path` is its path, and `handle` is the PMU
 /// driver's handle for this CPU. While the handle is open, it is open on the AUX area of `buffer`,
-/// and keeps that alive.
+/// whose private data is `aux`, and keeps that alive. A link whose handle is closed ends before
+/// its CPU next takes an interrupt, which `munmap` waits for.
 pub(crate) struct Link<D> {
     pub(super) handle: *mut ffi::perf_output_handle,
     pub(super) event: *mut ffi::perf_event,
     pub(super) path: *mut ffi::coresight_path,
+    pub(super) aux: *mut c_void,
     pub(super) buffer: Arc<Buffer<D>>,
+    /// Whether perf is stopping the event.
+    pub(super) stopping: bool,
 }
 
 impl<D> Link<D> {
     /// Returns the driver's data for the ring.
     pub(crate) fn data(&self) -> &D {
         &self.buffer.data
+    }
+
+    /// Returns whether the event is attached to a task. It need not be the one that mapped the ring.
+    pub(crate) fn follows_task(&self) -> bool {
+        // SAFETY: By the type invariant, the event is live.
+        unsafe { ffi::sluice_event_follows_task(self.event) }
+    }
+
+    /// Returns the event's `exclude_kernel`.
+    pub(crate) fn excludes_kernel(&self) -> bool {
+        // SAFETY: By the type invariant, the event is live.
+        unsafe { ffi::sluice_event_excludes_kernel(self.event) }
     }
 
     /// Describes the open transaction, if there is one.
@@ -149,11 +156,11 @@ impl<D> Link<D> {
             return;
         }
         // SAFETY: The handle is closed and the event is active.
-        // INVARIANT: perf stops the event before it replaces the AUX area of its ring, but
-        // redirects it to another ring first. Such a transaction is ended at once.
+        // INVARIANT: An inherited event runs on when its parent is redirected to another ring. Such
+        // a transaction is ended at once.
         unsafe {
-            let opened = !ffi::perf_aux_output_begin(self.handle, self.event).is_null();
-            if opened && (*self.handle).rb != self.buffer.ring {
+            let aux = ffi::perf_aux_output_begin(self.handle, self.event);
+            if !aux.is_null() && aux != self.aux {
                 ffi::perf_aux_output_end(self.handle, 0);
             }
         }
@@ -175,9 +182,20 @@ impl<D> Link<D> {
         unsafe { ffi::sluice_event_aux_paused(self.event) }
     }
 
+    /// Returns whether the stopped source has sent all its trace.
+    pub(crate) fn is_source_idle(&self) -> bool {
+        // SAFETY: By the type invariant, this is its CPU, interrupts are off and it is on a path.
+        let is_idle = |source: &Source| unsafe { source.is_idle() };
+        self.source().is_none_or(is_idle)
+    }
+
+    fn source(&self) -> Option<&Source> {
+        Source::of_cpu(&self.buffer.sources, CpuId::current().as_u32())
+    }
+
     fn set_source_running(&mut self, running: bool) {
-        if let Some(source) = Source::of_cpu(&self.buffer.sources, CpuId::current().as_u32()) {
-            // SAFETY: By the type invariant, this is that CPU, interrupts are off and there is a
+        if let Some(source) = self.source() {
+            // SAFETY: By the type invariant, this is its CPU, interrupts are off and there is a
             // path.
             unsafe { source.set_running(self.path, running) }
         }
@@ -186,42 +204,5 @@ impl<D> Link<D> {
     /// perf leaves it to the driver to order the data before the head.
     fn publish_writes() {
         kernel::sync::barrier::smp_mb(kernel::sync::barrier::Write);
-    }
-}
-
-/// The [`Link`] of each CPU to one sink.
-pub(crate) struct Links<D>(KVec<RefCell<Option<Link<D>>>>);
-
-// SAFETY: The links are empty by the time that this can move, and `D` is `Send` regardless.
-unsafe impl<D: Send + Sync> Send for Links<D> {}
-// SAFETY: Each CPU reaches only its own element, with interrupts off and never from an NMI.
-unsafe impl<D: Send + Sync> Sync for Links<D> {}
-
-impl<D> Links<D> {
-    /// Creates the table, with no link in it.
-    pub(crate) fn new() -> Result<Self> {
-        let mut links = KVec::new();
-        for _ in 0..nr_cpu_ids() {
-            links.push(RefCell::new(None), GFP_KERNEL)?;
-        }
-        Ok(Self(links))
-    }
-
-    /// Borrows this CPU's link, if it has one that is not borrowed already.
-    pub(crate) fn get<'a>(
-        &'a self,
-        irqs_off: &'a LocalInterruptDisabled,
-    ) -> Option<RefMut<'a, Link<D>>> {
-        RefMut::filter_map(self.slot(irqs_off)?, Option::as_mut).ok()
-    }
-
-    pub(super) fn slot<'a>(
-        &'a self,
-        _irqs_off: &'a LocalInterruptDisabled,
-    ) -> Option<RefMut<'a, Option<Link<D>>>> {
-        self.0
-            .get(CpuId::current().as_u32() as usize)?
-            .try_borrow_mut()
-            .ok()
     }
 }

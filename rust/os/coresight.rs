@@ -3,8 +3,9 @@
 //! Registers a sink with the CoreSight core, and answers its callbacks.
 
 use super::{
-    aux_ring::{Buffer, Link, Links, Mapping},
+    aux_ring::{Buffer, Link, Mapping},
     bus, ffi,
+    links::Links,
     mmio::Registers,
     ring_table::{self, Entry},
     source::Source,
@@ -51,7 +52,7 @@ pub(crate) trait Sink: Send + Sync + Sized + 'static {
     /// Called when this CPU has gained its link, before its source starts.
     fn source_starting(&self, irqs_off: &LocalInterruptDisabled);
 
-    /// Called once or twice when this CPU's source has stopped, before it loses its link.
+    /// Called when this CPU's source has stopped, before it loses its link.
     fn source_stopped(&self, irqs_off: &LocalInterruptDisabled);
 
     /// Called in place of [`Sink::source_starting`] for a source that gets no link.
@@ -223,7 +224,6 @@ impl<T: Sink> Registration<T> {
                 aux_watermark: ffi::sluice_event_aux_watermark(event),
                 overwrite,
                 follows_task: ffi::sluice_event_follows_task(event),
-                excludes_kernel: ffi::sluice_event_excludes_kernel(event),
             };
             let cpu = Some(ffi::sluice_event_cpu(event)).filter(|&cpu| cpu >= 0);
             (
@@ -294,13 +294,14 @@ impl<T: Sink> Registration<T> {
         }
         // SAFETY: perf starts an event with interrupts off, and the PMU driver has put its open
         // handle in the path.
-        let (irqs_off, handle, ring, event) = unsafe {
+        let (irqs_off, handle, ring, event, aux) = unsafe {
             let handle = (*path).handle;
             (
                 LocalInterruptDisabled::assume_disabled(),
                 handle,
                 (*handle).rb,
                 (*handle).event,
+                ffi::perf_get_aux(handle),
             )
         };
         let buffer = ring_table::find(ring, |entry| {
@@ -309,19 +310,21 @@ impl<T: Sink> Registration<T> {
             // has gone.
             Some(unsafe { &*config }.buffer.clone())
         });
-        let (Some(buffer), Some(mut slot)) = (buffer, sink.links().slot(irqs_off)) else {
+        let Some(buffer) = buffer else {
             sink.source_refused(Refusal::ForeignRing);
             return EBUSY.to_errno();
         };
         // INVARIANT: This is `enable`. Only a ring that went through our `alloc_buffer` comes here,
         // so the newest entry for its address is for its AUX area.
-        *slot = Some(Link {
+        let link = Link {
             handle,
             event,
             path,
+            aux,
             buffer,
-        });
-        drop(slot);
+            stopping: false,
+        };
+        sink.links().edit(irqs_off, |slot| *slot = Some(link));
         sink.source_starting(irqs_off);
         0
     }
@@ -341,7 +344,10 @@ impl<T: Sink> Registration<T> {
         // the event then runs on, and there is nothing to tell the sink.
         unsafe {
             if ffi::sluice_event_stopped((*handle).event) {
-                Self::sink(device).source_stopped(LocalInterruptDisabled::assume_disabled());
+                Self::stop(
+                    Self::sink(device),
+                    LocalInterruptDisabled::assume_disabled(),
+                );
             }
         }
         0
@@ -360,12 +366,21 @@ impl<T: Sink> Registration<T> {
             )
         };
         // `update_buffer` is skipped if the handle is closed or the source failed to start.
-        sink.source_stopped(irqs_off);
-        if let Some(mut slot) = sink.links().slot(irqs_off) {
-            // Not the last reference to the buffer: perf frees that after the event has stopped.
-            *slot = None;
-        }
+        Self::stop(sink, irqs_off);
+        // Not the last reference to the buffer: perf frees that after the event has stopped.
+        sink.links().edit(irqs_off, |slot| *slot = None);
         0
+    }
+
+    fn stop(sink: &T, irqs_off: &LocalInterruptDisabled) {
+        let mut first = false;
+        sink.links().edit(irqs_off, |slot| {
+            first =
+                (slot.as_mut()).is_some_and(|link| !core::mem::replace(&mut link.stopping, true));
+        });
+        if first {
+            sink.source_stopped(irqs_off);
+        }
     }
 }
 

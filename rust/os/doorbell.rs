@@ -108,8 +108,13 @@ impl<T: Answer> WithBells<T> {
         }
     }
 
-    /// Withdraws the request made with [`WithBells::arm`].
+    /// Withdraws the request made with [`WithBells::arm`], except in an NMI, which may have
+    /// interrupted the timer core.
     pub(crate) fn disarm(&self, _irqs_off: &LocalInterruptDisabled) {
+        // SAFETY: The function has no requirement.
+        if unsafe { ffi::sluice_in_nmi() } {
+            return;
+        }
         if let Some(bell) = self.bell(CpuId::current()) {
             // SAFETY: The timer is set up.
             unsafe { ffi::hrtimer_try_to_cancel(bell.timer.get()) };

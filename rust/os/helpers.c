@@ -5,11 +5,14 @@
  */
 
 #include <linux/freezer.h>
+#include <linux/irq.h>
 #include <linux/pm_runtime.h>
 #include <linux/ratelimit.h>
 #include <linux/sched/rt.h>
 #include <linux/sched/signal.h>
 #include <trace/events/sched.h>
+
+#include <asm/daifflags.h>
 
 #include "sluice_bindings.h"
 
@@ -80,6 +83,16 @@ bool sluice_event_aux_paused(const struct perf_event *event)
 	return READ_ONCE(event->hw.aux_paused);
 }
 
+void sluice_event_stop(struct perf_event *event)
+{
+	event->pmu->stop(event, PERF_EF_UPDATE);
+}
+
+u32 sluice_csdev_read32(struct csdev_access *access, u32 offset)
+{
+	return csdev_access_read32(access, offset);
+}
+
 bool sluice_coresight_take_mode(struct coresight_device *csdev, enum cs_mode mode)
 {
 	return coresight_take_mode(csdev, mode);
@@ -137,9 +150,34 @@ void sluice_pm_runtime_put(struct device *dev)
 	pm_runtime_put(dev);
 }
 
-bool sluice_in_task(void)
+unsigned long sluice_daif_save(void)
 {
-	return in_task();
+	return local_daif_save();
+}
+
+void sluice_daif_restore(unsigned long flags)
+{
+	local_daif_restore(flags);
+}
+
+bool sluice_irq_is_percpu_devid(unsigned int irq)
+{
+	return irq_is_percpu_devid(irq);
+}
+
+bool sluice_in_interrupt(void)
+{
+	return in_interrupt();
+}
+
+bool sluice_in_hardirq(void)
+{
+	return in_hardirq();
+}
+
+bool sluice_in_nmi(void)
+{
+	return in_nmi();
 }
 
 bool sluice_fatal_signal_pending(void)

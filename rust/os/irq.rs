@@ -10,7 +10,7 @@ use kernel::{
     interrupt::LocalInterruptDisabled,
     prelude::*,
     sync::{
-        atomic::{AtomicFlag, Full, Release},
+        atomic::{AtomicFlag, Full, Relaxed, Release},
         Arc,
     },
 };
@@ -29,6 +29,7 @@ pub(crate) struct Line {
     number: u32,
     /// Set after the handler's `disable_irq`, and cleared before the matching `enable_irq`.
     masked: AtomicFlag,
+    requested: AtomicFlag,
 }
 
 impl Line {
@@ -37,7 +38,13 @@ impl Line {
         Self {
             number: interrupt.0,
             masked: AtomicFlag::new(false),
+            requested: AtomicFlag::new(false),
         }
+    }
+
+    /// Returns whether a [`Request`] for the line has succeeded.
+    pub(crate) fn is_requested(&self) -> bool {
+        self.requested.load(Relaxed)
     }
 
     /// Unmasks the line after an interrupt. Must not be called under a scheduler lock.
@@ -62,7 +69,12 @@ pub(crate) struct Request<T: Handler> {
 impl<T: Handler> Request<T> {
     /// Installs the handler for the line of `owner`.
     pub(crate) fn new(owner: Arc<T>, name: &'static CStr) -> Result<Self> {
-        let number = owner.line().ok_or(ENXIO)?.number;
+        let line = owner.line().ok_or(ENXIO)?;
+        let number = line.number;
+        // SAFETY: The function has no requirement.
+        if unsafe { ffi::sluice_irq_is_percpu_devid(number) } {
+            return Err(EINVAL);
+        }
         // SAFETY: The cookie is the `T` that `handle` expects, and lives until `drop` has freed the
         // interrupt. The name is static.
         to_result(unsafe {
@@ -75,6 +87,7 @@ impl<T: Handler> Request<T> {
                 Arc::as_ptr(&owner).cast_mut().cast(),
             )
         })?;
+        line.requested.store(true, Relaxed);
         // INVARIANT: Requested above.
         Ok(Self { number, owner })
     }

@@ -5,6 +5,10 @@
 use super::{bus, ffi};
 use kernel::{container_of, device::Device, prelude::*, sync::aref::ARef};
 
+/// The status register of an ETMv4 or an ETE, the only per-CPU sources on arm64.
+const TRCSTATR: u32 = 0x00c;
+const TRCSTATR_IDLE: u32 = 1 << 0;
+
 /// A per-CPU source.
 ///
 /// # Invariants
@@ -48,6 +52,20 @@ impl Source {
     pub(super) fn of_cpu(sources: &[Self], cpu: u32) -> Option<&Self> {
         let index = sources.binary_search_by_key(&(cpu as c_int), |source| source.cpu);
         sources.get(index.ok()?)
+    }
+
+    /// Returns whether the source is stopped and has sent all its trace.
+    ///
+    /// # Safety
+    ///
+    /// Must be called on the source's CPU with interrupts off, while it is part of a path.
+    pub(super) unsafe fn is_idle(&self) -> bool {
+        // SAFETY: By the type invariant this is a live source. The path keeps it powered, and pins
+        // its driver and so the accessors.
+        unsafe {
+            let raw = container_of!(bus::raw(&self.device), ffi::coresight_device, dev);
+            ffi::sluice_csdev_read32(&raw mut (*raw).access, TRCSTATR) & TRCSTATR_IDLE != 0
+        }
     }
 
     /// Stops or restarts the source, if it is enabled on `path`.

@@ -3,7 +3,12 @@
 //! Facts about the current task.
 
 use super::ffi;
-use kernel::{prelude::*, sync::aref::ARef, task::Task};
+use kernel::{
+    prelude::*,
+    str::{BStr, CString},
+    sync::aref::ARef,
+    task::Task,
+};
 
 fn has_flag(flags: u32) -> bool {
     // SAFETY: The current task is live, and only it changes its flags.
@@ -54,6 +59,14 @@ impl Process {
     /// Returns whether the current task is one of its threads.
     pub(crate) fn is_current(&self) -> bool {
         core::ptr::eq(current!().group_leader(), &*self.0)
+    }
+
+    /// Returns its name, for messages.
+    pub(crate) fn name(&self) -> Result<CString> {
+        // SAFETY: We hold a reference to the task. It can rename itself, hence the volatile read.
+        let name = unsafe { (&raw const (*self.0.as_ptr()).comm).read_volatile() };
+        let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
+        CString::try_from_fmt(fmt!("{}", BStr::from_bytes(name)))
     }
 
     /// Returns its PID in the initial namespace, for messages.

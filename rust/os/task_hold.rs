@@ -5,10 +5,7 @@
 //! That is a task work, and mainline does not export `task_work_add`. But the last `fput` of a
 //! file queues one, which calls the file's `release`. So a *ticket* is an anonymous file made in
 //! advance. `fput` queues the work on the current task only outside interrupts; from an interrupt
-//! we ask for a reschedule, and a probe on the scheduler's exit tracepoint does the rest.
-//!
-//! The same probe sees every task that arrives on a CPU. perf does not: between two tasks of one
-//! recording it swaps their contexts and calls no driver.
+//! we ask for a reschedule, and [`super::arrivals`] does the rest.
 //!
 //! A ticket pins the module, through its file operations, until its callback has returned.
 
@@ -20,7 +17,6 @@ use super::{
     task,
 };
 use kernel::{
-    error::to_result,
     interrupt::LocalInterruptDisabled,
     prelude::*,
     rbtree::{RBTree, RBTreeNode},
@@ -38,9 +34,6 @@ pub(crate) trait Keeper: Send + Sync + Sized + 'static {
     /// Returns the holder, which must always be the same.
     fn holder(&self) -> &Holder;
 
-    /// Called whenever a task comes out of the scheduler, in that task and with preemption off.
-    fn task_arrived(&self);
-
     /// Called in a task that has a ticket, before its next user instruction. It may sleep, and
     /// must end with [`Holder::dismiss`].
     fn keep(this: &Arc<Self>);
@@ -50,14 +43,14 @@ pub(crate) trait Keeper: Send + Sync + Sized + 'static {
 pub(crate) enum Outcome {
     /// The task has a ticket.
     Held,
-    /// [`Keeper::task_arrived`] will be called, and can try again.
+    /// Not from this context. The task will pass through the scheduler: try again there.
     Rescheduling,
-    /// There is no ticket left.
-    NoTicket,
+    /// There is no ticket left, or this task cannot take one.
+    Impossible,
 }
 
 struct Tickets {
-    /// Never grows beyond its capacity, which is zero while no [`Watch`] exists.
+    /// Never grows beyond its capacity, which is zero while no [`Stock`] exists.
     spare: KVec<Ticket>,
     /// The addresses of the tasks that have one.
     issued: RBTree<usize, ()>,
@@ -112,23 +105,29 @@ impl Holder {
     pub(crate) fn hold(&self, _irqs_off: &LocalInterruptDisabled) -> Outcome {
         // The release of their files would go to a shared worker.
         if task::is_kernel_thread() || task::is_exiting() {
-            return Outcome::NoTicket;
+            return Outcome::Impossible;
         }
         let mut tickets = self.tickets.lock();
         if tickets.issued.get(&current_key()).is_some() {
             return Outcome::Held;
         }
         if tickets.spare.is_empty() {
-            return Outcome::NoTicket;
+            return Outcome::Impossible;
         }
-        // SAFETY: The function has no requirement.
-        if !unsafe { ffi::sluice_in_task() } {
-            // SAFETY: Interrupts are off.
-            unsafe { ffi::sluice_set_need_resched() };
-            return Outcome::Rescheduling;
+        // SAFETY: The functions have no requirement but that interrupts are off.
+        unsafe {
+            if ffi::sluice_in_hardirq() {
+                ffi::sluice_set_need_resched();
+                return Outcome::Rescheduling;
+            }
+            // The test that `fput` makes. On `PREEMPT_RT` it holds for a task that was preempted
+            // with bottom halves off, which another reschedule would not change.
+            if ffi::sluice_in_interrupt() {
+                return Outcome::Impossible;
+            }
         }
         let Some(ticket) = tickets.spare.pop() else {
-            return Outcome::NoTicket;
+            return Outcome::Impossible;
         };
         let (file, reservation) = ticket.into_parts();
         tickets
@@ -216,77 +215,27 @@ fn restock<K: Keeper>(keeper: &Arc<K>) -> Result {
     Ok(())
 }
 
-/// The probe and the stock of tickets of a [`Keeper`], which exist only while it has work.
-///
-/// # Invariants
-///
-/// While `watching` is set, the probe is registered with the address of `*keeper`.
-pub(crate) struct Watch<K: Keeper> {
-    keeper: Arc<K>,
-    watching: bool,
-}
+/// The stock of tickets of a [`Keeper`]. Dropping it wakes the tasks that are held.
+pub(crate) struct Stock<K: Keeper>(Arc<K>);
 
-impl<K: Keeper> Watch<K> {
-    /// Creates a watch that is off.
-    pub(crate) fn new(keeper: Arc<K>) -> Self {
-        Self {
-            keeper,
-            watching: false,
-        }
+impl<K: Keeper> Stock<K> {
+    /// Makes at least `tickets`, in place of any that `keeper` has.
+    pub(crate) fn new(keeper: Arc<K>, tickets: usize) -> Result<Self> {
+        let stock = Self(keeper);
+        stock.replace(KVec::with_capacity(tickets, GFP_KERNEL)?);
+        restock(&stock.0)?;
+        Ok(stock)
     }
 
-    /// Turns it on, with a stock of at least `tickets`.
-    pub(crate) fn start(&mut self, tickets: usize) -> Result {
-        if self.watching {
-            return Ok(());
-        }
-        self.replace_stock(KVec::with_capacity(tickets, GFP_KERNEL)?);
-        restock(&self.keeper)
-            .and_then(|()| {
-                // SAFETY: The data is the `K` that `probe` expects, and `drop` keeps it until no
-                // probe can be running.
-                to_result(unsafe {
-                    ffi::sluice_register_sched_exit(Some(Self::probe), self.data())
-                })
-            })
-            .inspect_err(|_| self.replace_stock(KVec::new()))?;
-        // INVARIANT: Registered above.
-        self.watching = true;
-        Ok(())
-    }
-
-    /// Turns it off, and wakes the tasks that are held.
-    pub(crate) fn stop(&mut self) {
-        if core::mem::take(&mut self.watching) {
-            // SAFETY: By the type invariant, the probe is registered with this data.
-            unsafe { ffi::sluice_unregister_sched_exit(Some(Self::probe), self.data()) };
-            self.replace_stock(KVec::new());
-            self.keeper.holder().wake_all();
-        }
-    }
-
-    fn replace_stock(&self, mut stock: KVec<Ticket>) {
-        // The old stock is dropped on return, outside the lock.
-        core::mem::swap(&mut self.keeper.holder().tickets.lock().spare, &mut stock);
-    }
-
-    fn data(&self) -> *mut c_void {
-        Arc::as_ptr(&self.keeper).cast_mut().cast()
-    }
-
-    /// # Safety
-    ///
-    /// Only as the probe that [`Watch::start`] registers.
-    unsafe extern "C" fn probe(data: *mut c_void, _is_switch: bool) {
-        // SAFETY: By the type invariant, `data` is a live `K`.
-        unsafe { &*data.cast::<K>() }.task_arrived();
+    fn replace(&self, mut spare: KVec<Ticket>) {
+        // The old tickets are dropped on return, outside the lock.
+        core::mem::swap(&mut self.0.holder().tickets.lock().spare, &mut spare);
     }
 }
 
-impl<K: Keeper> Drop for Watch<K> {
+impl<K: Keeper> Drop for Stock<K> {
     fn drop(&mut self) {
-        self.stop();
-        // SAFETY: The function has no requirement.
-        unsafe { ffi::sluice_tracepoint_synchronize_unregister() };
+        self.replace(KVec::new());
+        self.0.holder().wake_all();
     }
 }

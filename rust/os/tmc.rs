@@ -13,6 +13,8 @@ const RRP: usize = 0x014;
 const RWP: usize = 0x018;
 const CTL: usize = 0x020;
 const CTL_CAPTURE: u32 = 1 << 0;
+const MODE: usize = 0x028;
+const BUFWM: usize = 0x034;
 const RRPHI: usize = 0x038;
 const RWPHI: usize = 0x03c;
 const AXICTL: usize = 0x110;
@@ -20,6 +22,11 @@ const AXICTL: usize = 0x110;
 const AXICTL_SCATTER_GATHER: u32 = 1 << 7;
 const DBALO: usize = 0x118;
 const DBAHI: usize = 0x11c;
+const FFCR: usize = 0x304;
+const LAR: usize = 0xfb0;
+
+/// The part number of the SoC-400 TMC, which alone rewinds its pointers when it is enabled.
+pub(crate) const SOC400: u32 = 0x000b_b961;
 
 /// An ETR and its two buffers.
 ///
@@ -62,19 +69,19 @@ impl Tmc {
         self.registers.read(offset)
     }
 
-    /// Writes a register, unless it is one that decides where the ETR writes.
+    /// Writes a register, if it is one that has no say in where the ETR writes.
     pub(crate) fn write(&self, offset: usize, value: u32) {
         let value = match offset {
-            RSZ | RRP | RRPHI | RWP | RWPHI | CTL | DBALO | DBAHI => return,
+            STS | MODE | BUFWM | FFCR | LAR => value,
             AXICTL => value & !AXICTL_SCATTER_GATHER,
-            _ => value,
+            _ => return,
         };
-        // SAFETY: None of the remaining registers starts the ETR or changes the range it writes to.
+        // SAFETY: None of these starts the ETR or changes the range that it writes to.
         unsafe { self.registers.write(offset, value) }
     }
 
     /// Aims the disabled ETR at the active buffer and enables it. With `rewind`, also sets the
-    /// read and write pointers, which some ETRs do not reset themselves.
+    /// read and write pointers, as it does regardless for an ETR that might keep its old ones.
     pub(crate) fn capture(&mut self, rewind: bool) {
         let address = self.active.address();
         let (low, high) = (address as u32, (address >> 32) as u32);
@@ -84,7 +91,7 @@ impl Tmc {
             self.registers.write(RSZ, (self.active.size() / 4) as u32);
             self.registers.write(DBALO, low);
             self.registers.write(DBAHI, high);
-            if rewind {
+            if rewind || self.registers.device().part() != SOC400 {
                 self.registers.write(RRP, low);
                 self.registers.write(RRPHI, high);
                 self.registers.write(RWP, low);

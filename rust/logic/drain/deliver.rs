@@ -2,14 +2,16 @@
 
 //! Ends a capture, starts the next, and turns the old one into a record.
 
-use super::{Drain, Slots};
+use super::{Drain, Slots, Source};
 use crate::logic::{
     port::{Cpu, EtrPort, Nanos},
     record::{Extent, Record, NULL_FRAME},
     ring::FRAME,
-    stall::Hold,
     stats::{Event, Loss},
 };
+
+/// How long a stopped source may take to empty its FIFO. Its driver allows it as long to start.
+const SOURCE_TIMEOUT: Nanos = 100_000;
 
 /// What is known about the capture under way.
 #[derive(Clone, Copy, Debug, Default)]
@@ -19,6 +21,8 @@ pub(super) struct Capture {
     pub(super) user_code_ran: bool,
     /// Some source in it traces kernel code.
     pub(super) traces_kernel: bool,
+    /// Some source stopped with trace that it could not send in time.
+    source_stalled: bool,
     /// How often the watermark interrupt was unmasked during it.
     pub(super) unmaskings: u8,
 }
@@ -42,8 +46,24 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
             started: cpu.now(),
             user_code_ran: false,
             traces_kernel: self.sources.iter().any(|source| source.ring.traces_kernel),
+            source_stalled: false,
             unmaskings: 0,
         };
+    }
+
+    /// Pauses this CPU's source, and waits for the last of its trace.
+    pub(super) fn quiesce_source(&mut self, cpu: &mut impl Cpu) {
+        cpu.pause_source();
+        self.await_source(cpu);
+    }
+
+    /// Waits for the last trace of this CPU's stopped source. The source's driver does not, and a
+    /// flush is no substitute: it misses a source that leaves, and some units answer it early.
+    pub(super) fn await_source(&mut self, cpu: &impl Cpu) {
+        let is_idle = || cpu.is_source_idle();
+        if !is_idle() && !cpu.spin_until(cpu.now().saturating_add(SOURCE_TIMEOUT), is_idle) {
+            self.capture.source_stalled = true;
+        }
     }
 
     /// Ends the capture and plans its record in this CPU's ring. `unpaused` says that a source may
@@ -55,7 +75,11 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
             return Record::plan(Extent::default(), 0, false);
         }
 
-        let causes = [extent.loss, unpaused.then_some(Loss::UnpausedSource)];
+        let stalled = self.capture.source_stalled.then_some(Loss::FlushTimeout);
+        let causes = [
+            extent.loss.or(stalled),
+            unpaused.then_some(Loss::UnpausedSource),
+        ];
         for cause in causes.into_iter().flatten() {
             self.report(cpu, Event::Loss { cause, bytes: 0 });
             extent.loss.get_or_insert(cause);
@@ -64,11 +88,14 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         if self.sources.room(cpu.id()) < extent.len.saturating_add(FRAME) {
             self.refresh_room(cpu);
         }
-        // Disabling one event would not stop the other sources, and a task that is about to be
-        // held needs its event.
-        let may_truncate = self.sources.len() == 1
-            && (self.sources.iter()).all(|source| !source.ring.overwrite && !self.can_hold(source));
-        Record::plan(extent, self.sources.room(cpu.id()), may_truncate)
+        let room = self.sources.room(cpu.id());
+        match self.sources.get(cpu.id()) {
+            Some(own) if own.ring.overwrite => Record::plan_snapshot(extent, room),
+            // Disabling one event would not stop the other sources, and a task that is about to
+            // be held needs its event.
+            Some(own) => Record::plan(extent, room, self.sources.len() == 1 && !self.can_hold(own)),
+            None => Record::plan(extent, room, false),
+        }
     }
 
     /// Copies `record` to this CPU's ring and ends the transaction.
@@ -112,25 +139,26 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
     }
 
     /// Delivers the capture to the ring of this CPU's source, which is leaving. Any other source is
-    /// held, so it need not be paused: at worst it loses the trace of some kernel code.
+    /// parked, or else held and need not be paused: at worst it loses the trace of some kernel code.
     pub(super) fn end_capture_on_leaving(&mut self, cpu: &mut impl Cpu) {
         let leaving = cpu.id();
         let mut staying = false;
         let mut unpaused = false;
         for source in self.sources.iter_mut().filter(|other| other.cpu != leaving) {
-            source.unsynced = true;
+            source.unsynced = !source.parked;
             staying = true;
-            unpaused |= source.ring.traces_kernel;
+            unpaused |= source.ring.traces_kernel && !source.parked;
         }
         let record = self.end_capture(cpu, unpaused);
         if staying {
             self.start_capture(cpu);
+            self.note_free_sources();
         }
         self.deliver(cpu, record);
     }
 
     /// Notes in a new capture whether any source can run user code.
     pub(super) fn note_free_sources(&mut self) {
-        self.capture.user_code_ran |= self.sources.iter().any(|source| source.hold != Hold::Held);
+        self.capture.user_code_ran |= self.sources.iter().any(Source::runs_user_code);
     }
 }

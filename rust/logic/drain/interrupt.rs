@@ -30,7 +30,7 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
     /// at any time, so this touches no register.
     pub(crate) fn interrupted(&mut self, cpu: &mut impl Cpu) {
         self.interrupt.masked = true;
-        self.kick_leader(cpu);
+        self.kick_all(cpu);
     }
 
     /// Returns whether the caller is to unmask the line.

@@ -3,14 +3,15 @@
 //! The tick, and the rendezvous that pauses every source for a switch.
 //!
 //! A source can be paused only on its own CPU, and that CPU must then run no traced code. So the
-//! leader kicks the others, and each pauses its source and spins in the interrupt until the leader
-//! has switched the buffers.
+//! CPU that finds a capture due kicks the others, and each pauses its source and spins in the
+//! interrupt. Of those that have come, the one with the most room is the *host*: it switches the
+//! buffers, lets the others go, and copies the capture to its ring.
 //!
 //! perf adds and removes sources with interrupts off and scheduler locks held, and a CPU that is
 //! awaited may be spinning on one of those locks. Neither path therefore ever waits for a
 //! rendezvous. A source that leaves is struck off the list. One that joins is added to it, and
-//! attends when it next takes interrupts. The leader's wait is bounded, and the others wait only
-//! for the leader.
+//! attends when it next takes interrupts. The host's wait is bounded, and the others wait only for
+//! the host.
 
 use super::{Drain, Slots};
 use crate::logic::{
@@ -20,11 +21,8 @@ use crate::logic::{
     stats::Event,
 };
 
-/// How long the leader waits for a CPU that has interrupts off.
+/// How long the host waits for a CPU that has interrupts off.
 const ATTENDANCE_TIMEOUT: Nanos = 500_000;
-
-/// The bit of the posted word that says that nobody is awaited. The rest numbers the round.
-const COMPLETE: u32 = 1;
 
 /// A [`Drain`] behind its lock.
 pub(crate) trait Shared {
@@ -39,16 +37,55 @@ pub(crate) trait Shared {
 
 #[derive(Debug, Default)]
 pub(super) struct Rendezvous {
-    /// When the open rendezvous was called.
-    called: Option<Nanos>,
-    /// Changes when a rendezvous ends. Never has [`COMPLETE`] set.
-    round: u32,
+    /// When the last rendezvous was called.
+    called: Nanos,
+    notice: Notice,
 }
 
 impl Rendezvous {
     pub(super) fn is_open(&self) -> bool {
-        self.called.is_some()
+        self.notice.open
     }
+}
+
+/// What parked CPUs can see without the lock.
+#[derive(Clone, Copy, Debug, Default)]
+struct Notice {
+    /// Changes when a rendezvous ends.
+    round: u8,
+    /// Frees a CPU that was stalled for a whole wrap of `round`.
+    open: bool,
+    /// Whether every source is parked.
+    complete: bool,
+    host: u16,
+}
+
+impl Notice {
+    fn pack(self) -> u32 {
+        let [low, high] = self.host.to_le_bytes();
+        let flags = u8::from(self.open) | (u8::from(self.complete) << 1);
+        u32::from_le_bytes([self.round, flags, low, high])
+    }
+
+    fn unpack(word: u32) -> Self {
+        let [round, flags, low, high] = word.to_le_bytes();
+        Self {
+            round,
+            open: flags & 1 != 0,
+            complete: flags & 2 != 0,
+            host: u16::from_le_bytes([low, high]),
+        }
+    }
+}
+
+/// A CPU's wait at a rendezvous.
+#[derive(Clone, Copy)]
+struct Wait {
+    round: u8,
+    /// When the host stops waiting for the others.
+    deadline: Nanos,
+    /// The time from the end of the rendezvous to this CPU's next tick.
+    period: Nanos,
 }
 
 /// What a CPU does once it has dropped the lock.
@@ -56,53 +93,48 @@ enum Next {
     Return,
     /// Unmask the watermark interrupt.
     Unmask,
-    /// Wait for this round to end, then resume the source.
-    Park(u32),
-    /// Wait for the others until this time, then conclude.
-    Gather(Nanos),
+    Park(Wait),
 }
 
 /// Does whatever the sink needs of this CPU. The timer and the kick both end here.
 pub(crate) fn service(drain: &impl Shared, cpu: &mut impl Cpu) {
     let mut next = drain.with(|drain| drain.tick(cpu));
-    while let Next::Gather(deadline) = next {
-        cpu.spin_until(deadline, || cpu.posted() & COMPLETE != 0);
-        next = drain.with(|drain| drain.conclude(cpu));
-    }
-    match next {
-        Next::Park(round) => {
-            while cpu.posted() & !COMPLETE == round {
-                cpu.relax();
-            }
+    while let Next::Park(wait) = next {
+        let notice = Notice::unpack(cpu.posted());
+        let is_host = usize::from(notice.host) == cpu.id();
+        if notice.round != wait.round || !notice.open {
             cpu.resume_source();
+            return cpu.arm(wait.period);
+        } else if is_host && (notice.complete || cpu.now() >= wait.deadline) {
+            next = drain.with(|drain| drain.conclude(cpu, wait));
+        } else {
+            cpu.relax();
         }
-        Next::Unmask => cpu.unmask_interrupt(),
-        Next::Return | Next::Gather(_) => {}
+    }
+    if let Next::Unmask = next {
+        cpu.unmask_interrupt();
     }
 }
 
 impl<P: EtrPort, S: Slots> Drain<P, S> {
     fn tick(&mut self, cpu: &mut impl Cpu) -> Next {
-        if self.sources.get(cpu.id()).is_none() {
+        let Some(source) = self.sources.get(cpu.id()) else {
             return Next::Return;
-        }
+        };
+        let was_running = source.runs_user_code();
         self.refresh_room(cpu);
-        self.review_hold(cpu, Level::Bytes(0));
+        let level = self.etr.level();
+        // A running source has paced this capture. A held one may be waiting for its end.
+        self.review_hold(cpu, if was_running { Level::Bytes(0) } else { level });
+
         if self.rendezvous.is_open() {
             return self.attend(cpu);
         }
-        self.resync(cpu);
-
-        let level = self.etr.level();
-        if self.leader.is_none_or(|leader| leader.cpu != cpu.id()) {
-            self.keep_pace(cpu, level);
-        } else if !self.is_due(cpu, level) {
-            self.lead(cpu, self.period(level));
-        } else if self.has_better_carrier(cpu.id(), level) {
-            self.hand_over(cpu);
-        } else {
+        if self.is_due(cpu, level) {
             return self.call_rendezvous(cpu);
         }
+        self.resync(cpu);
+        self.keep_pace(cpu, level);
         self.finish()
     }
 
@@ -125,79 +157,70 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         )
     }
 
-    /// Returns whether another ring should take the capture. The leader keeps to its own for as
-    /// long as it can, since a hand-over costs an interrupt.
-    fn has_better_carrier(&self, leader: usize, level: Level) -> bool {
-        let (Some(own), Some(best)) = (self.sources.get(leader), self.sources.roomiest()) else {
-            return false;
-        };
-        best.room > own.room && (own.is_short() || !own.takes(self.fill(level), 1))
-    }
-
     fn call_rendezvous(&mut self, cpu: &mut impl Cpu) -> Next {
-        cpu.pause_source();
-        self.rendezvous.called = Some(cpu.now());
-        for source in self.sources.iter_mut() {
-            source.awaited = source.cpu != cpu.id();
-            if source.awaited {
-                cpu.kick(source.cpu);
-            }
+        let caller = cpu.id();
+        self.rendezvous.called = cpu.now();
+        self.rendezvous.notice.open = true;
+        self.rendezvous.notice.host = caller as u16;
+        for other in self.sources.iter().filter(|other| other.cpu != caller) {
+            cpu.kick(other.cpu);
         }
-        self.update_attendance(cpu);
-        self.conclude(cpu)
+        self.attend(cpu)
     }
 
     fn attend(&mut self, cpu: &mut impl Cpu) -> Next {
-        cpu.pause_source();
+        self.quiesce_source(cpu);
         if let Some(source) = self.sources.get_mut(cpu.id()) {
-            source.awaited = false;
+            source.parked = true;
             source.unsynced = false;
         }
+        if self.sources.room(cpu.id()) >= self.sources.room(self.host()) {
+            self.rendezvous.notice.host = cpu.id() as u16;
+        }
         self.update_attendance(cpu);
-        Next::Park(self.rendezvous.round)
+        let wait = Wait {
+            round: self.rendezvous.notice.round,
+            deadline: self.rendezvous.called.saturating_add(ATTENDANCE_TIMEOUT),
+            period: self.period(cpu.id(), Level::Bytes(0)),
+        };
+        self.conclude(cpu, wait)
     }
 
-    /// Has a source that has just joined attend the open rendezvous, if there is one.
-    pub(super) fn join_rendezvous(&mut self, cpu: &mut impl Cpu) {
-        let open = self.rendezvous.is_open();
-        if let Some(source) = self.sources.get_mut(cpu.id()).filter(|_| open) {
-            source.awaited = true;
-            cpu.kick(source.cpu);
-            self.update_attendance(cpu);
-        }
+    fn host(&self) -> usize {
+        self.rendezvous.notice.host.into()
     }
 
     pub(super) fn update_attendance(&mut self, cpu: &mut impl Cpu) {
         if self.rendezvous.is_open() {
-            cpu.post(self.rendezvous.round | if self.is_awaiting() { 0 } else { COMPLETE });
+            self.rendezvous.notice.complete = self.sources.iter().all(|source| source.parked);
+            cpu.post(self.rendezvous.notice.pack());
         }
     }
 
-    fn is_awaiting(&self) -> bool {
-        self.sources.iter().any(|source| source.awaited)
-    }
-
-    /// Switches the buffers if everyone has come. After the timeout it puts the switch off, unless
-    /// that would lose trace too.
-    fn conclude(&mut self, cpu: &mut impl Cpu) -> Next {
-        let called = self.rendezvous.called.unwrap_or(0);
-        let deadline = called.saturating_add(ATTENDANCE_TIMEOUT);
-        if !self.is_awaiting() {
+    /// Has the host switch the buffers if everyone has come. After the timeout it puts the switch
+    /// off, unless that would lose trace too.
+    fn conclude(&mut self, cpu: &mut impl Cpu, wait: Wait) -> Next {
+        let Rendezvous { called, notice } = self.rendezvous;
+        // Another CPU may have become the host, and even finished, while this one took the lock.
+        if self.host() != cpu.id() {
+            return Next::Park(wait);
+        }
+        if notice.complete {
             self.switch(cpu, called);
-        } else if cpu.now() < deadline {
-            return Next::Gather(deadline);
+        } else if cpu.now() < wait.deadline {
+            return Next::Park(wait);
         } else if self.can_put_off(cpu.id()) {
             self.adjourn(cpu);
             cpu.resume_source();
-            self.lead(cpu, pace::MIN_PERIOD);
+            cpu.arm(pace::MIN_PERIOD);
         } else {
             self.switch(cpu, called);
         }
         self.finish()
     }
 
-    fn can_put_off(&self, leader: usize) -> bool {
-        let (Level::Bytes(fill), Some(own)) = (self.etr.level(), self.sources.get(leader)) else {
+    fn can_put_off(&self, host: usize) -> bool {
+        let (Level::Bytes(fill), Some(own)) = (self.etr.level(), self.sources.get(host)) else {
             return false;
         };
         let by_next_attempt = fill.saturating_add(own.ring.quantum() / 2);
@@ -206,21 +229,19 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
 
     /// Lets the parked CPUs go.
     fn adjourn(&mut self, cpu: &mut impl Cpu) {
-        self.rendezvous = Rendezvous {
-            called: None,
-            round: self.rendezvous.round.wrapping_add(COMPLETE << 1),
-        };
-        self.sources
-            .iter_mut()
-            .for_each(|source| source.awaited = false);
-        cpu.post(self.rendezvous.round);
+        self.rendezvous.notice.open = false;
+        self.rendezvous.notice.round = self.rendezvous.notice.round.wrapping_add(1);
+        for source in self.sources.iter_mut() {
+            source.parked = false;
+        }
+        cpu.post(self.rendezvous.notice.pack());
     }
 
     fn switch(&mut self, cpu: &mut impl Cpu, paused_since: Nanos) {
-        let record = self.end_capture(cpu, self.is_awaiting());
-        self.sources
-            .iter_mut()
-            .for_each(|source| source.unsynced = source.awaited);
+        let record = self.end_capture(cpu, !self.rendezvous.notice.complete);
+        for source in self.sources.iter_mut() {
+            source.unsynced = !source.parked;
+        }
 
         if record.flags.truncated {
             // perf is about to disable the event. Until then its source stays paused, and has no
@@ -244,7 +265,7 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         self.review_hold(cpu, Level::Bytes(0));
         self.note_free_sources();
         // The other sources have been running during the copy.
-        self.lead(cpu, self.period(self.etr.level()));
+        self.keep_pace(cpu, self.etr.level());
     }
 
     /// Has this CPU's source send the sync that it owes.
@@ -253,7 +274,7 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
             return;
         };
         if core::mem::take(&mut source.unsynced) {
-            cpu.pause_source();
+            self.quiesce_source(cpu);
             cpu.resume_source();
         }
     }

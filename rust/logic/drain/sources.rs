@@ -13,13 +13,17 @@ pub(crate) struct Source {
     /// The ring's room when its CPU last looked. Only that CPU can shrink it.
     pub(super) room: usize,
     pub(super) hold: Hold,
-    /// A rendezvous is waiting for it to pause.
-    pub(super) awaited: bool,
+    /// It has paused for the open rendezvous.
+    pub(super) parked: bool,
     /// The capture began while it was running, so it owes a sync.
     pub(super) unsynced: bool,
 }
 
 impl Source {
+    pub(super) fn runs_user_code(&self) -> bool {
+        matches!(self.hold, Hold::Free | Hold::Escaped)
+    }
+
     pub(super) fn is_short(&self) -> bool {
         self.ring.is_short(self.room)
     }

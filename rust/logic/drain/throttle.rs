@@ -33,7 +33,6 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         let level = self.etr.level();
         let waited = self.review_hold(cpu, level);
         self.keep_pace(cpu, level);
-        self.join_rendezvous(cpu);
         let waited = waited?;
         self.wake_reader(cpu);
         Some(stall::nap(waited, self.flow.throttle_timeout(), lookout))
@@ -100,10 +99,11 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
     }
 
     fn set_hold(&mut self, cpu: &mut impl Cpu, hold: Hold) {
-        if let Some(source) = self.sources.get_mut(cpu.id()) {
-            source.hold = hold;
-        }
-        if hold != Hold::Held {
+        let Some(source) = self.sources.get_mut(cpu.id()) else {
+            return;
+        };
+        source.hold = hold;
+        if source.runs_user_code() {
             self.capture.user_code_ran = true;
             self.resync(cpu);
         }

@@ -49,16 +49,23 @@ impl Outcome {
         Ok(())
     }
 
-    pub fn expect_complete(&self) -> Result<()> {
+    /// Leaves open whether other trace was lost and flagged.
+    pub fn expect_user_code_complete(&self) -> Result<()> {
         self.expect_honest()?;
-        let report = &self.report;
-        if self.gaps_allowed && report.decoded.share() > 0.0 {
-            return Ok(());
-        }
+        let decoded = &self.report.decoded;
         ensure!(
-            report.decoded.verdict() == Verdict::Complete,
+            decoded.verdict() == Verdict::Complete || (self.gaps_allowed && decoded.share() > 0.0),
             "the decode is not complete"
         );
+        Ok(())
+    }
+
+    pub fn expect_complete(&self) -> Result<()> {
+        self.expect_user_code_complete()?;
+        if self.gaps_allowed {
+            return Ok(());
+        }
+        let report = &self.report;
         ensure!(
             report.is_flawless(),
             "nothing is lost, yet there is a flag or a warning"

@@ -4,6 +4,7 @@
 //! judge what stock perf decodes.
 
 mod demo;
+mod events;
 mod expect;
 mod ktap;
 mod process;

@@ -2,9 +2,15 @@
 
 //! The sink serves one recording at a time, and keeps nothing of the last.
 
+use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
+
 use anyhow::{ensure, Result};
 
 use super::{Test, SMALL_RING};
+use crate::events::Events;
+use crate::process::{wait_until, Process};
 use crate::record::Perf;
 use crate::rig::Rig;
 use crate::system::KernelLog;
@@ -15,6 +21,10 @@ pub fn tests() -> Vec<Test> {
     vec![
         Test::new("owner.second_is_refused", second_is_refused),
         Test::new("owner.next_gets_no_stale_trace", next_gets_no_stale_trace),
+        Test::new(
+            "owner.redirected_child_is_stopped",
+            redirected_child_is_stopped,
+        ),
     ]
 }
 
@@ -49,4 +59,47 @@ fn next_gets_no_stale_trace(rig: &Rig) -> Result<()> {
         "that is more than the workload makes"
     );
     Ok(())
+}
+
+/// perf's core stops an event that is redirected, but not its children, and then frees the ring
+/// that they were writing to.
+fn redirected_child_is_stopped(rig: &Rig) -> Result<()> {
+    rig.need_cpus(2)?;
+    let _throttle = rig.sink.set_flow("throttle", 0)?;
+    let cpu = rig.cpus[1];
+    let start = |script| {
+        let mut shell = Command::new("taskset");
+        Process::spawn(
+            "sh",
+            shell.args(["-c", &cpu.to_string(), "sh", "-c", script]),
+        )
+    };
+    let (idle, parent) = (
+        start("read line")?,
+        start("read line; (while :; do :; done); :")?,
+    );
+    let mut events = Events::start(rig)?;
+    events.open(0, &idle, cpu)?;
+    events.open(1, &parent, cpu)?;
+    events.run(&format!("map 0 {}", 16 * MIB))?;
+    events.run("redirect 1 0")?;
+    events.run("enable 1")?;
+    parent.tell("go")?;
+    wait_until("the child is traced", || Ok(events.run("head 0")? > MIB))?;
+
+    events.run("redirect 1 -1")?;
+    sleep(Duration::from_millis(5));
+    let stats = rig.sink.stats()?;
+    events.run("unmap-aux 0")?;
+    sleep(Duration::from_millis(50));
+    let growth = rig.sink.stats()?.since(&stats)?;
+    ensure!(
+        growth.get("switches")? == 0,
+        "the child's source runs on without a ring"
+    );
+    drop((parent, events));
+
+    Perf::default()
+        .record(rig, &Workload::of(64 * KIB))?
+        .expect_complete()
 }

@@ -32,18 +32,7 @@ pub fn tests() -> Vec<Test> {
             )?
             .expect_complete()
         }),
-        Test::new("shared.kernel", |rig| {
-            migrating(
-                rig,
-                4,
-                &Perf {
-                    kernel: true,
-                    ..perf()
-                },
-                Reader::Free,
-            )?
-            .expect_complete()
-        }),
+        Test::new("shared.kernel", with_kernel_code),
         Test::new("shared.forked_tree", |rig| {
             perf()
                 .record(rig, &ten_times(rig, 4)?.walkers(63).with("--fork"))?
@@ -76,6 +65,15 @@ fn migrating(rig: &Rig, cpus: usize, perf: &Perf, reader: Reader) -> Result<Outc
     let used = outcome.report.decoded.by_cpu.len();
     ensure!(used == cpus, "the decode shows {used} CPUs");
     Ok(outcome)
+}
+
+/// Kernel code is never held, and outruns the reader here. That must not cost any user code.
+fn with_kernel_code(rig: &Rig) -> Result<()> {
+    let perf = Perf {
+        kernel: true,
+        ..perf()
+    };
+    migrating(rig, 4, &perf, Reader::Free)?.expect_user_code_complete()
 }
 
 fn ping_pong(rig: &Rig) -> Result<()> {

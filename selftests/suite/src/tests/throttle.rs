@@ -8,6 +8,7 @@ use anyhow::{ensure, Result};
 
 use super::{Test, SMALL_RING};
 use crate::ktap::note;
+use crate::process::wait_until;
 use crate::record::{Outcome, Perf, Reader};
 use crate::rig::Rig;
 use crate::system::{KernelLog, Setting};
@@ -40,8 +41,6 @@ pub fn tests() -> Vec<Test> {
         ("one_byte", 1),
         ("one_page", 4 * KIB),
         ("nearly_full", SMALL_RING - 4 * KIB),
-        ("full", SMALL_RING),
-        ("beyond", u32::MAX.into()),
     ];
     for (name, bytes) in watermarks {
         tests.push(Test::new(
@@ -54,6 +53,12 @@ pub fn tests() -> Vec<Test> {
                 perf.record(rig, &Workload::of(8 * SMALL_RING))?
                     .expect_complete()
             },
+        ));
+    }
+    for (name, bytes) in [("full", SMALL_RING), ("beyond", u32::MAX.into())] {
+        tests.push(Test::new(
+            format!("throttle.watermark.{name}"),
+            move |rig| unreachable_watermark(rig, bytes),
         ));
     }
     tests.extend([
@@ -121,6 +126,29 @@ fn unprivileged(rig: &Rig) -> Result<()> {
         ..Perf::default()
     };
     expect_held(&perf.record_with(Reader::SLOW, rig, &fifty_rings())?)
+}
+
+/// perf's core never wakes such a reader short of a loss. One that polls loses nothing, and one that
+/// sleeps is told why it does.
+fn unreachable_watermark(rig: &Rig, bytes: u64) -> Result<()> {
+    let workload = Workload::of(8 * SMALL_RING).rounds(8);
+    let perf = Perf {
+        watermark: Some(bytes),
+        attach: true,
+        ..Perf::with_ring(SMALL_RING)
+    };
+    let log = KernelLog::follow()?;
+    let polled = perf.start(rig, &workload)?;
+    log.expect_line_with(&["aux_watermark", "out of reach"])?;
+    polled.open_gate()?;
+    wait_until("the workload is done", || {
+        // perf exits with the workload.
+        let _ = polled.perf.tell("ping");
+        polled.watch.has_finished()
+    })?;
+    polled.finish()?.check(&[])?.expect_complete()?;
+
+    perf.record(rig, &workload)?.expect_flagged_loss()
 }
 
 fn smallest_ring(rig: &Rig) -> Result<()> {

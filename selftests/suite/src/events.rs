@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Drives `sluice_events`, a reader that does what stock perf never does.
+
+use std::io::{BufRead, BufReader};
+use std::process::{ChildStdout, Command, Stdio};
+
+use anyhow::{ensure, Context, Result};
+
+use crate::process::Process;
+use crate::rig::Rig;
+use crate::system;
+
+pub struct Events {
+    process: Process,
+    answers: BufReader<ChildStdout>,
+}
+
+impl Events {
+    pub fn start(rig: &Rig) -> Result<Self> {
+        let mut command = Command::new(rig.bring("sluice_events")?);
+        let mut process = Process::spawn("sluice_events", command.stdout(Stdio::piped()))?;
+        Ok(Self {
+            answers: BufReader::new(process.take_output().context("no output")?),
+            process,
+        })
+    }
+
+    /// Opens event `number` for the user code of `task` and its future children on `cpu`.
+    pub fn open(&mut self, number: usize, task: &Process, cpu: usize) -> Result<()> {
+        let pmu = system::read("/sys/bus/event_source/devices/cs_etm/type")?;
+        let pid = task.pid().as_raw_nonzero();
+        self.run(&format!("open {number} {pmu} {pid} {cpu}"))
+            .map(drop)
+    }
+
+    /// Runs a command of `workload/events.c`, which must succeed.
+    pub fn run(&mut self, command: &str) -> Result<u64> {
+        self.process.tell(command)?;
+        let mut line = String::new();
+        self.answers.read_line(&mut line)?;
+        let answer: i64 = line
+            .trim()
+            .parse()
+            .with_context(|| format!("{command}: no answer"))?;
+        ensure!(
+            answer >= 0,
+            "{command}: {}",
+            std::io::Error::from_raw_os_error(-answer as i32)
+        );
+        Ok(answer as u64)
+    }
+}

@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Makes perf system calls on request, for what stock perf never does.
+ *
+ * Each line of input is a command, the number of an event and up to three
+ * integers. The answer is one integer, which is a negated errno on failure.
+ */
+#include <errno.h>
+#include <linux/perf_event.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define EVENTS 8
+#define DATA_SIZE (17 * sysconf(_SC_PAGESIZE))
+
+static struct event {
+	int fd;
+	struct perf_event_mmap_page *page;
+	void *aux;
+	size_t aux_size;
+} events[EVENTS];
+
+/* Arguments: the PMU's type, a task, a CPU. */
+static long open_event(struct event *event, const long *arg)
+{
+	struct perf_event_attr attr = {
+		.size = sizeof(attr),
+		.type = arg[0],
+		.disabled = 1,
+		.inherit = arg[2] >= 0,
+		.exclude_kernel = 1,
+		.exclude_hv = 1,
+	};
+
+	event->fd = syscall(SYS_perf_event_open, &attr, arg[1], arg[2], -1, 0);
+	return event->fd;
+}
+
+/* Argument: the size of the AUX ring. */
+static long map(struct event *event, const long *arg)
+{
+	const int access = PROT_READ | PROT_WRITE;
+
+	event->page = mmap(NULL, DATA_SIZE, access, MAP_SHARED, event->fd, 0);
+	if (event->page == MAP_FAILED)
+		return -1;
+	event->page->aux_offset = DATA_SIZE;
+	event->page->aux_size = event->aux_size = arg[0];
+	event->aux = mmap(NULL, arg[0], access, MAP_SHARED, event->fd, DATA_SIZE);
+	return event->aux == MAP_FAILED ? -1 : 0;
+}
+
+static long run(const char *command, struct event *event, const long *arg)
+{
+	if (!strcmp(command, "open"))
+		return open_event(event, arg);
+	if (!strcmp(command, "map"))
+		return map(event, arg);
+	if (!strcmp(command, "unmap-aux"))
+		return munmap(event->aux, event->aux_size);
+	if (!strcmp(command, "enable"))
+		return ioctl(event->fd, PERF_EVENT_IOC_ENABLE, 0);
+	if (!strcmp(command, "redirect"))
+		return ioctl(event->fd, PERF_EVENT_IOC_SET_OUTPUT,
+			     arg[0] < 0 ? -1L : events[arg[0] % EVENTS].fd);
+	if (!strcmp(command, "head"))
+		return __atomic_load_n(&event->page->aux_head, __ATOMIC_ACQUIRE);
+	errno = ENOSYS;
+	return -1;
+}
+
+int main(void)
+{
+	char line[128], command[16];
+
+	setlinebuf(stdout);
+	while (fgets(line, sizeof(line), stdin)) {
+		long arg[3] = {}, result;
+		unsigned int index;
+
+		if (sscanf(line, "%15s %u %ld %ld %ld", command, &index, &arg[0], &arg[1],
+			   &arg[2]) < 2 || index >= EVENTS) {
+			fprintf(stderr, "sluice_events: bad line: %s", line);
+			return 2;
+		}
+		result = run(command, &events[index], arg);
+		printf("%ld\n", result < 0 ? -errno : result);
+	}
+	return 0;
+}
