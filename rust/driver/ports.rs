@@ -15,6 +15,7 @@ use crate::{
         aux_ring::{self, Link},
         clock,
         cti::Cti,
+        irq,
         links::Borrow,
         mmio::Registers,
         task,
@@ -189,6 +190,10 @@ impl AuxRing for ThisCpu<'_> {
 impl Cpu for ThisCpu<'_> {
     fn id(&self) -> usize {
         self.id
+    }
+
+    fn interrupted_address(&self) -> usize {
+        irq::interrupted_address(self.irqs_off)
     }
 
     fn pause_source(&mut self) {

@@ -7,7 +7,7 @@
 //!
 //! **What the ETR may have written fits in the ring of every source that can run user code.**
 //!
-//! Each source guards its own ring with a timer on its own CPU. A CPU that runs user code takes
+//! Each source guards the tightest ring with a timer on its own CPU. A CPU that runs user code takes
 //! interrupts, so no producer depends on another CPU being prompt. Whichever finds the capture due
 //! calls a rendezvous, and the source with the most room switches the buffers and takes the record.
 //! The tasks of a short ring are held. Where they cannot be, the loss is flagged.
@@ -17,6 +17,7 @@
 
 mod deliver;
 mod interrupt;
+mod pacing;
 mod rendezvous;
 mod sources;
 mod throttle;
@@ -28,7 +29,7 @@ use super::{
     etr::{Etr, Level},
     flow::{BadValue, Flow, Setting},
     pace,
-    port::{Clock, Cpu, EtrPort, Nanos},
+    port::{Clock, Cpu, EtrPort},
     record::Flags,
     ring::Ring,
     stall::{Hold, Patience},
@@ -44,6 +45,8 @@ pub(crate) struct Drain<P, S> {
     etr: Etr<P>,
     interrupt: Interrupt,
     sources: Sources<S>,
+    /// The fill level by which the timers were last set to fire.
+    paced_for: usize,
     rendezvous: Rendezvous,
     capture: Capture,
     gap: Gap,
@@ -59,6 +62,7 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
             etr,
             interrupt: Interrupt::default(),
             sources: Sources(slots),
+            paced_for: 0,
             rendezvous: Rendezvous::default(),
             capture: Capture::default(),
             gap: Gap::None,
@@ -110,6 +114,7 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
             ring,
             room: 0,
             hold: Hold::Held,
+            ticker: pace::Ticker::default(),
             parked: false,
             unsynced: false,
         });
@@ -146,6 +151,12 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         self.sources.iter().for_each(|source| cpu.kick(source.cpu));
     }
 
+    fn kick_others(&self, cpu: &mut impl Cpu) {
+        let own = cpu.id();
+        let others = self.sources.iter().filter(|other| other.cpu != own);
+        others.for_each(|other| cpu.kick(other.cpu));
+    }
+
     fn remove(&mut self, cpu: &mut impl Cpu) {
         cpu.disarm();
         cpu.stop_holding();
@@ -176,32 +187,6 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
             Level::Bytes(fill) => fill,
             Level::Spoilt => self.etr.buffer_size(),
             Level::Stuck => 0,
-        }
-    }
-
-    /// Returns the time within which the source of `cpu` must look at the fill level again.
-    fn period(&self, cpu: usize, level: Level) -> Nanos {
-        if let Some(period) = self.flow.drain_period() {
-            return period;
-        }
-        if level == Level::Stuck {
-            return pace::RETRY_PERIOD;
-        }
-        // A short ring is beyond saving by a timer, but another may take its trace.
-        let own = self.sources.get(cpu).filter(|own| !own.is_short());
-        let limit = own.or_else(|| self.sources.roomiest()).map_or(0, |source| {
-            let in_buffer = self.etr.buffer_size().saturating_sub(source.ring.quantum());
-            source.ring.fill_limit(source.room).min(in_buffer)
-        });
-        pace::period(limit.saturating_sub(self.fill(level)))
-    }
-
-    /// Sets this CPU's next tick.
-    fn keep_pace(&self, cpu: &mut impl Cpu, level: Level) {
-        if self.rendezvous.is_open() {
-            cpu.kick(cpu.id());
-        } else {
-            cpu.arm(self.period(cpu.id(), level));
         }
     }
 

@@ -8,14 +8,62 @@ use super::port::Nanos;
 /// the sink, since all sources share one trace bus.
 pub(crate) const PEAK_RATE: u64 = 2_500;
 
-/// Leaves the traced program some of its CPU between two ticks.
+/// About the cost of a tick.
 pub(crate) const MIN_PERIOD: Nanos = 5_000;
+
+/// What the peak rate writes in the shortest period.
+pub(crate) const MIN_HEADROOM: usize = (MIN_PERIOD * PEAK_RATE / 1_000) as usize;
 
 /// The period while the sink is stuck, and each tick only looks whether it still is.
 pub(crate) const RETRY_PERIOD: Nanos = 1_000_000;
 
 /// How long the trace of a slow producer may wait in the sink.
 const MAX_AGE: Nanos = 100_000_000;
+
+/// After this many ticks at one instruction, a CPU is given time to run.
+const MAX_STANDSTILL: u8 = 3;
+
+/// Keeps the timer from starving its CPU.
+///
+/// Where the way out of the interrupt takes longer than the period, the next tick is due before the
+/// interrupted code has run at all. Each such tick is late by more than the period lacks, so adding
+/// that lateness to a period is enough. If the code was only spinning, it adds one interrupt
+/// latency, which the ring's reserve allows for.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Ticker {
+    due: Option<Nanos>,
+    /// The instruction that the last tick interrupted.
+    address: usize,
+    /// How many ticks have interrupted it since.
+    standstill: u8,
+    /// The greatest lateness among them.
+    lateness: Nanos,
+}
+
+impl Ticker {
+    /// Notes a tick, or a kick, that has interrupted the instruction at `address`.
+    pub(crate) fn tick(&mut self, now: Nanos, address: usize) {
+        if address != self.address {
+            *self = Self {
+                address,
+                ..Self::default()
+            };
+        } else if let Some(lateness) = self.due.take().and_then(|due| now.checked_sub(due)) {
+            self.standstill = self.standstill.saturating_add(1);
+            self.lateness = self.lateness.max(lateness);
+        }
+    }
+
+    /// Returns the delay for a tick that is wanted after `period`.
+    pub(crate) fn delay(&mut self, now: Nanos, mut period: Nanos) -> Nanos {
+        if self.standstill >= MAX_STANDSTILL {
+            self.standstill = 0;
+            period = period.saturating_add(core::mem::take(&mut self.lateness));
+        }
+        self.due = Some(now.saturating_add(period));
+        period
+    }
+}
 
 /// Returns the time until the next tick: the time in which the peak rate fills `headroom` bytes.
 ///

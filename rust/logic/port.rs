@@ -97,6 +97,9 @@ pub(crate) trait Cpu: Clock + AuxRing {
     /// Returns this CPU's number.
     fn id(&self) -> usize;
 
+    /// Returns the address of the instruction that the current interrupt has interrupted.
+    fn interrupted_address(&self) -> usize;
+
     /// Stops this CPU's source.
     fn pause_source(&mut self);
 

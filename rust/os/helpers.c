@@ -165,6 +165,16 @@ bool sluice_irq_is_percpu_devid(unsigned int irq)
 	return irq_is_percpu_devid(irq);
 }
 
+struct pt_regs *sluice_get_irq_regs(void)
+{
+	return get_irq_regs();
+}
+
+unsigned long sluice_instruction_pointer(struct pt_regs *regs)
+{
+	return instruction_pointer(regs);
+}
+
 bool sluice_in_interrupt(void)
 {
 	return in_interrupt();

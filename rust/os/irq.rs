@@ -15,6 +15,20 @@ use kernel::{
     },
 };
 
+/// Returns the address of the instruction that the current interrupt has interrupted, or 0 outside
+/// an interrupt.
+pub(crate) fn interrupted_address(_irqs_off: &LocalInterruptDisabled) -> usize {
+    // SAFETY: Interrupts are off. The registers, if any, are on this CPU's stack.
+    unsafe {
+        let registers = ffi::sluice_get_irq_regs();
+        if registers.is_null() {
+            0
+        } else {
+            ffi::sluice_instruction_pointer(registers)
+        }
+    }
+}
+
 /// The owner of a [`Line`].
 pub(crate) trait Handler: Send + Sync + 'static {
     /// Returns the line, which must always be the same.

@@ -57,13 +57,16 @@ struct Notice {
     open: bool,
     /// Whether every source is parked.
     complete: bool,
+    /// Whether the last rendezvous ended without a switch.
+    put_off: bool,
     host: u16,
 }
 
 impl Notice {
     fn pack(self) -> u32 {
         let [low, high] = self.host.to_le_bytes();
-        let flags = u8::from(self.open) | (u8::from(self.complete) << 1);
+        let flags =
+            u8::from(self.open) | (u8::from(self.complete) << 1) | (u8::from(self.put_off) << 2);
         u32::from_le_bytes([self.round, flags, low, high])
     }
 
@@ -73,6 +76,7 @@ impl Notice {
             round,
             open: flags & 1 != 0,
             complete: flags & 2 != 0,
+            put_off: flags & 4 != 0,
             host: u16::from_le_bytes([low, high]),
         }
     }
@@ -84,7 +88,7 @@ struct Wait {
     round: u8,
     /// When the host stops waiting for the others.
     deadline: Nanos,
-    /// The time from the end of the rendezvous to this CPU's next tick.
+    /// The time from a switch to this CPU's next tick.
     period: Nanos,
 }
 
@@ -104,7 +108,11 @@ pub(crate) fn service(drain: &impl Shared, cpu: &mut impl Cpu) {
         let is_host = usize::from(notice.host) == cpu.id();
         if notice.round != wait.round || !notice.open {
             cpu.resume_source();
-            return cpu.arm(wait.period);
+            return cpu.arm(if notice.put_off {
+                pace::MIN_PERIOD
+            } else {
+                wait.period
+            });
         } else if is_host && (notice.complete || cpu.now() >= wait.deadline) {
             next = drain.with(|drain| drain.conclude(cpu, wait));
         } else {
@@ -118,9 +126,10 @@ pub(crate) fn service(drain: &impl Shared, cpu: &mut impl Cpu) {
 
 impl<P: EtrPort, S: Slots> Drain<P, S> {
     fn tick(&mut self, cpu: &mut impl Cpu) -> Next {
-        let Some(source) = self.sources.get(cpu.id()) else {
+        let Some(source) = self.sources.get_mut(cpu.id()) else {
             return Next::Return;
         };
+        source.ticker.tick(cpu.now(), cpu.interrupted_address());
         let was_running = source.runs_user_code();
         self.refresh_room(cpu);
         let level = self.etr.level();
@@ -158,13 +167,10 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
     }
 
     fn call_rendezvous(&mut self, cpu: &mut impl Cpu) -> Next {
-        let caller = cpu.id();
         self.rendezvous.called = cpu.now();
         self.rendezvous.notice.open = true;
-        self.rendezvous.notice.host = caller as u16;
-        for other in self.sources.iter().filter(|other| other.cpu != caller) {
-            cpu.kick(other.cpu);
-        }
+        self.rendezvous.notice.host = cpu.id() as u16;
+        self.kick_others(cpu);
         self.attend(cpu)
     }
 
@@ -181,7 +187,7 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         let wait = Wait {
             round: self.rendezvous.notice.round,
             deadline: self.rendezvous.called.saturating_add(ATTENDANCE_TIMEOUT),
-            period: self.period(cpu.id(), Level::Bytes(0)),
+            period: self.period(Level::Bytes(0)),
         };
         self.conclude(cpu, wait)
     }
@@ -209,26 +215,30 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
             self.switch(cpu, called);
         } else if cpu.now() < wait.deadline {
             return Next::Park(wait);
-        } else if self.can_put_off(cpu.id()) {
-            self.adjourn(cpu);
+        } else if self.can_put_off() {
+            self.adjourn(cpu, true);
             cpu.resume_source();
-            cpu.arm(pace::MIN_PERIOD);
+            self.arm(cpu, pace::MIN_PERIOD);
         } else {
             self.switch(cpu, called);
         }
         self.finish()
     }
 
-    fn can_put_off(&self, host: usize) -> bool {
-        let (Level::Bytes(fill), Some(own)) = (self.etr.level(), self.sources.get(host)) else {
+    fn can_put_off(&self) -> bool {
+        let Level::Bytes(fill) = self.etr.level() else {
             return false;
         };
-        let by_next_attempt = fill.saturating_add(own.ring.quantum() / 2);
-        by_next_attempt < own.room.min(self.etr.buffer_size())
+        let by_next_attempt = fill.saturating_add(pace::MIN_HEADROOM);
+        let mut guarded =
+            (self.sources.iter()).filter(|source| source.cpu == self.host() || !source.is_short());
+        by_next_attempt < self.etr.buffer_size()
+            && guarded.all(|source| source.takes(by_next_attempt, 1))
     }
 
     /// Lets the parked CPUs go.
-    fn adjourn(&mut self, cpu: &mut impl Cpu) {
+    fn adjourn(&mut self, cpu: &mut impl Cpu, put_off: bool) {
+        self.rendezvous.notice.put_off = put_off;
         self.rendezvous.notice.open = false;
         self.rendezvous.notice.round = self.rendezvous.notice.round.wrapping_add(1);
         for source in self.sources.iter_mut() {
@@ -241,19 +251,21 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         let record = self.end_capture(cpu, !self.rendezvous.notice.complete);
         for source in self.sources.iter_mut() {
             source.unsynced = !source.parked;
+            // A loud program is not starving, and cannot afford a longer period.
+            source.ticker = pace::Ticker::default();
         }
 
         if record.flags.truncated {
             // perf is about to disable the event. Until then its source stays paused, and has no
             // transaction.
-            self.adjourn(cpu);
+            self.adjourn(cpu, false);
             self.deliver(cpu, record);
             self.remove(cpu);
             return;
         }
 
         self.start_capture(cpu);
-        self.adjourn(cpu);
+        self.adjourn(cpu, false);
         cpu.resume_source();
         let sources = self.sources.len();
         let paused = self.capture.started.saturating_sub(paused_since);

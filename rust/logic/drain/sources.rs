@@ -2,7 +2,7 @@
 
 //! The sources that feed a sink.
 
-use crate::logic::{ring::Ring, stall::Hold};
+use crate::logic::{pace::Ticker, ring::Ring, stall::Hold};
 use core::ops::DerefMut;
 
 /// A live source, as the other CPUs know it.
@@ -13,6 +13,7 @@ pub(crate) struct Source {
     /// The ring's room when its CPU last looked. Only that CPU can shrink it.
     pub(super) room: usize,
     pub(super) hold: Hold,
+    pub(super) ticker: Ticker,
     /// It has paused for the open rendezvous.
     pub(super) parked: bool,
     /// The capture began while it was running, so it owes a sync.

@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Sets the timers.
+
+use super::{Drain, Slots};
+use crate::logic::{
+    etr::Level,
+    pace,
+    port::{Cpu, EtrPort, Nanos},
+};
+
+impl<P: EtrPort, S: Slots> Drain<P, S> {
+    /// Returns the time within which the fill level must be looked at again.
+    pub(super) fn period(&self, level: Level) -> Nanos {
+        match (self.flow.drain_period(), level) {
+            (Some(period), _) => period,
+            (None, Level::Stuck) => pace::RETRY_PERIOD,
+            (None, _) => pace::period(self.fill_limit().saturating_sub(self.fill(level))),
+        }
+    }
+
+    /// Sets this CPU's next tick, and has the others set theirs anew if they are now too late.
+    pub(super) fn keep_pace(&mut self, cpu: &mut impl Cpu, level: Level) {
+        if self.rendezvous.is_open() {
+            return cpu.kick(cpu.id());
+        }
+        let limit = self.fill_limit();
+        if limit < core::mem::replace(&mut self.paced_for, limit) {
+            self.kick_others(cpu);
+        }
+        self.arm(cpu, self.period(level));
+    }
+
+    pub(super) fn arm(&mut self, cpu: &mut impl Cpu, period: Nanos) {
+        if let Some(source) = self.sources.get_mut(cpu.id()) {
+            cpu.arm(source.ticker.delay(cpu.now(), period));
+        }
+    }
+
+    /// Returns the fill level that the capture must not exceed.
+    fn fill_limit(&self) -> usize {
+        // A short ring is beyond saving by a timer, but another may take its trace.
+        (self.sources.iter())
+            .filter(|source| !source.is_short())
+            .min_by_key(|source| source.room)
+            .or_else(|| self.sources.roomiest())
+            .map_or(0, |source| {
+                let in_buffer = self.etr.buffer_size().saturating_sub(source.ring.quantum());
+                source.ring.fill_limit(source.room).min(in_buffer)
+            })
+    }
+}
