@@ -29,6 +29,9 @@ pub struct Options {
     /// Accept flagged gaps, on a machine whose timers and interrupts can be very late
     #[arg(long)]
     pub allow_gaps: bool,
+    /// The timestamp clock of this board ticks only once in several records
+    #[arg(long)]
+    pub slow_clock: bool,
     /// The module to load again after unloading it [default: the one modprobe finds]
     #[arg(long, value_name = "FILE")]
     pub module: Option<PathBuf>,

@@ -12,6 +12,7 @@ mod single;
 mod stock;
 mod sysfs;
 mod throttle;
+mod times;
 mod wide;
 
 use anyhow::Result;
@@ -60,6 +61,7 @@ pub fn all() -> Vec<Test> {
         held::tests(),
         burst::tests(),
         shared::tests(),
+        times::tests(),
         wide::tests(),
         owner::tests(),
         module::tests(),

@@ -43,7 +43,6 @@ pub fn tests() -> Vec<Test> {
         Test::new("eight_cpus.migrating", |rig| {
             migrating(rig, 8, &perf(), Reader::Free)?.expect_complete()
         }),
-        Test::new("times.never_decrease", times_never_decrease),
     ]
 }
 
@@ -51,7 +50,7 @@ fn perf() -> Perf {
     Perf::with_ring(SMALL_RING)
 }
 
-fn ten_times(rig: &Rig, cpus: usize) -> Result<Workload> {
+pub fn ten_times(rig: &Rig, cpus: usize) -> Result<Workload> {
     rig.need_cpus(cpus)?;
     Ok(Workload::of(10 * cpus as u64 * SMALL_RING).on(&rig.cpus[..cpus]))
 }
@@ -103,23 +102,5 @@ fn none_starves(rig: &Rig) -> Result<()> {
         progress.iter().all(|&rounds| rounds >= 10),
         "a walker starved"
     );
-    Ok(())
-}
-
-fn times_never_decrease(rig: &Rig) -> Result<()> {
-    let workload = ten_times(rig, 4)?.walkers(4).rounds(4).with("--spread");
-    let recording = perf().start(rig, &workload)?;
-    recording.open_gate()?;
-    let outcome = recording.finish()?.check(&["--times"])?;
-    let (back, on) = (
-        outcome.report.decoded.backward_times,
-        outcome.report.decoded.forward_times,
-    );
-    note(format!(
-        "time steps back {back} times and forward {on} times"
-    ));
-    outcome.expect_complete()?;
-    ensure!(on > 0, "the samples have no times");
-    ensure!(back == 0, "time steps back on a CPU");
     Ok(())
 }
