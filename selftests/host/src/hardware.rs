@@ -53,7 +53,7 @@ pub enum Milestone {
     Halted,
     /// The hardware gave the driver reason to think that trace is missing.
     Faulted,
-    /// The buffer was retired with its write pointer at this offset.
+    /// The buffer was retired with this many bytes in it.
     Retired(usize),
 }
 
@@ -63,6 +63,7 @@ pub struct Hardware {
     memory: Memory,
     buffer_size: usize,
     active: usize,
+    overflowed: bool,
     /// `STS.TMCReady` reads as 0 until then, as when memory does not answer a write.
     pub wedged_until: Nanos,
 }
@@ -81,6 +82,7 @@ impl Hardware {
             },
             buffer_size,
             active: 0,
+            overflowed: false,
             wedged_until: 0,
         }
     }
@@ -137,13 +139,14 @@ impl Hardware {
         self.write(high, (address >> 32) as u32);
     }
 
-    fn is_sound(&mut self) -> bool {
-        let overflowed = if self.read(MODE) == MODE_CIRCULAR {
+    /// Notes how the capture ended, and returns whether it is whole.
+    fn inspect(&mut self) -> bool {
+        self.overflowed = if self.read(MODE) == MODE_CIRCULAR {
             self.full()
         } else {
             self.read(CBUFLEVEL) as usize * 4 == self.buffer_size
         };
-        !overflowed && self.read(STS) & (STS_READY | STS_MEM_ERR) == STS_READY
+        !self.overflowed && self.read(STS) & (STS_READY | STS_MEM_ERR) == STS_READY
     }
 }
 
@@ -221,7 +224,7 @@ impl<O: Owner> EtrPort for Port<O> {
 
     fn halt(&mut self) {
         self.observe(Milestone::Halted);
-        if !self.with(Hardware::is_sound) {
+        if !self.with(Hardware::inspect) {
             self.observe(Milestone::Faulted);
         }
         self.with(|hardware| hardware.write(CTL, 0));
@@ -237,7 +240,8 @@ impl<O: Owner> EtrPort for Port<O> {
             let pointer = (u64::from(hardware.read(RWPHI)) << 32) | u64::from(hardware.read(RWP));
             Some(pointer.checked_sub(start)? as usize).filter(|&end| end <= hardware.buffer_size)
         });
-        self.observe(end.map_or(Milestone::Faulted, Milestone::Retired));
+        let whole = self.with(|hardware| hardware.overflowed.then_some(hardware.buffer_size));
+        self.observe(whole.or(end).map_or(Milestone::Faulted, Milestone::Retired));
         end
     }
 

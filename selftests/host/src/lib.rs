@@ -16,10 +16,11 @@ mod module {
 }
 use module::logic;
 
-#[expect(dead_code)]
 mod aux_ring;
-#[expect(dead_code)]
+mod exhaustive;
 mod hardware;
+mod machine;
+mod simulation;
 mod unit;
 
 const KIB: usize = 1 << 10;
@@ -27,3 +28,8 @@ const MIB: usize = 1 << 20;
 const MICROSECOND: u64 = 1_000;
 const MILLISECOND: u64 = 1_000_000;
 const SECOND: u64 = 1_000_000_000;
+
+fn from_environment<T: std::str::FromStr>(name: &str) -> Option<T> {
+    let value = std::env::var(name).ok()?.parse().ok();
+    Some(value.unwrap_or_else(|| panic!("{name} is not a whole number")))
+}

@@ -226,6 +226,18 @@ fn a_bus_error_in_the_last_write_is_seen() {
 }
 
 #[test]
+fn an_etr_that_stopped_by_itself_yields_nothing() {
+    for mut rig in running(EITHER, "") {
+        rig.feed(1000);
+        rig.port.0.borrow_mut().write(CTL, 0);
+        rig.port.0.borrow_mut().pass(MICROSECOND);
+        assert_eq!(rig.etr.level(), Level::Spoilt);
+        assert_eq!(rig.stop(), (Some(Loss::BusError), vec![]));
+        rig.assert_next_capture_is_whole();
+    }
+}
+
+#[test]
 fn an_etr_that_does_not_stop_is_left_alone_until_it_does() {
     for mut rig in running(EITHER, "") {
         rig.feed(1000);

@@ -22,6 +22,15 @@ fn cases() -> impl Iterator<Item = (Extent, usize)> {
         .flat_map(move |extent| frames(2 * BUFFER).map(move |room| (extent, room)))
 }
 
+/// Returns the offsets of a capture's bytes, oldest first.
+fn by_age(extent: Extent) -> Vec<usize> {
+    (extent.end..extent.len).chain(0..extent.end).collect()
+}
+
+fn kept(record: &Record) -> Vec<usize> {
+    record.parts.iter().cloned().flatten().collect()
+}
+
 /// Returns `(gap, truncated)` for a capture of four frames.
 fn flags(loss: Option<Loss>, room_in_frames: usize, may_truncate: bool) -> (bool, bool) {
     let (len, end) = (4 * FRAME, 4 * FRAME);
@@ -38,8 +47,7 @@ fn flags(loss: Option<Loss>, room_in_frames: usize, may_truncate: bool) -> (bool
 fn a_record_keeps_all_that_fits_from_the_side_without_a_gap() {
     for (extent, room) in cases() {
         let record = Record::plan(extent, room, true);
-        let kept: Vec<usize> = record.parts.into_iter().flatten().collect();
-        let by_age: Vec<usize> = (extent.end..extent.len).chain(0..extent.end).collect();
+        let (kept, by_age) = (kept(&record), by_age(extent));
         assert_eq!(kept.len() + record.dropped, extent.len);
         assert!(kept.is_empty() || kept.len() + NULL_FRAME.len() <= room);
         assert!(record.dropped == 0 || kept.len() + NULL_FRAME.len() >= room);
@@ -48,6 +56,19 @@ fn a_record_keeps_all_that_fits_from_the_side_without_a_gap() {
         } else {
             assert!(by_age.starts_with(&kept), "{extent:?} in {room}");
         }
+    }
+}
+
+#[test]
+fn a_snapshot_keeps_the_newest_trace_and_is_never_truncated() {
+    for (extent, room) in cases() {
+        let record = Record::plan_snapshot(extent, room);
+        assert_eq!(record.flags, Record::plan(extent, room, false).flags);
+        assert!(
+            by_age(extent).ends_with(&kept(&record)),
+            "{extent:?} in {room}"
+        );
+        assert_eq!(kept(&record).len() + record.dropped, extent.len);
     }
 }
 

@@ -97,10 +97,7 @@ fn budgets_count_in_quanta() {
 #[test]
 fn the_smallest_ring_outlasts_the_shortest_period() {
     // The worst tick finds the capture just short of due.
-    let survives = |ring: Ring| {
-        let burst = (pace::MIN_PERIOD * pace::PEAK_RATE / 1_000) as usize;
-        ring.is_short(ring.quantum() + burst + FRAME)
-    };
+    let survives = |ring: Ring| ring.is_short(ring.quantum() + pace::MIN_HEADROOM + FRAME);
     assert!(survives(ring(MIN_SIZE, 0)));
     assert!(!survives(ring(MIN_SIZE / 2, 0)));
 }

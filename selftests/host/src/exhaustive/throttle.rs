@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Holds, against the reader and each other.
+//!
+//! Each scenario ends with a reader that reads only when woken, and fails unless every task is
+//! then released sooner than a task that missed its wake-up would be.
+
+use super::{
+    run, values,
+    Cue::{self, Do, Wait},
+    Scenario, NO_TICKS,
+};
+use crate::{
+    logic::{flow::Setting, port::Nanos, stats::Stats},
+    machine::{Ending, Setup, Step, Step::*},
+    KIB, MICROSECOND,
+};
+
+/// With more than this unread, a ring is short.
+const BRINK: usize = 40 * KIB - 16;
+
+/// Two rings with so much `unread`, whose reader is woken only by padding.
+fn rings(unread: [usize; 2]) -> Setup {
+    Setup {
+        tasks: 3,
+        has_interrupt: true,
+        aux_watermark: 60 * KIB,
+        backlog: unread.map(|unread| (0, unread)).into(),
+        ..Setup::default()
+    }
+}
+
+fn short_rings() -> Setup {
+    rings([BRINK + 16; 2])
+}
+
+fn explore(setup: Setup, prelude: &[(Step, Nanos)], scripts: &[&[Cue]]) -> Vec<Stats> {
+    let scenario = Scenario {
+        setup,
+        prelude: [&[NO_TICKS], prelude].concat(),
+        scripts: scripts.iter().map(|script| script.to_vec()).collect(),
+        ending: Ending::Read,
+    };
+    scenario.explore()
+}
+
+fn holds(outcomes: &[Stats]) -> Vec<u64> {
+    values(outcomes, |stats| stats.throttles)
+}
+
+#[test]
+fn tasks_that_meet_short_rings_wake_the_reader() {
+    let scripts: &[&[Cue]] = &[&[Do(run(0, 0, 64)), Do(run(1, 1, 64))], &[Do(Drain)]];
+    let outcomes = explore(short_rings(), &[], scripts);
+    assert_eq!(holds(&outcomes), [1, 2]);
+}
+
+#[test]
+fn a_task_on_its_way_to_sleep_does_not_miss_the_lookout_leaving() {
+    let (ring, bytes) = (0, 64 * KIB);
+    let scripts: &[&[Cue]] = &[&[Wait, Do(run(1, 1, 64))], &[Do(Read { ring, bytes })]];
+    let outcomes = explore(short_rings(), &[(run(0, 0, 64), 0)], scripts);
+    assert_eq!(holds(&outcomes), [2]);
+}
+
+#[test]
+fn another_task_takes_over_from_a_lookout_that_is_killed() {
+    let scripts: &[&[Cue]] = &[&[Do(Kill { task: 0 })], &[Do(run(1, 1, 64))]];
+    let outcomes = explore(short_rings(), &[(run(0, 0, 64), 0)], scripts);
+    assert_eq!(holds(&outcomes), [2]);
+}
+
+#[test]
+fn a_sibling_that_perf_swaps_in_is_held_too() {
+    let (cpu, swap) = (0, true);
+    let prelude = [(run(0, 0, 9 * KIB), 0), (run(1, 0, 64 * KIB), 0)];
+    let scripts: &[&[Cue]] = &[&[Wait; 23], &[Do(Preempt { cpu, swap })]];
+    let outcomes = explore(rings([BRINK; 2]), &prelude, scripts);
+    assert!(holds(&outcomes).contains(&2));
+}
+
+#[test]
+fn a_timeout_releases_every_task() {
+    let prelude = [
+        (Set(Setting::ThrottleTimeoutMs, 1), 0),
+        (run(0, 0, 64), 999 * MICROSECOND),
+    ];
+    let outcomes = explore(short_rings(), &prelude, &[&[Wait], &[Do(run(1, 1, 64))]]);
+    assert_eq!(values(&outcomes, |stats| stats.throttle_timeouts), [1]);
+    assert_eq!(holds(&outcomes), [1, 2]);
+}
+
+#[test]
+fn a_capture_is_not_left_to_a_ring_that_is_too_full_for_it() {
+    let setup = rings([0, 64 * KIB - 64]);
+    let scripts: &[&[Cue]] = &[&[Do(run(1, 1, 64))], &[Do(Block { task: 0 })]];
+    let outcomes = explore(setup, &[(run(0, 0, 256), MICROSECOND)], scripts);
+    assert_eq!(holds(&outcomes), [1]);
+    assert_eq!(values(&outcomes, |stats| stats.lost_bytes), [0]);
+}
+
+/// The timer may let a capture grow past the room of a ring that is not short.
+#[test]
+fn a_large_capture_is_not_left_to_a_ring_that_joins() {
+    let setup = Setup {
+        has_interrupt: false,
+        ..rings([0, BRINK])
+    };
+    let script = [
+        run(1, 1, 0),
+        Kick { cpu: 1 },
+        Block { task: 0 },
+        Block { task: 1 },
+    ];
+    let scenario = Scenario {
+        setup,
+        prelude: vec![(run(0, 0, 25 * KIB), 15 * MICROSECOND)],
+        scripts: vec![script.map(Do).into()],
+        ending: Ending::Kill,
+    };
+    assert_eq!(values(&scenario.explore(), |stats| stats.lost_bytes), [0]);
+}

@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Ends a recording, and checks what must happen sooner or later.
+
+use super::{packet, task::State, Machine, Step};
+use crate::{logic::port::Nanos, MILLISECOND, SECOND};
+
+/// Less than the nap of a task that is not the lookout, so that a lost wake-up shows.
+const PROMPTLY: Nanos = 500 * MILLISECOND;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Ending {
+    /// The tasks are killed, and nothing more is read.
+    Kill,
+    /// The tasks finish their work, and the reader empties the rings whenever it is woken.
+    Read,
+    /// The tasks finish their work, though nothing more is read.
+    Abandon,
+}
+
+impl Machine {
+    pub fn finish(&mut self, ending: Ending, order: &mut fastrand::Rng) {
+        let mut world = self.world();
+        let wakes_reader = world.setup.ring().can_wake_reader();
+        // A reader that only a loss wakes may cost a timeout each time that a ring fills.
+        let work: usize = world
+            .tasks
+            .iter()
+            .map(|task| task.work * packet::SIZE)
+            .sum();
+        let refills =
+            usize::from(matches!(ending, Ending::Read)) * work / (world.setup.ring_size / 2);
+        let at_last = (world.rings.len() + refills) as Nanos * 3 * SECOND;
+        world.setup.prompt_reader = matches!(ending, Ending::Read);
+        world.promised &= world.setup.promises_completeness();
+        drop(world);
+        match ending {
+            Ending::Kill => {
+                let tasks = self.world().tasks.len();
+                (0..tasks).for_each(|task| self.apply(Step::Kill { task }));
+                self.run_out(50 * MILLISECOND, order);
+            }
+            Ending::Read if wakes_reader => {
+                self.apply(Step::Drain);
+                self.run_out(PROMPTLY, order);
+            }
+            Ending::Read | Ending::Abandon => self.run_out(at_last, order),
+        }
+        self.check_tracing_resumes(order);
+    }
+
+    /// Runs until each task that is not blocked has done its work and exited.
+    fn run_out(&mut self, within: Nanos, order: &mut fastrand::Rng) {
+        let end = self.now() + within;
+        while !self.is_idle() {
+            for cpu in self.in_user_mode() {
+                let mut world = self.world();
+                let task = world.task(cpu);
+                task.traits.killed |= task.work == 0;
+            }
+            assert!(self.advance(end, order), "a task is never released");
+        }
+        let mut world = self.world();
+        let can_flag = world.rings.iter().all(|ring| !ring.unmapped);
+        world.ledger.close(can_flag);
+        drop(world);
+        self.check();
+    }
+
+    fn is_idle(&self) -> bool {
+        let world = self.world();
+        self.is_at_rest()
+            && (world.tasks.iter()).all(|task| task.state == State::Blocked && !task.on_cpu)
+    }
+
+    /// Once the reader has caught up, a sound ETR loses nothing of one more task.
+    fn check_tracing_resumes(&mut self, order: &mut fastrand::Rng) {
+        let mut world = self.world();
+        if world.setup.loses_trace() || world.hardware.wedged_until > 0 || world.rings[0].unmapped {
+            return;
+        }
+        world.read_all();
+        world.tasks[0].work = 0;
+        let (bytes_before, lost_before) = (self.stats().bytes, world.ledger.lost_user_packets);
+        drop(world);
+        let (task, cpu, bytes) = (0, 0, 64);
+        self.apply(Step::Run { task, cpu, bytes });
+        self.run_out(PROMPTLY, order);
+        let is_whole = self.world().ledger.lost_user_packets == lost_before;
+        assert!(
+            is_whole && self.stats().bytes > bytes_before,
+            "tracing did not resume"
+        );
+    }
+}

@@ -1,0 +1,134 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the outside world does to a machine.
+
+use super::{packet, task::State, Machine};
+use crate::logic::{flow::Setting, port::Nanos};
+
+/// Numbers of tasks, CPUs and rings wrap around, so that any step fits any machine.
+#[derive(Clone, Copy, Debug)]
+pub enum Step {
+    /// Wakes a task on a CPU, or moves it there, with this many more bytes of trace to send.
+    Run {
+        task: usize,
+        cpu: usize,
+        bytes: usize,
+    },
+    /// A task blocks in a system call.
+    Block { task: usize },
+    /// A task gets SIGKILL. It comes back as a new one if it is run once it has gone.
+    Kill { task: usize },
+    /// A CPU goes to its next task. With `swap`, perf keeps the event running if it can.
+    Preempt { cpu: usize, swap: bool },
+    /// A CPU's doorbell rings for no reason.
+    Kick { cpu: usize },
+    /// A CPU runs kernel code.
+    Kernel { cpu: usize, bytes: usize },
+    /// The reader frees bytes of one ring, woken or not.
+    Read { ring: usize, bytes: usize },
+    /// The reader empties the rings if it has been woken.
+    Drain,
+    /// A write to sysfs.
+    Set(Setting, u32),
+    /// A task gets a real-time priority.
+    Promote { task: usize },
+    /// A CPU spends a while in the kernel with interrupts off.
+    Absent { cpu: usize, time: Nanos },
+    /// A CPU takes no interrupt for a while, and runs user code all the same.
+    Late { cpu: usize, time: Nanos },
+    /// The watermark interrupt is high for a while.
+    StickLine(Nanos),
+    /// The watermark interrupt is low for a while.
+    LoseLine(Nanos),
+    /// The ETR does not become ready for a while.
+    Wedge(Nanos),
+    /// A CPU's source does not become idle for a while.
+    Stall { cpu: usize, time: Nanos },
+    /// The reader unmaps a ring.
+    Unmap { ring: usize },
+}
+
+impl Machine {
+    /// Makes `step` happen. No CPU runs and no time passes.
+    pub fn apply(&mut self, step: Step) {
+        let mut world = self.world();
+        world.narrate(format_args!("{step:?}"));
+        let (now, cpus) = (world.now(), world.cores.len());
+        let (tasks, rings) = (world.tasks.len(), world.rings.len());
+        match step {
+            Step::Run { task, cpu, bytes } => {
+                let task = &mut world.tasks[task % tasks];
+                task.cpu = cpu % cpus;
+                task.work += bytes / packet::SIZE;
+                if task.state == State::Blocked {
+                    task.traits.killed &= task.on_cpu || task.ticket;
+                    task.state = State::Runnable;
+                }
+            }
+            Step::Block { task } => {
+                let task = &mut world.tasks[task % tasks];
+                if task.keep.is_none() && !task.traits.killed {
+                    task.state = State::Blocked;
+                }
+            }
+            Step::Kill { task } => {
+                let task = &mut world.tasks[task % tasks];
+                (task.traits.killed, task.work) = (true, 0);
+                if task.state != State::Blocked || task.ticket {
+                    task.state = State::Runnable;
+                }
+            }
+            Step::Preempt { cpu, swap } => {
+                let core = &mut world.cores[cpu % cpus];
+                core.preempt = core.current.map(|_| swap);
+            }
+            Step::Kick { cpu } => world.cores[cpu % cpus].kick = Some(now),
+            Step::Kernel { cpu, bytes } => {
+                world.execute(cpu % cpus, bytes / packet::SIZE, true);
+                world.kernel_bytes += bytes * usize::from(world.setup.traces_kernel);
+                // Half of the reserve. The other half is for latency.
+                world.promised &= world.kernel_bytes <= world.setup.ring().quantum() / 2;
+            }
+            Step::Read { ring, bytes } => world.read(ring % rings, bytes),
+            Step::Drain if world.is_reader_awake() => world.read_all(),
+            Step::Drain => {}
+            Step::Set(setting, value) => {
+                world.promised &= match setting {
+                    Setting::Throttle => value == 1,
+                    Setting::ThrottleTimeoutMs => true,
+                    Setting::DrainPeriodUs => value == 0 || world.setup.has_interrupt,
+                };
+                world.writes.push_back((setting, value));
+            }
+            Step::Promote { task } => {
+                world.tasks[task % tasks].traits.real_time = true;
+                world.promised = false;
+            }
+            Step::Absent { cpu, time } => world.cores[cpu % cpus].absent_until = now + time,
+            Step::Late { cpu, time } => {
+                world.cores[cpu % cpus].deaf_until = now + time;
+                world.promised = false;
+            }
+            Step::StickLine(time) => world.line.stuck_until = now + time,
+            Step::LoseLine(time) => world.line.lost_until = now + time,
+            Step::Wedge(time) => {
+                world.hardware.wedged_until = now + time;
+                world.promised = false;
+            }
+            Step::Stall { cpu, time } => world.cores[cpu % cpus].stalled_until = now + time,
+            Step::Unmap { ring } => {
+                world.rings[ring % rings].unmapped = true;
+                world.promised = false;
+            }
+        }
+        // With a period of the user's, all rests on the interrupt.
+        world.line.was_faulty |= matches!(
+            step,
+            Step::StickLine(_) | Step::LoseLine(_) | Step::Absent { .. }
+        );
+        world.line.was_relied_on |= matches!(step, Step::Set(Setting::DrainPeriodUs, 1..));
+        world.promised &= !(world.line.was_faulty && world.line.was_relied_on);
+        drop(world);
+        self.check();
+    }
+}

@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Random schedules. The machine checks the invariants, and proptest shrinks what breaks one.
+
+mod draw;
+
+use std::cell::Cell;
+
+use proptest::{
+    prelude::*,
+    test_runner::{Config, RngSeed, TestError, TestRunner},
+};
+
+use self::draw::{harmful_step, ordinary_step, schedule, setup};
+use crate::{
+    from_environment,
+    logic::{port::Nanos, stats::Stats},
+    machine::{Ending, Machine, Setup, Step},
+    MICROSECOND,
+};
+
+/// The number of schedules in all, unless `SLUICE_SCHEDULES` gives one.
+const SCHEDULES: u32 = 1_600;
+
+/// What comes between two steps.
+#[derive(Clone, Copy, Debug)]
+enum Then {
+    /// So that the next step finds CPUs in the middle of something.
+    Moves(u8),
+    Wait(Nanos),
+}
+
+#[derive(Clone, Debug)]
+struct Schedule {
+    setup: Setup,
+    steps: Vec<(Step, Then)>,
+    ending: Ending,
+    /// Seeds the order of moves that are possible at the same time.
+    order: u64,
+}
+
+impl Schedule {
+    fn play(self) -> Machine {
+        let mut machine = Machine::new(self.setup);
+        let order = &mut fastrand::Rng::with_seed(self.order);
+        for (step, then) in self.steps {
+            machine.apply(step);
+            match then {
+                Then::Wait(time) => machine.run(time, order),
+                Then::Moves(count) => {
+                    for _ in 0..count {
+                        machine.advance(machine.now() + 20 * MICROSECOND, order);
+                    }
+                }
+            }
+        }
+        machine.finish(self.ending, order);
+        machine
+    }
+}
+
+/// Something that a fair share of the schedules must reach, lest they check nothing.
+type Goal = (&'static str, fn(&Machine, Stats) -> bool);
+
+/// Plays a quarter of all the schedules.
+fn simulate(schedules: impl Strategy<Value = Schedule>, goals: &[Goal]) {
+    let cases = from_environment("SLUICE_SCHEDULES").unwrap_or(SCHEDULES) / 4;
+    let mut runner = TestRunner::new(Config {
+        cases,
+        rng_seed: RngSeed::Fixed(from_environment("SLUICE_SEED").unwrap_or(0)),
+        max_shrink_iters: 5_000,
+        failure_persistence: None,
+        ..Config::default()
+    });
+    let reached = vec![Cell::new(0); goals.len()];
+    let outcome = runner.run(&schedules, |schedule| {
+        let machine = schedule.play();
+        for (count, (_, goal)) in reached.iter().zip(goals) {
+            count.set(count.get() + u32::from(goal(&machine, machine.stats())));
+        }
+        Ok(())
+    });
+    if let Err(TestError::Fail(_, smallest)) = &outcome {
+        let mut schedule = smallest.clone();
+        println!("{schedule:?}");
+        schedule.setup.narrate = true;
+        schedule.play();
+    }
+    outcome.unwrap();
+    for (count, (name, _)) in reached.iter().zip(goals) {
+        println!("{name}: {} of {cases} schedules", count.get());
+        assert!(count.get() >= cases / 400, "too few reach: {name}");
+    }
+}
+
+#[test]
+fn ordinary_schedules_are_complete() {
+    let setups = setup(&["", "stop-padding=3", "flush-delay=40"]);
+    simulate(
+        schedule(setups, ordinary_step()),
+        &[
+            ("complete, with switches", |machine, stats| {
+                machine.is_promised_complete() && stats.switches > 3
+            }),
+            ("complete, with holds", |machine, stats| {
+                machine.is_promised_complete() && stats.throttles > 1
+            }),
+        ],
+    );
+}
+
+#[test]
+fn every_loss_is_flagged_and_counted() {
+    let setups = setup(&[
+        "",
+        "",
+        "",
+        "flush-hang=3",
+        "bus-error=30000",
+        "flush-delay=900",
+    ]);
+    let steps = prop_oneof![4 => ordinary_step(), 1 => harmful_step()];
+    simulate(
+        schedule(setups, steps),
+        &[
+            ("full ring", |_, stats| stats.lost_bytes > 0),
+            ("TRUNCATED", |_, stats| stats.truncated_records > 0),
+            ("wrap", |_, stats| stats.wraps > 0),
+            ("flush timeout", |_, stats| stats.flush_timeouts > 0),
+            ("bus error", |_, stats| stats.bus_errors > 0),
+            ("forced switch", |_, stats| stats.forced_switches > 0),
+            ("throttle timeout", |_, stats| stats.throttle_timeouts > 0),
+        ],
+    );
+}

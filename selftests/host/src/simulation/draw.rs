@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How boards, recordings and schedules are drawn.
+
+use coresight_model::tmc::Kind;
+use proptest::{collection::vec, prelude::*, sample::select};
+
+use super::{Schedule, Then};
+use crate::{
+    logic::{flow::Setting, pace::PEAK_RATE, port::Nanos, ring::whole_frames},
+    machine::{Ending, Mode, Setup, Step},
+    KIB, MICROSECOND, MILLISECOND,
+};
+
+pub const MOST_CPUS: usize = 4;
+const MOST_TASKS: usize = 5;
+
+prop_compose! {
+    fn board(faults: &'static [&str])(
+        kind in select(&[Kind::Etr400, Kind::Etr600]),
+        faults in select(faults),
+        buffer_size in select(&[64 * KIB, 1024 * KIB]),
+        has_interrupt: bool,
+        cpus in 1..=MOST_CPUS,
+        tasks in 1..=MOST_TASKS,
+        latency in 0..=300u64,
+        source_drain in select(&[0, 200, 3 * MICROSECOND]),
+        rate in select(&[PEAK_RATE, PEAK_RATE, PEAK_RATE / 10]),
+        restless: bool,
+    ) -> Setup {
+        let setup = Setup::default();
+        Setup { kind, faults, buffer_size, has_interrupt, cpus, tasks, latency, source_drain, rate, restless, ..setup }
+    }
+}
+
+prop_compose! {
+    /// Sizes within a ring are drawn in 4096ths of it.
+    pub fn setup(faults: &'static [&str])(
+        board in board(faults),
+        mode in select(&[Mode::Tasks, Mode::Tasks, Mode::PerThread, Mode::CpuWide, Mode::Snapshot]),
+        ring_size in select(&[64 * KIB, 64 * KIB, 128 * KIB]),
+        watermark in prop_oneof![2 => Just(0), 2 => 1..4096usize, 1 => 4090..4100usize],
+        traces_kernel in prop::bool::weighted(0.3),
+        backlog in vec((0..8192usize, prop_oneof![0..4096usize, 2000..2600usize]), 0..=MOST_TASKS),
+        prompt_reader in prop::bool::weighted(0.2),
+    ) -> Setup {
+        let bytes = |parts| whole_frames(ring_size / 4096 * parts);
+        let backlog = backlog.iter().map(|&(read, unread)| (bytes(read), bytes(unread))).collect();
+        let aux_watermark = ring_size / 4096 * watermark;
+        Setup { mode, ring_size, aux_watermark, traces_kernel, backlog, prompt_reader, ..board }
+    }
+}
+
+/// Steps that the design promises to take without a loss.
+pub fn ordinary_step() -> impl Strategy<Value = Step> {
+    let (task, cpu) = (|| 0..MOST_TASKS, || 0..MOST_CPUS);
+    let set = |setting, values: &'static [u32]| {
+        select(values).prop_map(move |value| Step::Set(setting, value))
+    };
+    prop_oneof![
+        16 => (task(), cpu(), prop_oneof![0..KIB, 0..48 * KIB])
+            .prop_map(|(task, cpu, bytes)| Step::Run { task, cpu, bytes }),
+        6 => task().prop_map(|task| Step::Block { task }),
+        2 => task().prop_map(|task| Step::Kill { task }),
+        6 => (cpu(), any::<bool>()).prop_map(|(cpu, swap)| Step::Preempt { cpu, swap }),
+        2 => cpu().prop_map(|cpu| Step::Kick { cpu }),
+        2 => (cpu(), 0..KIB).prop_map(|(cpu, bytes)| Step::Kernel { cpu, bytes }),
+        3 => (task(), 0..32 * KIB).prop_map(|(ring, bytes)| Step::Read { ring, bytes }),
+        2 => Just(Step::Drain),
+        1 => set(Setting::DrainPeriodUs, &[0, 0, 10, 1_000_000]),
+        1 => prop_oneof![time().prop_map(Step::StickLine), time().prop_map(Step::LoseLine)],
+    ]
+}
+
+/// Steps that may cost trace, which must then be flagged and counted.
+pub fn harmful_step() -> impl Strategy<Value = Step> {
+    let cpu = || 0..MOST_CPUS;
+    prop_oneof![
+        8 => (cpu(), time()).prop_map(|(cpu, time)| Step::Late { cpu, time }),
+        4 => (cpu(), time()).prop_map(|(cpu, time)| Step::Absent { cpu, time }),
+        4 => (cpu(), 0..80 * KIB).prop_map(|(cpu, bytes)| Step::Kernel { cpu, bytes }),
+        4 => (0..2u32).prop_map(|on| Step::Set(Setting::Throttle, on)),
+        3 => (1..4u32).prop_map(|ms| Step::Set(Setting::ThrottleTimeoutMs, ms)),
+        2 => (0..MOST_TASKS).prop_map(|task| Step::Promote { task }),
+        2 => time().prop_map(Step::Wedge),
+        1 => (cpu(), time()).prop_map(|(cpu, time)| Step::Stall { cpu, time }),
+        1 => cpu().prop_map(|ring| Step::Unmap { ring }),
+    ]
+}
+
+fn time() -> impl Strategy<Value = Nanos> {
+    prop_oneof![0..20 * MICROSECOND, 0..MILLISECOND, 0..10 * MILLISECOND]
+}
+
+pub fn schedule(
+    setup: impl Strategy<Value = Setup>,
+    step: impl Strategy<Value = Step>,
+) -> impl Strategy<Value = Schedule> {
+    let then = prop_oneof![
+        400 => (0..30u8).prop_map(Then::Moves),
+        400 => (0..15 * MICROSECOND).prop_map(Then::Wait),
+        100 => (0..300 * MICROSECOND).prop_map(Then::Wait),
+        20 => (0..3 * MILLISECOND).prop_map(Then::Wait),
+        1 => Just(Then::Wait(120 * MILLISECOND)),
+    ];
+    let ending = select(&[Ending::Kill, Ending::Read, Ending::Abandon]);
+    (setup, vec((step, then), 0..40), ending, any::<u64>()).prop_map(
+        |(setup, steps, ending, order)| Schedule {
+            setup,
+            steps,
+            ending,
+            order,
+        },
+    )
+}
