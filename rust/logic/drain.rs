@@ -129,10 +129,7 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         };
         self.review_hold(cpu, level);
         self.update_attendance(cpu);
-        self.keep_pace(cpu, level);
-        if self.interrupt.needs_unmasking() {
-            cpu.kick(cpu.id());
-        }
+        self.rejoin_pace(cpu, level);
     }
 
     /// Removes this CPU's source, which has stopped. This may end its transaction.

@@ -21,7 +21,7 @@ pub(crate) const RETRY_PERIOD: Nanos = 1_000_000;
 const MAX_AGE: Nanos = 100_000_000;
 
 /// After this many ticks at one instruction, a CPU is given time to run.
-const MAX_STANDSTILL: u8 = 3;
+const MAX_STANDSTILL: u8 = 6;
 
 /// Keeps the timer from starving its CPU.
 ///
@@ -36,8 +36,9 @@ pub(crate) struct Ticker {
     address: usize,
     /// How many ticks have interrupted it since.
     standstill: u8,
-    /// The greatest lateness among them.
-    lateness: Nanos,
+    /// The two greatest latenesses among them. The second counts: the greatest may be a one-off,
+    /// and the least is that of a tick that the timer core ran without leaving the interrupt.
+    latest: (Nanos, Nanos),
 }
 
 impl Ticker {
@@ -50,7 +51,8 @@ impl Ticker {
             };
         } else if let Some(lateness) = self.due.take().and_then(|due| now.checked_sub(due)) {
             self.standstill = self.standstill.saturating_add(1);
-            self.lateness = self.lateness.max(lateness);
+            let (first, second) = self.latest;
+            self.latest = (first.max(lateness), second.max(first.min(lateness)));
         }
     }
 
@@ -58,7 +60,7 @@ impl Ticker {
     pub(crate) fn delay(&mut self, now: Nanos, mut period: Nanos) -> Nanos {
         if self.standstill >= MAX_STANDSTILL {
             self.standstill = 0;
-            period = period.saturating_add(core::mem::take(&mut self.lateness));
+            period = period.saturating_add(core::mem::take(&mut self.latest).1);
         }
         self.due = Some(now.saturating_add(period));
         period

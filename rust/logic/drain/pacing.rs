@@ -31,6 +31,15 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         self.arm(cpu, self.period(level));
     }
 
+    /// The same outside a tick, where the timer that this replaces may have been about to fire.
+    pub(super) fn rejoin_pace(&mut self, cpu: &mut impl Cpu, level: Level) {
+        self.keep_pace(cpu, level);
+        let is_late = level != Level::Stuck && self.is_due(cpu, level);
+        if is_late || self.interrupt.needs_unmasking() {
+            cpu.kick(cpu.id());
+        }
+    }
+
     pub(super) fn arm(&mut self, cpu: &mut impl Cpu, period: Nanos) {
         if let Some(source) = self.sources.get_mut(cpu.id()) {
             cpu.arm(source.ticker.delay(cpu.now(), period));

@@ -155,7 +155,7 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         }
     }
 
-    fn is_due(&self, cpu: &impl Cpu, level: Level) -> bool {
+    pub(super) fn is_due(&self, cpu: &impl Cpu, level: Level) -> bool {
         let (Level::Bytes(fill), Some(quantum)) = (level, self.sources.quantum()) else {
             return true;
         };

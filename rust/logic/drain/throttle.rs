@@ -32,7 +32,7 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         self.refresh_room(cpu);
         let level = self.etr.level();
         let waited = self.review_hold(cpu, level);
-        self.keep_pace(cpu, level);
+        self.rejoin_pace(cpu, level);
         let waited = waited?;
         self.wake_reader(cpu);
         Some(stall::nap(waited, self.flow.throttle_timeout(), lookout))
