@@ -2,6 +2,7 @@
 
 //! Random schedules. The machine checks the invariants, and proptest shrinks what breaks one.
 
+mod crowded;
 mod draw;
 
 use std::cell::Cell;

@@ -76,7 +76,7 @@ fn a_source_may_leave_and_come_back() {
 #[test]
 fn the_caller_may_migrate() {
     let outcomes = explore(three_cpus(), 2, &[&[TICK], &[run(0, 2, 0)]]);
-    assert_eq!(clean_switches(&outcomes), [0, 1]);
+    assert_eq!(clean_switches(&outcomes), [1]);
 }
 
 #[test]

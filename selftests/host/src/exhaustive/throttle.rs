@@ -99,6 +99,15 @@ fn a_capture_is_not_left_to_a_ring_that_is_too_full_for_it() {
     assert_eq!(values(&outcomes, |stats| stats.lost_bytes), [0]);
 }
 
+#[test]
+fn a_held_source_that_outlives_its_capture_sends_a_sync_on_release() {
+    let (ring, bytes) = (1, 64 * KIB);
+    let script = [Block { task: 0 }, run(1, 1, 64), Read { ring, bytes }].map(Do);
+    let setup = rings([0, 64 * KIB - 64]);
+    let outcomes = explore(setup, &[(run(0, 0, 256), MICROSECOND)], &[&script]);
+    assert_eq!(holds(&outcomes), [0, 1]);
+}
+
 /// The timer may let a capture grow past the room of a ring that is not short.
 #[test]
 fn a_large_capture_is_not_left_to_a_ring_that_joins() {
@@ -106,16 +115,10 @@ fn a_large_capture_is_not_left_to_a_ring_that_joins() {
         has_interrupt: false,
         ..rings([0, BRINK])
     };
-    let script = [
-        run(1, 1, 0),
-        Kick { cpu: 1 },
-        Block { task: 0 },
-        Block { task: 1 },
-    ];
     let scenario = Scenario {
         setup,
         prelude: vec![(run(0, 0, 25 * KIB), 15 * MICROSECOND)],
-        scripts: vec![script.map(Do).into()],
+        scripts: vec![vec![Do(run(1, 1, 0)), Do(Block { task: 0 })]],
         ending: Ending::Kill,
     };
     assert_eq!(values(&scenario.explore(), |stats| stats.lost_bytes), [0]);

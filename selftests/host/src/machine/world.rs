@@ -254,6 +254,9 @@ impl Owner for World {
                 if unpaused && (self.setup.traces_kernel || waited >= ATTENDANCE_TIMEOUT) {
                     self.ledger.cast_doubt();
                 }
+                // A forced switch cannot wait for the last packet of a source that stops during it.
+                let stopping = (self.cores.iter()).any(|core| core.link.is_some() && !core.enabled);
+                self.promised &= !(stopping && waited >= ATTENDANCE_TIMEOUT);
             }
             Milestone::Faulted => self.ledger.cast_doubt(),
             Milestone::Retired(len) => {

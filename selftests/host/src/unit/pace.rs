@@ -3,7 +3,7 @@
 //! The timer's period, and when a capture is due.
 
 use crate::{
-    logic::pace::{is_due, period, MIN_PERIOD},
+    logic::pace::{is_due, period, Ticker, MIN_PERIOD},
     MICROSECOND, MILLISECOND, SECOND,
 };
 
@@ -30,4 +30,34 @@ fn an_old_capture_is_due_unless_it_is_empty() {
     assert!(!is_due(16, 4096, 100 * MILLISECOND - 1));
     assert!(is_due(16, 4096, 100 * MILLISECOND));
     assert!(!is_due(0, 4096, u64::MAX));
+}
+
+/// Returns the delays for a period of 1000, when ticks come `late` at `addresses`.
+fn delays(addresses: [usize; 7], late: [u64; 7]) -> [u64; 7] {
+    let (mut ticker, mut now) = (Ticker::default(), 0);
+    std::array::from_fn(|tick| {
+        now += late[tick];
+        ticker.tick(now, addresses[tick]);
+        let delay = ticker.delay(now, 1000);
+        now += delay;
+        delay
+    })
+}
+
+#[test]
+fn a_cpu_that_stands_still_is_given_the_lateness_of_its_ticks() {
+    assert_eq!(
+        delays([4; 7], [70; 7]),
+        [1000, 1000, 1000, 1000, 1000, 1000, 1070]
+    );
+}
+
+#[test]
+fn a_cpu_that_moves_on_keeps_its_period() {
+    assert_eq!(delays([4, 4, 4, 8, 8, 8, 4], [70; 7]), [1000; 7]);
+}
+
+#[test]
+fn one_late_tick_stretches_no_period() {
+    assert_eq!(delays([4; 7], [0, 0, 0, 44_000, 0, 0, 0]), [1000; 7]);
 }
