@@ -251,7 +251,10 @@ impl Owner for World {
                 let unpaused = (self.cores.iter().enumerate()).any(|(cpu, core)| {
                     Some(cpu) != self.lock_owner && core.link.is_some() && !core.paused
                 });
-                if unpaused && (self.setup.traces_kernel || waited >= ATTENDANCE_TIMEOUT) {
+                // A task that cannot be held may be running beside a source that has to deliver.
+                let escapes = self.tasks.iter().any(|task| task.traits.real_time);
+                if unpaused && (self.setup.traces_kernel || escapes || waited >= ATTENDANCE_TIMEOUT)
+                {
                     self.ledger.cast_doubt();
                 }
                 // A forced switch cannot wait for the last packet of a source that stops during it.
