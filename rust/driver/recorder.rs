@@ -49,7 +49,8 @@ struct Recording {
 
 impl Recording {
     fn add(&mut self, ring: &Ring) -> Result {
-        if ring.is_throttled() && self.tickets.is_none() {
+        // Any event may be redirected to the ring, also one that follows tasks.
+        if !ring.overwrite && self.tickets.is_none() {
             // A task replaces its ticket on its way to sleep. The stock is for those that block
             // in the kernel before they get there.
             let tickets = 4 * nr_cpu_ids() as usize + 32;

@@ -121,13 +121,14 @@ impl<R: Regs> Trigger<'_, R> {
         self.cti.write(LAR, 0);
     }
 
-    fn map(&self, table: usize, channel: u32) -> Saved {
+    fn map(&self, table: usize, channel: u32, crosses: bool) -> Saved {
         let saved = Saved {
             control: self.cti.read(CONTROL),
             gate: self.cti.read(GATE),
         };
         self.cti.write(mapping(table, self.number), channel);
-        self.cti.write(GATE, saved.gate | channel);
+        let gate = if crosses { channel } else { 0 };
+        self.cti.write(GATE, (saved.gate & !channel) | gate);
         self.cti.write(CONTROL, saved.control | CONTROL_ENABLE);
         saved
     }
@@ -152,8 +153,10 @@ impl<R: Regs> Route<'_, R> {
         let channel = bit(free.checked_ilog2().ok_or(Refused::NoChannel)?);
         self.input.claim()?;
         self.output.claim().inspect_err(|_| self.input.disclaim())?;
-        let output = self.output.map(OUTEN, channel);
-        let input = self.input.map(INEN, channel);
+        // A route within one CTI stays off the matrix, where others may listen.
+        let crosses = !core::ptr::eq(self.input.cti, self.output.cti);
+        let output = self.output.map(OUTEN, channel, crosses);
+        let input = self.input.map(INEN, channel, crosses);
         Ok(Wiring {
             channel,
             input,

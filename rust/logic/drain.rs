@@ -163,13 +163,13 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
 
     /// Returns whether the capture would have no ring to go to if the source of `leaving` left.
     ///
-    /// Only a source that can run user code is sure to have room for it.
+    /// Only a source that runs freely is sure to have room for it.
     fn is_last_carrier(&self, leaving: usize) -> bool {
         let others = || self.sources.iter().filter(|other| other.cpu != leaving);
         if others().next().is_none() {
             return true;
         }
-        if others().any(|other| other.runs_user_code() && !other.parked) {
+        if others().any(|other| other.hold == Hold::Free && !other.parked) {
             return false;
         }
         let fill = self.fill(self.etr.level());

@@ -62,7 +62,7 @@ pub(crate) struct Transaction {
 /// with interrupts off. Throughout, `event` is active, `path` is its path, and `handle` is the PMU
 /// driver's handle for this CPU. While the handle is open, it is open on the AUX area of `buffer`,
 /// whose private data is `aux`, and keeps that alive. A link whose handle is closed ends before
-/// its CPU next takes an interrupt, which `munmap` waits for.
+/// its CPU next takes an interrupt, which `free_buffer` waits for.
 pub(crate) struct Link<D> {
     pub(super) handle: *mut ffi::perf_output_handle,
     pub(super) event: *mut ffi::perf_event,

@@ -275,6 +275,10 @@ impl<T: Sink> Registration<T> {
         // SAFETY: The core passes back, once, what `alloc_buffer` returned.
         let config = unsafe { KBox::from_raw(raw.cast::<Config<T>>()) };
         ring_table::remove(config.buffer.ring, raw);
+        // A CPU that has just closed its transaction may still be using the path, which the core
+        // frees after this call. It has interrupts off, so a grace period outlasts it.
+        // SAFETY: The core calls from a workqueue.
+        unsafe { ffi::synchronize_rcu() };
         config.sink.ring_unmapped();
     }
 

@@ -64,6 +64,8 @@ impl Source {
         // its driver and so the accessors.
         unsafe {
             let raw = container_of!(bus::raw(&self.device), ffi::coresight_device, dev);
+            // A system register shows a change only after a context synchronisation.
+            core::arch::asm!("isb", options(nostack, preserves_flags));
             ffi::sluice_csdev_read32(&raw mut (*raw).access, TRCSTATR) & TRCSTATR_IDLE != 0
         }
     }

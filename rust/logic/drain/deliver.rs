@@ -138,8 +138,8 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         }
     }
 
-    /// Delivers the capture to the ring of this CPU's source, which is leaving. Any other source is
-    /// parked, or else held and need not be paused: at worst it loses the trace of some kernel code.
+    /// Delivers the capture to the ring of this CPU's source, which is leaving. This cannot wait
+    /// for the others to pause, but they are parked, or held and so in the kernel, or out of room.
     pub(super) fn end_capture_on_leaving(&mut self, cpu: &mut impl Cpu) {
         let leaving = cpu.id();
         let mut staying = false;
@@ -147,7 +147,7 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         for source in self.sources.iter_mut().filter(|other| other.cpu != leaving) {
             source.unsynced = !source.parked;
             staying = true;
-            unpaused |= source.ring.traces_kernel && !source.parked;
+            unpaused |= source.may_be_sending();
         }
         let record = self.end_capture(cpu, unpaused);
         if staying {

@@ -6,7 +6,10 @@
 //! the handler masks the line, and a tick unmasks it once FULL has fallen.
 
 use super::{Drain, Slots};
-use crate::logic::port::{Cpu, EtrPort};
+use crate::logic::{
+    etr::Level,
+    port::{Cpu, EtrPort},
+};
 
 /// A line that is stuck high costs this many interrupts per capture, and no storm. More than one,
 /// because the interrupt of a capture may arrive after the timer has ended it.
@@ -31,6 +34,13 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
     pub(crate) fn interrupted(&mut self, cpu: &mut impl Cpu) {
         self.interrupt.masked = true;
         self.kick_all(cpu);
+    }
+
+    /// Returns whether the capture has passed its watermark with the line masked.
+    pub(super) fn has_missed_watermark(&self) -> bool {
+        self.interrupt.needs_unmasking()
+            && !self.etr.is_below_watermark()
+            && self.etr.level() != Level::Stuck
     }
 
     /// Returns whether the caller is to unmask the line.

@@ -13,7 +13,7 @@
 //! attends when it next takes interrupts. The host's wait is bounded, and the others wait only for
 //! the host.
 
-use super::{Drain, Slots};
+use super::{Drain, Slots, Source};
 use crate::logic::{
     etr::Level,
     pace,
@@ -144,15 +144,17 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         }
         self.resync(cpu);
         self.keep_pace(cpu, level);
-        self.finish()
+        self.finish(cpu)
     }
 
-    fn finish(&mut self) -> Next {
+    fn finish(&mut self, cpu: &mut impl Cpu) -> Next {
         if self.take_unmasking() {
-            Next::Unmask
-        } else {
-            Next::Return
+            return Next::Unmask;
         }
+        if self.has_missed_watermark() {
+            self.arm(cpu, pace::MIN_PERIOD);
+        }
+        Next::Return
     }
 
     pub(super) fn is_due(&self, cpu: &impl Cpu, level: Level) -> bool {
@@ -222,7 +224,7 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         } else {
             self.switch(cpu, called);
         }
-        self.finish()
+        self.finish(cpu)
     }
 
     fn can_put_off(&self) -> bool {
@@ -248,7 +250,8 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
     }
 
     fn switch(&mut self, cpu: &mut impl Cpu, paused_since: Nanos) {
-        let record = self.end_capture(cpu, !self.rendezvous.notice.complete);
+        let unpaused = self.sources.iter().any(Source::may_be_sending);
+        let record = self.end_capture(cpu, unpaused);
         for source in self.sources.iter_mut() {
             source.unsynced = !source.parked;
             // A loud program is not starving, and cannot afford a longer period.
@@ -274,10 +277,11 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         self.deliver(cpu, record);
         cpu.reopen();
         self.measure_room(cpu);
-        self.review_hold(cpu, Level::Bytes(0));
-        self.note_free_sources();
         // The other sources have been running during the copy.
-        self.keep_pace(cpu, self.etr.level());
+        let level = self.etr.level();
+        self.review_hold(cpu, level);
+        self.note_free_sources();
+        self.keep_pace(cpu, level);
     }
 
     /// Has this CPU's source send the sync that it owes.

@@ -25,6 +25,11 @@ impl Source {
         matches!(self.hold, Hold::Free | Hold::Escaped)
     }
 
+    /// Returns whether a switch now could lose some of its trace.
+    pub(super) fn may_be_sending(&self) -> bool {
+        !self.parked && (self.ring.traces_kernel || self.runs_user_code())
+    }
+
     pub(super) fn is_short(&self) -> bool {
         self.ring.is_short(self.room)
     }

@@ -35,6 +35,8 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         self.rejoin_pace(cpu, level);
         let waited = waited?;
         self.wake_reader(cpu);
+        // A task that waits only for the capture to end cannot leave that to the lookout.
+        let lookout = lookout || waited == 0;
         Some(stall::nap(waited, self.flow.throttle_timeout(), lookout))
     }
 

@@ -30,6 +30,22 @@ pub fn tests() -> Vec<Test> {
             bursts(rig, ring, burst)
         }));
     }
+    tests.push(Test::new("burst.interrupt.threads", |rig| {
+        skip_unless(
+            rig.sink.flow("mode")? != "timer",
+            "needs a watermark interrupt",
+        )?;
+        rig.need_cpus(2)?;
+        let _period = rig.sink.set_flow("drain_period_us", 1_000_000)?;
+        // One thread can pass the watermark again while the other's CPU copies.
+        let workload = Workload::of(6 * MIB)
+            .walkers(2)
+            .rounds(2)
+            .on(&rig.cpus[..2]);
+        Perf::default()
+            .record(rig, &workload.with("--far --spread"))?
+            .expect_complete()
+    }));
     tests
 }
 
