@@ -5,6 +5,7 @@
 use std::ops::Range;
 
 use crate::formatter::FRAME;
+use crate::trbe::Memory;
 use crate::{BusError, System};
 
 /// A block of memory, a clock that the test moves, and a record of violations.
@@ -52,6 +53,13 @@ impl System for Bench {
 
     fn violation(&mut self, message: String) {
         self.violations.push(message);
+    }
+}
+
+/// Virtual addresses are physical ones.
+impl Memory for Bench {
+    fn translate(&mut self, address: u64) -> Result<u64, u32> {
+        Ok(address)
     }
 }
 

@@ -8,13 +8,13 @@ use crate::faults::Faults;
 use crate::System;
 
 const ITCTRL: u32 = 0xf00;
-const CLAIMSET: u32 = 0xfa0;
-const CLAIMCLR: u32 = 0xfa4;
+pub const CLAIMSET: u32 = 0xfa0;
+pub const CLAIMCLR: u32 = 0xfa4;
 const LAR: u32 = 0xfb0;
 const LSR: u32 = 0xfb4;
-const AUTHSTATUS: u32 = 0xfb8;
-const DEVARCH: u32 = 0xfbc;
-const DEVID: u32 = 0xfc8;
+pub const AUTHSTATUS: u32 = 0xfb8;
+pub const DEVARCH: u32 = 0xfbc;
+pub const DEVID: u32 = 0xfc8;
 const DEVTYPE: u32 = 0xfcc;
 const PIDR4: u32 = 0xfd0;
 const PIDR0: u32 = 0xfe0;
@@ -53,6 +53,12 @@ impl Component {
             tags: if debugged { DEBUGGER_TAG } else { 0 },
             debugged,
         }
+    }
+
+    /// System registers have no software lock.
+    pub fn without_lock(mut self) -> Self {
+        self.locked = false;
+        self
     }
 
     pub fn violation(&self, system: &mut impl System, what: impl Display) {

@@ -7,8 +7,9 @@ use std::str::FromStr;
 use crate::ConfigError;
 
 const KNOWN: &str = "flush-delay=MICROSECONDS, flush-hang[=N], bus-error[=BYTES], \
-    stop-padding=FRAMES, irq-delay=MICROSECONDS, irq-lost[=N], debugger-claim[=DEVICE], \
-    timestamp-period=NANOSECONDS";
+    stop-padding=FRAMES, irq-delay=MICROSECONDS, irq-latency=NANOSECONDS, irq-lost[=N], \
+    debugger-claim[=DEVICE], timestamp-period=NANOSECONDS, trbe-abort[=BYTES], \
+    trbe-owned[=CPU], trbe-padding, idle-power-down";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Faults {
@@ -22,12 +23,22 @@ pub struct Faults {
     pub stop_padding_frames: u8,
     /// Added to the time that each interrupt takes to reach the GIC.
     pub irq_delay_ns: u64,
+    /// Replaces the usual time that an interrupt takes.
+    pub irq_latency_ns: Option<u64>,
     /// Every Nth assertion of an interrupt line never reaches the GIC.
     pub irq_lost_every: Option<u64>,
     /// Devices that an external debugger has claimed.
     pub debugger_claims: Vec<String>,
     /// The timestamp clock advances only this often.
     pub timestamp_period_ns: Option<u64>,
+    /// One TRBE write fails, when all CPUs together have written this many bytes.
+    pub trbe_abort_after: Option<u64>,
+    /// A bit for each CPU whose TRBE belongs to a higher exception level.
+    pub trbe_owned: u64,
+    /// A TRBE fills its last line with Ignore packets at each flush.
+    pub trbe_padding: bool,
+    /// The device tree offers an idle state that powers a CPU down.
+    pub idle_power_down: bool,
 }
 
 impl Faults {
@@ -36,19 +47,52 @@ impl Faults {
             Some(text) => text.parse::<u32>().ok().filter(|&n| n > 0).map(u64::from),
             None => default,
         };
+        let from_zero = || value?.parse::<u32>().ok();
         match name {
             "flush-delay" => self.flush_delay_ns = number(None)? * 1000,
             "flush-hang" => self.flush_hang_every = Some(number(Some(1))?),
             "bus-error" => self.bus_error_after = Some(number(Some(1 << 20))?),
             "stop-padding" => self.stop_padding_frames = number(None)?.try_into().ok()?,
-            "irq-delay" => self.irq_delay_ns = number(None)? * 1000,
+            "irq-delay" => self.irq_delay_ns = u64::from(from_zero()?) * 1000,
+            "irq-latency" => self.irq_latency_ns = Some(from_zero()?.into()),
             "irq-lost" => self.irq_lost_every = Some(number(Some(1))?),
             "debugger-claim" => self.debugger_claims.push(value.unwrap_or("cti-sys").into()),
             "timestamp-period" => self.timestamp_period_ns = Some(number(None)?),
+            "trbe-abort" => self.trbe_abort_after = Some(number(Some(1 << 20))?),
+            "trbe-owned" if value.is_none() => self.trbe_owned = u64::MAX,
+            "trbe-owned" => self.trbe_owned |= 1u64.checked_shl(from_zero()?)?,
+            "trbe-padding" if value.is_none() => self.trbe_padding = true,
+            "idle-power-down" if value.is_none() => self.idle_power_down = true,
             _ => return None,
         }
         Some(())
     }
+
+    /// The name of a fault that was asked for and needs an ETR.
+    pub(crate) fn needing_etr(&self) -> Option<&'static str> {
+        first_asked([
+            ("flush-delay", self.flush_delay_ns > 0),
+            ("flush-hang", self.flush_hang_every.is_some()),
+            ("bus-error", self.bus_error_after.is_some()),
+            ("stop-padding", self.stop_padding_frames > 0),
+        ])
+    }
+
+    /// The name of a fault that was asked for and needs a TRBE.
+    pub(crate) fn needing_trbe(&self) -> Option<&'static str> {
+        first_asked([
+            ("trbe-abort", self.trbe_abort_after.is_some()),
+            ("trbe-owned", self.trbe_owned != 0),
+            ("trbe-padding", self.trbe_padding),
+            ("idle-power-down", self.idle_power_down),
+        ])
+    }
+}
+
+fn first_asked<const N: usize>(faults: [(&'static str, bool); N]) -> Option<&'static str> {
+    faults
+        .into_iter()
+        .find_map(|(name, asked)| asked.then_some(name))
 }
 
 /// Parses `NAME[=VALUE]`, any number of times, joined by `+`.
@@ -64,7 +108,7 @@ impl FromStr for Faults {
             };
             faults.add(name, value).ok_or_else(|| {
                 ConfigError(format!(
-                    "bad fault '{spec}'; the faults, whose numbers start at 1, are {KNOWN}"
+                    "bad fault '{spec}'; the faults, whose counts start at 1, are {KNOWN}"
                 ))
             })?;
         }

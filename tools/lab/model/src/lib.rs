@@ -2,8 +2,8 @@
 
 //! A strict model of CoreSight trace hardware.
 //!
-//! [`board::Board`] is a whole trace system, for an emulator. [`tmc::Tmc`] and [`cti::Matrix`]
-//! also work alone, on a [`bench::Bench`] or any other [`System`].
+//! [`board::Board`] is a whole trace system, for an emulator. [`tmc::Tmc`], [`trbe::Trbe`] and
+//! [`cti::Matrix`] also work alone, on a [`bench::Bench`] or any other [`System`].
 
 #![forbid(unsafe_code)]
 
@@ -16,7 +16,9 @@ pub mod faults;
 mod formatter;
 mod funnel;
 mod replicator;
+pub mod sysreg;
 pub mod tmc;
+pub mod trbe;
 
 /// The memory system refused an access.
 #[derive(Debug, PartialEq, Eq)]

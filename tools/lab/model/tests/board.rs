@@ -3,74 +3,22 @@
 //! Whole boards, from a waypoint to memory and to the GIC.
 
 mod common;
+mod emulator;
 
 use common::*;
 use coresight_model::bench::{unformat, Bench};
 use coresight_model::board::device_tree::Value;
-use coresight_model::board::{Board, Device, Machine, ETR_SPI, FIRST_CPU_CTI_SPI, IRQ_NS};
-use coresight_model::etm::{regs as etm, Context, Flow, Waypoint};
+use coresight_model::board::{Board, Device, Interrupt::Spi, ETR_SPI, FIRST_CPU_CTI_SPI, IRQ_NS};
+use coresight_model::cti;
+use coresight_model::etm::{regs as etm, Flow, Waypoint};
 use coresight_model::faults::Faults;
 use coresight_model::tmc::regs::*;
-use coresight_model::{cti, BusError, System};
+use emulator::{Emulator, CPU};
 
 const BOARDS: [&str; 3] = ["soc400", "soc400-cti", "soc600"];
 const BASE: u32 = 0x4000_0000;
 const SIZE: u32 = 8192;
 const ID: u8 = 0x12;
-const CPU: usize = 1;
-
-struct Emulator {
-    bench: Bench,
-    wake_at: Option<u64>,
-    raised: Vec<u32>,
-    watched: bool,
-}
-
-impl System for Emulator {
-    fn now(&self) -> u64 {
-        self.bench.now
-    }
-
-    fn read_memory(&mut self, address: u64, data: &mut [u8]) -> Result<(), BusError> {
-        self.bench.read_memory(address, data)
-    }
-
-    fn write_memory(&mut self, address: u64, data: &[u8]) -> Result<(), BusError> {
-        self.bench.write_memory(address, data)
-    }
-
-    fn violation(&mut self, message: String) {
-        self.bench.violation(message);
-    }
-}
-
-impl Machine for Emulator {
-    fn wake_at(&mut self, ns: u64) {
-        self.wake_at = Some(ns);
-    }
-
-    fn set_irq(&mut self, spi: u32, level: bool) {
-        self.raised.retain(|&other| other != spi);
-        self.raised.extend(level.then_some(spi));
-    }
-
-    fn watch_cpu(&mut self, cpu: usize, watch: bool) {
-        if cpu == CPU {
-            self.watched = watch;
-        }
-    }
-
-    fn cpu_context(&self, _: usize) -> Context {
-        Context {
-            aarch64: true,
-            ..Context::default()
-        }
-    }
-
-    fn counter_at(&self, ns: u64) -> u64 {
-        ns
-    }
-}
 
 struct Rig {
     board: Board,
@@ -82,12 +30,7 @@ impl Rig {
     fn tracing(name: &str, faults: &str) -> Self {
         let mut rig = Self {
             board: Board::new(name, 2, faults.parse().unwrap()).unwrap(),
-            emulator: Emulator {
-                bench: Bench::new(BASE.into(), SIZE as usize),
-                wake_at: None,
-                raised: Vec::new(),
-                watched: false,
-            },
+            emulator: Emulator::new(Bench::new(BASE.into(), SIZE as usize)),
         };
         let etr = [
             (RSZ, SIZE / 4),
@@ -157,12 +100,7 @@ impl Rig {
 
     /// Lets time pass, waking the board only when it asked to be.
     fn wait(&mut self, ns: u64) {
-        let end = self.emulator.bench.now + ns;
-        while let Some(at) = self.emulator.wake_at.take_if(|at| *at <= end) {
-            self.emulator.bench.now = at;
-            self.board.wake(&mut self.emulator);
-        }
-        self.emulator.bench.now = end;
+        self.emulator.wait(&self.board, ns);
     }
 
     fn stop(&mut self) {
@@ -223,12 +161,12 @@ fn the_etf_holds_trace_while_the_etr_is_full_and_then_the_source_overflows() {
 
 #[test]
 fn the_watermark_reaches_the_gic_after_a_delay() {
-    let cti_spi = FIRST_CPU_CTI_SPI + CPU as u32;
+    let cti_spi = Spi(FIRST_CPU_CTI_SPI + CPU as u32);
     for (name, faults, delay, raised) in [
         ("soc400", "", IRQ_NS, &[][..]),
         ("soc400-cti", "", IRQ_NS, &[cti_spi]),
-        ("soc600", "", IRQ_NS, &[ETR_SPI]),
-        ("soc600", "irq-delay=7", IRQ_NS + 7000, &[ETR_SPI]),
+        ("soc600", "", IRQ_NS, &[Spi(ETR_SPI)]),
+        ("soc600", "irq-delay=7", IRQ_NS + 7000, &[Spi(ETR_SPI)]),
         ("soc600", "irq-lost", IRQ_NS, &[]),
     ] {
         let mut rig = Rig::tracing(name, faults);
@@ -304,6 +242,11 @@ fn a_bad_board_or_fault_is_named_in_the_error() {
         ("soc400", 4, "flush-hang+gremlins", "'gremlins'"),
         ("soc400", 4, "flush-delay", "'flush-delay'"),
         ("soc400", 4, "irq-lost=0", "'irq-lost=0'"),
+        ("soc400", 4, "trbe-abort", "'trbe-abort' does not apply"),
+        ("trbe", 4, "bus-error", "'bus-error' does not apply"),
+        ("trbe", 4, "trbe-owned=4", "'trbe-owned' does not apply"),
+        ("trbe", 4, "trbe-padding=1", "'trbe-padding=1'"),
+        ("trbe", 4, "debugger-claim", "only ete0"),
     ] {
         let board = faults
             .parse()

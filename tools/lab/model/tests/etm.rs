@@ -47,6 +47,7 @@ impl Rig {
             el: 0,
             context_id: 0x1234,
             aarch64: true,
+            ..Context::default()
         };
         let mut rig = Self {
             bench: Bench::new(0, 0),

@@ -3,11 +3,13 @@
  * The interface between QEMU and the model's shared library. It names no
  * CoreSight component, so a new board needs no new QEMU. ffi/src/host.rs is
  * its other half: change both together, and raise the version.
+ *
+ * A sysreg is op0, op1, CRn, CRm and op2, as in bits 20:5 of an MRS.
  */
 #ifndef CORESIGHT_MODEL_H
 #define CORESIGHT_MODEL_H
 
-#define CORESIGHT_MODEL_VERSION 1
+#define CORESIGHT_MODEL_VERSION 2
 
 typedef enum CoresightBranch {
     CORESIGHT_NOT_TAKEN,
@@ -26,6 +28,7 @@ typedef enum CoresightException {
 
 typedef struct CoresightContext {
     uint32_t context_id;
+    uint32_t context_id_el2;
     uint8_t el;
     bool aarch64;
 } CoresightContext;
@@ -42,14 +45,24 @@ typedef struct CoresightHost {
     bool (*write_memory)(uint64_t address, const uint8_t *data, size_t size);
     void (*watch_cpu)(uint32_t cpu, bool watch);
 
-    /* Only from that CPU's branch() or exception(). */
+    /* Only from a call that names that CPU. */
     CoresightContext (*cpu_context)(uint32_t cpu);
+    /* QEMU's own value of a register, or 0 if it has no such register. */
+    uint64_t (*cpu_sysreg)(uint32_t cpu, uint32_t sysreg);
+    /* Translates a store made at @el. Returns 0 or an abort's syndrome. */
+    uint32_t (*translate)(uint32_t cpu, uint32_t el, uint64_t address,
+                          uint64_t *physical);
 
-    /* Only from read(), write(), wake() and reset(), which hold the BQL. */
+    /* Not from create(), branch() or exception(), as these need the BQL. */
     void (*set_irq)(uint32_t spi, bool level);
+    void (*set_ppi)(uint32_t cpu, uint32_t intid, bool level);
 
     /* Only from create(). */
     void (*add_region)(uint64_t base, uint64_t size);
+    /* If QEMU has the register, it keeps its access rules and its writes. */
+    void (*add_sysreg)(uint32_t sysreg);
+    /* Asks for instruction() before each A64 instruction that matches. */
+    void (*add_instruction)(uint32_t mask, uint32_t pattern);
     void (*add_node)(const char *path);
     void (*set_property)(const char *path, const char *name,
                          const uint8_t *value, size_t size);
@@ -69,6 +82,16 @@ typedef struct CoresightModel {
                    uint32_t kind);
     void (*exception)(void *board, uint32_t cpu, uint64_t return_address,
                       uint64_t vector, uint32_t kind, uint32_t syndrome);
+    uint64_t (*read_sysreg)(void *board, uint32_t cpu, uint32_t sysreg);
+    void (*write_sysreg)(void *board, uint32_t cpu, uint32_t sysreg,
+                         uint64_t value);
+    void (*instruction)(void *board, uint32_t cpu, uint32_t instruction);
+    /*
+     * Sees each PSCI call first. Returns true to make a CPU_SUSPEND a power
+     * down, which ends at the caller's entry point.
+     */
+    bool (*psci)(void *board, uint32_t cpu, uint64_t function,
+                 uint64_t argument);
 } CoresightModel;
 
 #endif

@@ -2,8 +2,10 @@
 /*
  * Included by the A64 translator: makes a watched CPU report each branch and
  * ISB. All of them end their translation block, so icount is exact there.
+ * Any CPU reports the instructions that the model has asked for.
  */
 
+#include "hw/arm/coresight.h"
 #include "hw/arm/coresight-model.h"
 
 static void gen_coresight_report(TCGv_i64 pc, TCGv_i64 target,
@@ -50,9 +52,13 @@ static void gen_coresight_direct(DisasContext *s, int slot, int64_t offset)
                          gen_coresight_address(s, offset), kind);
 }
 
-/* Saves a branch-to-register's own address, which it is about to overwrite. */
+/* Returns a branch-to-register's own address, which it will overwrite. */
 static TCGv_i64 gen_coresight_before(DisasContext *s)
 {
+    if (coresight_wants_instruction(s->insn)) {
+        translator_io_start(&s->base);
+        gen_helper_coresight_instruction(tcg_env, tcg_constant_i32(s->insn));
+    }
     return extract32(s->insn, 25, 7) == 0x6b ? gen_coresight_address(s, 0)
                                              : NULL;
 }

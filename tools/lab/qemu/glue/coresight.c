@@ -1,27 +1,37 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Loads the CoreSight model and lends it the machine's bus, clock and GIC. */
+/* Loads the CoreSight model and lends it the machine's CPUs, bus and GIC. */
 
 #include "qemu/osdep.h"
 #include <gmodule.h>
 #include "cpu.h"
 #include "exec/address-spaces.h"
 #include "exec/helper-proto.h"
+#include "hw/boards.h"
+#include "hw/intc/arm_gic_common.h"
 #include "hw/irq.h"
 #include "internals.h"
+#include "qapi/error.h"
 #include "qapi/visitor.h"
 #include "qemu/error-report.h"
+#include "qemu/main-loop.h"
 #include "qemu/timer.h"
 #include "system/device_tree.h"
 #include "system/reset.h"
 #include <libfdt.h>
 
 #include "coresight.h"
+#include "coresight-cpu.h"
 #include "coresight-model.h"
 
 static char *board_option, *model_option, *faults_option;
 
+typedef struct Instruction {
+    uint32_t mask, pattern;
+} Instruction;
+
 static CoresightModel model;
 static void *board;
+static GSList *wanted_instructions;
 static DeviceState *interrupt_controller;
 static QEMUTimer *wake_timer;
 
@@ -29,6 +39,50 @@ void HELPER(coresight_branch)(CPUARMState *env, uint64_t pc, uint64_t target,
                               uint32_t kind)
 {
     model.branch(board, env_cpu(env)->cpu_index, pc, target, kind);
+}
+
+void HELPER(coresight_instruction)(CPUARMState *env, uint32_t instruction)
+{
+    BQL_LOCK_GUARD();
+    model.instruction(board, env_cpu(env)->cpu_index, instruction);
+}
+
+bool coresight_wants_instruction(uint32_t instruction)
+{
+    for (GSList *item = wanted_instructions; item; item = item->next) {
+        const Instruction *wanted = item->data;
+
+        if ((instruction & wanted->mask) == wanted->pattern) {
+            return true;
+        }
+    }
+    return false;
+}
+
+bool coresight_psci(ARMCPU *cpu)
+{
+    const uint64_t *x = cpu->env.xregs;
+
+    if (!board || !is_a64(&cpu->env) ||
+        !model.psci(board, CPU(cpu)->cpu_index, x[0], x[1])) {
+        return false;
+    }
+    coresight_cpu_power_down(cpu, x[2], x[3]);
+    return true;
+}
+
+static uint64_t sysreg_read(CPUARMState *env, const ARMCPRegInfo *info)
+{
+    return model.read_sysreg(board, env_cpu(env)->cpu_index,
+                             coresight_cpu_sysreg_number(info));
+}
+
+static void sysreg_write(CPUARMState *env, const ARMCPRegInfo *info,
+                         uint64_t value)
+{
+    coresight_cpu_write_own_sysreg(env, info, value);
+    model.write_sysreg(board, env_cpu(env)->cpu_index,
+                       coresight_cpu_sysreg_number(info), value);
 }
 
 static void exception_taken(ARMCPU *cpu, void *unused)
@@ -114,6 +168,7 @@ static CoresightContext host_cpu_context(uint32_t cpu)
 
     return (CoresightContext) {
         .context_id = env->cp15.contextidr_el[1],
+        .context_id_el2 = env->cp15.contextidr_el[2],
         .el = arm_current_el(env),
         .aarch64 = is_a64(env),
     };
@@ -122,6 +177,33 @@ static CoresightContext host_cpu_context(uint32_t cpu)
 static void host_set_irq(uint32_t spi, bool level)
 {
     qemu_set_irq(qdev_get_gpio_in(interrupt_controller, spi), level);
+}
+
+static void host_set_ppi(uint32_t cpu, uint32_t intid, bool level)
+{
+    /* The GIC's inputs are its SPIs, and then each CPU's own interrupts. */
+    uint32_t intids = object_property_get_uint(OBJECT(interrupt_controller),
+                                               "num-irq", &error_abort);
+
+    host_set_irq(intids - GIC_INTERNAL + cpu * GIC_INTERNAL + intid, level);
+}
+
+static void host_add_sysreg(uint32_t sysreg)
+{
+    CPUState *cpu;
+
+    CPU_FOREACH(cpu) {
+        coresight_cpu_add_sysreg(ARM_CPU(cpu), sysreg, sysreg_read,
+                                 sysreg_write);
+    }
+}
+
+static void host_add_instruction(uint32_t mask, uint32_t pattern)
+{
+    Instruction *wanted = g_new(Instruction, 1);
+
+    *wanted = (Instruction) { mask, pattern };
+    wanted_instructions = g_slist_prepend(wanted_instructions, wanted);
 }
 
 static uint64_t region_read(void *region, hwaddr offset, unsigned size)
@@ -197,6 +279,10 @@ static void load_model(void)
     model.wake = model_symbol(library, "wake");
     model.branch = model_symbol(library, "branch");
     model.exception = model_symbol(library, "exception");
+    model.read_sysreg = model_symbol(library, "read_sysreg");
+    model.write_sysreg = model_symbol(library, "write_sysreg");
+    model.instruction = model_symbol(library, "instruction");
+    model.psci = model_symbol(library, "psci");
 }
 
 void coresight_create(MachineState *machine, DeviceState *gic)
@@ -211,8 +297,13 @@ void coresight_create(MachineState *machine, DeviceState *gic)
         .write_memory = host_write_memory,
         .watch_cpu = host_watch_cpu,
         .cpu_context = host_cpu_context,
+        .cpu_sysreg = coresight_cpu_read_own_sysreg,
+        .translate = coresight_cpu_translate,
         .set_irq = host_set_irq,
+        .set_ppi = host_set_ppi,
         .add_region = host_add_region,
+        .add_sysreg = host_add_sysreg,
+        .add_instruction = host_add_instruction,
         .add_node = host_add_node,
         .set_property = host_set_property,
         .phandle = host_phandle,

@@ -89,17 +89,17 @@ pub fn build(
     Ok(scratch.join("initramfs.cpio"))
 }
 
-/// Sluice comes before the stock drivers, which take whichever devices it declines.
+/// Sluice comes before the stock drivers, which take whichever ETRs it declines.
 fn modules_to_load(board: Board, sluice: bool) -> Vec<&'static str> {
     let mut names = stock_modules::PLATFORM.to_vec();
     names.push("coresight");
     names.extend(sluice.then_some("coresight_sluice"));
-    names.extend([
-        "coresight_tmc",
-        "coresight_funnel",
-        "coresight_replicator",
-        "coresight_etm4x",
-    ]);
+    if board.has_trbe() {
+        names.extend((!sluice).then_some("coresight_trbe"));
+    } else {
+        names.extend(["coresight_tmc", "coresight_funnel", "coresight_replicator"]);
+    }
+    names.push("coresight_etm4x");
     names.extend((board == Board::Soc400Cti).then_some("coresight_cti"));
     names
 }

@@ -2,7 +2,7 @@
 
 //! A running QEMU.
 
-use crate::options::{Clock, RunOptions};
+use crate::options::{Board, Clock, RunOptions};
 use crate::parts::Parts;
 use anyhow::{bail, Context, Result};
 use lab_protocol::tag;
@@ -31,6 +31,9 @@ const KERNEL_ARGUMENTS: &[&str] = &[
 /// Under icount an idle guest's clock runs up to a thousand times fast, so the usual two minutes
 /// can pass during one read of the host's disk.
 const ICOUNT_HUNG_TASK_TIMEOUT: &str = "sysctl.kernel.hung_task_timeout_secs=7200";
+
+const NEOVERSE_V2_R0P2: u32 = 0x410f_d4f2;
+const NEOVERSE_N2_R0P0: u32 = 0x410f_d490;
 
 /// The files and directories of one run that QEMU opens.
 pub struct Files {
@@ -115,16 +118,29 @@ impl Drop for Machine {
     }
 }
 
+fn cpu(board: Board) -> String {
+    // QEMU's N2 stands in for both. Pointer authentication and SVE are slow to emulate.
+    let armv9 = |midr: u32| format!("neoverse-n2,pauth=off,sve=off,midr={midr:#x}");
+    match board {
+        Board::Soc400 | Board::Soc400Cti | Board::Soc600 => "cortex-a57".into(),
+        Board::Trbe => armv9(NEOVERSE_V2_R0P2),
+        Board::TrbeErrata => armv9(NEOVERSE_N2_R0P0),
+    }
+}
+
 fn add_board(qemu: &mut Command, parts: &Parts, options: &RunOptions) {
     let mut machine = format!(
         "virt,gic-version=3,coresight-board={},coresight-model={}",
         options.board.name(),
         escape(parts.model.display())
     );
+    if options.board.has_trbe() {
+        machine += ",virtualization=on";
+    }
     if !options.faults.is_empty() {
         machine += &format!(",coresight-faults={}", escape(options.faults.join("+")));
     }
-    qemu.args(["-M", &machine, "-cpu", "cortex-a57", "-m", "2G"])
+    qemu.args(["-M", &machine, "-cpu", &cpu(options.board), "-m", "2G"])
         .args(["-smp", &options.cpus.to_string(), "-rtc", "clock=vm"])
         .args(match options.clock {
             Clock::Icount => ["-icount", "shift=0,sleep=off", "-seed", "1"].as_slice(),
@@ -135,6 +151,7 @@ fn add_board(qemu: &mut Command, parts: &Parts, options: &RunOptions) {
 fn add_software(qemu: &mut Command, parts: &Parts, options: &RunOptions, files: &Files) {
     let mut arguments = KERNEL_ARGUMENTS.to_vec();
     arguments.extend((options.clock == Clock::Icount).then_some(ICOUNT_HUNG_TASK_TIMEOUT));
+    arguments.extend(options.kernel_arguments.iter().map(String::as_str));
     let usr = escape(parts.userland.image().display());
     qemu.arg("-kernel")
         .arg(parts.kernel.image())

@@ -31,6 +31,9 @@ pub struct RunOptions {
     /// Make the hardware model misbehave; may be repeated
     #[arg(long = "fault", value_name = "SPEC", value_parser = parse_fault)]
     pub faults: Vec<String>,
+    /// Add to the kernel's command line; may be repeated
+    #[arg(long = "append", value_name = "ARGUMENTS")]
+    pub kernel_arguments: Vec<String>,
     /// The directory to mount, writable, as /share [default: an empty, temporary one]
     #[arg(long, value_name = "DIR", value_parser = parse_directory)]
     pub share: Option<PathBuf>,
@@ -50,15 +53,15 @@ pub enum Board {
     Soc400Cti,
     /// SoC-600 ETR with a buffer interrupt
     Soc600,
-    #[value(hide = true)]
+    /// Armv9 at EL2, with an ETE and a TRBE for each CPU
     Trbe,
-    #[value(hide = true)]
+    /// The same on Neoverse N2 r0p0, whose TRBE errata misbehave
     TrbeErrata,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Driver {
-    /// This checkout's module, loaded ahead of coresight-tmc
+    /// This checkout's module, loaded ahead of coresight-tmc or in place of coresight-trbe
     Sluice,
     /// Only the kernel's own drivers
     Stock,
@@ -85,15 +88,14 @@ impl Board {
         let value = self.to_possible_value().expect("no variant is skipped");
         value.get_name().to_owned()
     }
+
+    pub fn has_trbe(self) -> bool {
+        matches!(self, Self::Trbe | Self::TrbeErrata)
+    }
 }
 
 impl RunOptions {
     pub fn check_supported(&self) -> Result<()> {
-        ensure!(
-            !matches!(self.board, Board::Trbe | Board::TrbeErrata),
-            "there is no {} board yet: choose soc400, soc400-cti or soc600",
-            self.board.name()
-        );
         ensure!(
             self.kernel == KernelFlavour::Debian,
             "there is no debug kernel yet: choose --kernel debian"

@@ -28,19 +28,19 @@ pub struct Node {
 }
 
 impl Node {
-    fn new(path: String) -> Self {
+    pub(super) fn new(path: String) -> Self {
         Self {
             path,
             properties: Vec::new(),
         }
     }
 
-    fn with(mut self, name: &'static str, value: Value) -> Self {
+    pub(super) fn with(mut self, name: &'static str, value: Value) -> Self {
         self.properties.push((name, value));
         self
     }
 
-    fn cells(self, name: &'static str, cells: &[u32]) -> Self {
+    pub(super) fn cells(self, name: &'static str, cells: &[u32]) -> Self {
         self.with(name, Value::Cells(cells.to_vec()))
     }
 
@@ -49,8 +49,8 @@ impl Node {
             .cells("#size-cells", &[0])
     }
 
-    fn on_cpu(self, cpu: usize) -> Self {
-        self.with("cpu", Value::Reference(format!("/cpus/cpu@{cpu}")))
+    pub(super) fn on_cpu(self, cpu: usize) -> Self {
+        self.with("cpu", Value::Reference(cpu_path(cpu)))
     }
 
     fn with_level_spi(self, spi: u32) -> Self {
@@ -60,6 +60,10 @@ impl Node {
     fn associated_with(self, device: Device) -> Self {
         self.with("arm,cs-dev-assoc", Value::Reference(path(device)))
     }
+}
+
+pub(super) fn cpu_path(cpu: usize) -> String {
+    format!("/cpus/cpu@{cpu}")
 }
 
 fn path(device: Device) -> String {

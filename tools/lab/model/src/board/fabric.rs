@@ -4,7 +4,7 @@
 
 use std::sync::Mutex;
 
-use super::irq::Line;
+use super::irq::{Alarm, Interrupt, Line};
 use super::layout::*;
 use super::{lock, Machine};
 use crate::cti::{Cti, Matrix, IRQ_OUTPUT};
@@ -27,7 +27,7 @@ pub struct Fabric {
     matrix: Matrix,
     etr: Tmc,
     lines: Vec<Line>,
-    wake_at: Option<u64>,
+    alarm: Alarm,
 }
 
 impl Fabric {
@@ -49,8 +49,10 @@ impl Fabric {
             replicator: Replicator::new(Device::Replicator.name(), faults),
             matrix: Matrix::new(ctis),
             etr: Tmc::new(Device::Etr.name(), etr_kind, faults),
-            lines: spis.map(|spi| Line::new(spi, faults)).collect(),
-            wake_at: None,
+            lines: spis
+                .map(|spi| Line::new(Interrupt::Spi(spi), faults))
+                .collect(),
+            alarm: Alarm::default(),
         }
     }
 
@@ -177,11 +179,7 @@ impl Fabric {
         let sinks = [&self.etr, &self.etf].into_iter().filter_map(Tmc::deadline);
         let lines = self.lines.iter().filter_map(|line| line.deadline(now));
         let next = sinks.filter(|&at| at > now).chain(lines).min();
-        if std::mem::replace(&mut self.wake_at, next) != next {
-            if let Some(at) = next {
-                machine.wake_at(at);
-            }
-        }
+        self.alarm.set(machine, next);
     }
 }
 

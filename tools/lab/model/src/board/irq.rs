@@ -15,8 +15,15 @@ enum Signal {
     Lost,
 }
 
+/// An input of the GIC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interrupt {
+    Spi(u32),
+    Ppi { cpu: usize, intid: u32 },
+}
+
 pub struct Line {
-    spi: u32,
+    interrupt: Interrupt,
     delay_ns: u64,
     loss: Every,
     signal: Signal,
@@ -24,10 +31,10 @@ pub struct Line {
 }
 
 impl Line {
-    pub fn new(spi: u32, faults: &Faults) -> Self {
+    pub fn new(interrupt: Interrupt, faults: &Faults) -> Self {
         Self {
-            spi,
-            delay_ns: IRQ_NS + faults.irq_delay_ns,
+            interrupt,
+            delay_ns: faults.irq_latency_ns.unwrap_or(IRQ_NS) + faults.irq_delay_ns,
             loss: Every::new(faults.irq_lost_every),
             signal: Signal::Low,
             level_at_gic: false,
@@ -62,12 +69,26 @@ impl Line {
     pub fn deliver(&mut self, machine: &mut impl Machine) {
         let level = self.arrived(machine.now());
         if std::mem::replace(&mut self.level_at_gic, level) != level {
-            machine.set_irq(self.spi, level);
+            machine.set_irq(self.interrupt, level);
         }
     }
 
     pub fn withdraw(&mut self, machine: &mut impl Machine) {
         self.signal = Signal::Low;
         self.deliver(machine);
+    }
+}
+
+/// The board's one timer.
+#[derive(Default)]
+pub struct Alarm(Option<u64>);
+
+impl Alarm {
+    pub fn set(&mut self, machine: &mut impl Machine, next: Option<u64>) {
+        if std::mem::replace(&mut self.0, next) != next {
+            if let Some(at) = next {
+                machine.wake_at(at);
+            }
+        }
     }
 }

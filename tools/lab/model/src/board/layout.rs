@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which devices each board has, where they sit in QEMU's virt machine, and how they are wired.
-
-use crate::{funnel, ConfigError};
+//! Which devices each ETR board has, where they sit in QEMU's virt machine, and how they are wired.
 
 pub const DEVICE_SIZE: u64 = 0x1000;
 
@@ -85,24 +83,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn new(board: &str, cpus: usize) -> Result<Self, ConfigError> {
-        let design = match board {
-            "soc400" => Design::Soc400,
-            "soc400-cti" => Design::Soc400Cti,
-            "soc600" => Design::Soc600,
-            _ => {
-                return Err(ConfigError(format!(
-                    "unknown board '{board}'; the boards are soc400, soc400-cti and soc600"
-                )))
-            }
-        };
-        if !(1..=funnel::PORTS).contains(&cpus) {
-            let most = funnel::PORTS;
-            return Err(ConfigError(format!(
-                "{board} has 1 to {most} CPUs, not {cpus}"
-            )));
-        }
-
+    pub fn new(design: Design, cpus: usize) -> Self {
         let mut devices = vec![Device::Etr, Device::Funnel];
         devices.extend((0..cpus).map(Device::Etm));
         if design != Design::Soc600 {
@@ -112,11 +93,11 @@ impl Layout {
             devices.push(Device::SystemCti);
             devices.extend((0..cpus).map(Device::CpuCti));
         }
-        Ok(Self {
+        Self {
             design,
             cpus,
             devices,
-        })
+        }
     }
 
     /// The device and register offset at `address`.

@@ -1,176 +1,225 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! A whole trace system, for an emulator whose CPUs may run in parallel.
-//!
-//! Lock order: the fabric, then one trace unit. Most waypoints take only their own unit's lock.
 
+pub mod armv9;
 pub mod device_tree;
 mod fabric;
 mod irq;
 mod layout;
+mod soc;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use self::fabric::Fabric;
-pub use self::irq::IRQ_NS;
-use self::layout::Layout;
+use self::armv9::{Armv9, TSB_CSYNC};
+pub use self::irq::{Interrupt, IRQ_NS};
+use self::layout::{Design, Layout};
 pub use self::layout::{Device, DEVICE_SIZE, ETR_SPI, FIRST_CPU_CTI_SPI};
-use crate::etm::{Context, Core, Etm, Waypoint};
+use self::soc::Soc;
+use crate::etm::{Context, Core, Waypoint};
 use crate::faults::Faults;
-use crate::{ConfigError, System};
+use crate::{funnel, ConfigError, System};
 
-/// What a board needs from the emulator.
+const MOST_CPUS: usize = funnel::PORTS;
+
+/// What a board needs from the emulator. It asks about a CPU only in a call from that CPU.
 pub trait Machine: System {
     /// Asks for a call to [`Board::wake`], in place of any asked for before.
     fn wake_at(&mut self, ns: u64);
     /// Never called from [`Board::waypoint`].
-    fn set_irq(&mut self, spi: u32, level: bool);
+    fn set_irq(&mut self, interrupt: Interrupt, level: bool);
     /// Starts or ends calls to [`Board::waypoint`] for a CPU.
     fn watch_cpu(&mut self, cpu: usize, watch: bool);
-    /// Called only from that CPU's [`Board::waypoint`].
     fn cpu_context(&self, cpu: usize) -> Context;
+    /// The emulator's own value of a system register.
+    fn cpu_sysreg(&self, cpu: usize, sysreg: u32) -> u64;
+    /// As [`crate::trbe::Memory::translate`], with the tables of `el`.
+    fn translate(&mut self, cpu: usize, el: u8, address: u64) -> Result<u64, u32>;
     /// The system counter's value at a time.
     fn counter_at(&self, ns: u64) -> u64;
 }
 
-pub struct Board {
-    layout: Layout,
-    faults: Faults,
-    etms: Vec<Mutex<Etm>>,
-    fabric: Mutex<Fabric>,
+pub enum Board {
+    Soc(Box<Soc>),
+    Armv9(Box<Armv9>),
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn new_etm(cpu: usize, faults: &Faults) -> Etm {
-    Etm::new(Device::Etm(cpu).name(), faults)
+/// Refuses faults that would do nothing, lest a test pass without them.
+fn check_faults(
+    board: &str,
+    faults: &Faults,
+    foreign: Option<&str>,
+    devices: Vec<String>,
+) -> Result<(), ConfigError> {
+    if let Some(fault) = foreign {
+        return Err(ConfigError(format!("'{fault}' does not apply to {board}")));
+    }
+    match faults.debugger_claims.iter().find(|d| !devices.contains(d)) {
+        Some(absent) => Err(ConfigError(format!(
+            "{board} has no '{absent}' to claim, only {}",
+            devices.join(", ")
+        ))),
+        None => Ok(()),
+    }
 }
 
 impl Board {
     pub fn new(name: &str, cpus: usize, faults: Faults) -> Result<Self, ConfigError> {
-        let layout = Layout::new(name, cpus)?;
-        let names: Vec<String> = layout.devices.iter().map(|device| device.name()).collect();
-        if let Some(absent) = faults.debugger_claims.iter().find(|d| !names.contains(d)) {
-            let names = names.join(", ");
+        if !(1..=MOST_CPUS).contains(&cpus) {
             return Err(ConfigError(format!(
-                "{name} has no '{absent}' to claim, only {names}"
+                "{name} has 1 to {MOST_CPUS} CPUs, not {cpus}"
             )));
         }
-        Ok(Self {
-            etms: (0..cpus)
-                .map(|cpu| Mutex::new(new_etm(cpu, &faults)))
-                .collect(),
-            fabric: Mutex::new(Fabric::new(&layout, &faults)),
-            layout,
-            faults,
-        })
+        match name {
+            "soc400" => Self::soc(name, Layout::new(Design::Soc400, cpus), faults),
+            "soc400-cti" => Self::soc(name, Layout::new(Design::Soc400Cti, cpus), faults),
+            "soc600" => Self::soc(name, Layout::new(Design::Soc600, cpus), faults),
+            "trbe" => Self::armv9(name, cpus, false, faults),
+            "trbe-errata" => Self::armv9(name, cpus, true, faults),
+            _ => Err(ConfigError(format!(
+                "unknown board '{name}'; the boards are soc400, soc400-cti, soc600, trbe and \
+                 trbe-errata"
+            ))),
+        }
     }
 
+    fn soc(name: &str, layout: Layout, faults: Faults) -> Result<Self, ConfigError> {
+        let devices = layout.devices.iter().map(|device| device.name()).collect();
+        check_faults(name, &faults, faults.needing_trbe(), devices)?;
+        Ok(Self::Soc(Box::new(Soc::new(layout, faults))))
+    }
+
+    fn armv9(name: &str, cpus: usize, errata: bool, faults: Faults) -> Result<Self, ConfigError> {
+        let devices = (0..cpus).map(armv9::ete_name).collect();
+        let owns_absent_cpu = faults.trbe_owned != u64::MAX && faults.trbe_owned >> cpus != 0;
+        let foreign = faults
+            .needing_etr()
+            .or(owns_absent_cpu.then_some("trbe-owned"));
+        check_faults(name, &faults, foreign, devices)?;
+        Ok(Self::Armv9(Box::new(Armv9::new(cpus, errata, faults))))
+    }
+
+    /// Where [`Self::read`] and [`Self::write`] apply.
     pub fn devices(&self) -> &[Device] {
-        &self.layout.devices
+        match self {
+            Self::Soc(soc) => soc.devices(),
+            Self::Armv9(_) => &[],
+        }
+    }
+
+    /// Where [`Self::read_sysreg`] and [`Self::write_sysreg`] apply.
+    pub fn sysregs(&self) -> Vec<u32> {
+        match self {
+            Self::Soc(_) => Vec::new(),
+            Self::Armv9(_) => armv9::sysregs().collect(),
+        }
+    }
+
+    /// Masks and patterns of the instructions for [`Self::instruction`].
+    pub fn instructions(&self) -> &[(u32, u32)] {
+        match self {
+            Self::Soc(_) => &[],
+            Self::Armv9(_) => &[(u32::MAX, TSB_CSYNC)],
+        }
     }
 
     pub fn device_tree(&self) -> Vec<device_tree::Node> {
-        device_tree::nodes(&self.layout)
+        match self {
+            Self::Soc(soc) => soc.device_tree(),
+            Self::Armv9(cores) => cores.device_tree(),
+        }
     }
 
     pub fn reset(&self, machine: &mut impl Machine) {
-        let mut fabric = lock(&self.fabric);
-        fabric.withdraw_interrupts(machine);
-        *fabric = Fabric::new(&self.layout, &self.faults);
-        for (cpu, etm) in self.etms.iter().enumerate() {
-            *lock(etm) = new_etm(cpu, &self.faults);
-            machine.watch_cpu(cpu, false);
+        match self {
+            Self::Soc(soc) => soc.reset(machine),
+            Self::Armv9(cores) => cores.reset(machine),
         }
     }
 
     pub fn read(&self, machine: &mut impl Machine, address: u64, size: u32) -> u64 {
-        let mut value = 0;
-        self.access(
-            machine,
-            address,
-            size,
-            |fabric, machine, device, offset, shift| {
-                value |= u64::from(fabric.read(machine, &self.etms, device, offset)) << shift;
-            },
-        );
-        value
+        match self {
+            Self::Soc(soc) => soc.read(machine, address, size),
+            Self::Armv9(_) => 0,
+        }
     }
 
     pub fn write(&self, machine: &mut impl Machine, address: u64, size: u32, value: u64) {
-        self.access(
-            machine,
-            address,
-            size,
-            |fabric, machine, device, offset, shift| {
-                fabric.write(machine, &self.etms, device, offset, (value >> shift) as u32);
-            },
-        );
+        if let Self::Soc(soc) = self {
+            soc.write(machine, address, size, value);
+        }
     }
 
-    /// Calls `word` for each word of an access, with its offset and its place in the value.
-    fn access<M: Machine>(
-        &self,
-        machine: &mut M,
-        address: u64,
-        size: u32,
-        mut word: impl FnMut(&mut Fabric, &mut M, Device, u32, u32),
-    ) {
-        let target = self.layout.decode(address).filter(|&(device, offset)| {
-            (size == 4 || size == 8 && matches!(device, Device::Etm(_))) && offset % size == 0
-        });
-        let Some((device, offset)) = target else {
-            return machine.violation(format!("no register takes {size} bytes at {address:#x}"));
-        };
-        let mut fabric = lock(&self.fabric);
-        fabric.step(machine, &self.etms);
-        for byte in (0..size).step_by(4) {
-            word(&mut fabric, machine, device, offset + byte, byte * 8);
+    pub fn read_sysreg(&self, machine: &mut impl Machine, cpu: usize, sysreg: u32) -> u64 {
+        match self {
+            Self::Soc(_) => 0,
+            Self::Armv9(cores) => cores.read(machine, cpu, sysreg),
         }
-        self.settle(&mut fabric, machine);
+    }
+
+    pub fn write_sysreg(&self, machine: &mut impl Machine, cpu: usize, sysreg: u32, value: u64) {
+        if let Self::Armv9(cores) = self {
+            cores.write(machine, cpu, sysreg, value);
+        }
+    }
+
+    pub fn instruction(&self, machine: &mut impl Machine, cpu: usize, instruction: u32) {
+        if let (Self::Armv9(cores), TSB_CSYNC) = (self, instruction) {
+            cores.trace_barrier(machine, cpu);
+        }
+    }
+
+    /// Sees a PSCI call. Returns whether it is a suspend that powers the CPU down.
+    pub fn psci(
+        &self,
+        machine: &mut impl Machine,
+        cpu: usize,
+        function: u32,
+        argument: u64,
+    ) -> bool {
+        match self {
+            Self::Soc(_) => false,
+            Self::Armv9(cores) => cores.psci(machine, cpu, function, argument),
+        }
     }
 
     pub fn wake(&self, machine: &mut impl Machine) {
-        self.settle(&mut lock(&self.fabric), machine);
-    }
-
-    fn settle(&self, fabric: &mut Fabric, machine: &mut impl Machine) {
-        fabric.step(machine, &self.etms);
-        fabric.deliver_interrupts(machine);
-        fabric.schedule(machine);
+        match self {
+            Self::Soc(soc) => soc.wake(machine),
+            Self::Armv9(cores) => cores.wake(machine),
+        }
     }
 
     pub fn waypoint(&self, machine: &mut impl Machine, cpu: usize, waypoint: Waypoint) {
-        let core = Cpu {
-            machine,
-            index: cpu,
-            timestamp_period_ns: self.faults.timestamp_period_ns,
-        };
-        let has_burst = lock(&self.etms[cpu]).waypoint(waypoint, &core);
-        if has_burst {
-            let mut fabric = lock(&self.fabric);
-            fabric.step(machine, &self.etms);
-            fabric.schedule(machine);
+        match self {
+            Self::Soc(soc) => soc.waypoint(machine, cpu, waypoint),
+            Self::Armv9(cores) => cores.waypoint(machine, cpu, waypoint),
         }
     }
 }
 
-struct Cpu<'a, M> {
+/// A CPU as its trace unit sees it.
+struct Cpu<'a, M, C> {
     machine: &'a M,
-    index: usize,
-    timestamp_period_ns: Option<u64>,
+    faults: &'a Faults,
+    context: C,
 }
 
-impl<M: Machine> Core for Cpu<'_, M> {
+impl<M: Machine, C: Fn() -> Context> Core for Cpu<'_, M, C> {
     fn context(&self) -> Context {
-        self.machine.cpu_context(self.index)
+        (self.context)()
     }
 
     fn timestamp(&self) -> u64 {
         let now = self.machine.now();
-        let lag = self.timestamp_period_ns.map_or(0, |period| now % period);
+        let lag = self
+            .faults
+            .timestamp_period_ns
+            .map_or(0, |period| now % period);
         self.machine.counter_at(now - lag)
     }
 }

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An ETMv4.0 trace unit with a memory-mapped interface.
+//! A trace unit: an ETMv4.0 with a memory-mapped interface, or an ETE with system registers.
 
 mod filter;
 mod packets;
 pub mod regs;
 mod resources;
+pub mod sysreg;
 mod tracer;
 mod waypoint;
 
@@ -22,7 +23,14 @@ const BUS_WIDTH: usize = 4;
 /// Moving trace is slow for the emulator, so the unit asks for it only once it has this much.
 const BURST: usize = 64;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Architecture {
+    Etm4,
+    Ete,
+}
+
 pub struct Etm {
+    architecture: Architecture,
     component: Component,
     settings: Settings,
     programmed_on: bool,
@@ -40,8 +48,24 @@ impl Etm {
             devid: 0,
             devarch: 0x4770_4a13,
         };
+        Self::with(Architecture::Etm4, Component::new(name, cortex_a57, faults))
+    }
+
+    pub fn ete(name: String, faults: &Faults) -> Self {
+        let identity = Identity {
+            pid: 0,
+            devtype: 0x13,
+            devid: 0,
+            devarch: 0x4770_5a13,
+        };
+        let component = Component::new(name, identity, faults).without_lock();
+        Self::with(Architecture::Ete, component)
+    }
+
+    fn with(architecture: Architecture, component: Component) -> Self {
         Self {
-            component: Component::new(name, cortex_a57, faults),
+            architecture,
+            component,
             settings: Settings::new(),
             programmed_on: false,
             os_locked: true,
@@ -62,6 +86,12 @@ impl Etm {
             tracer.waypoint(waypoint, core, &mut self.encoder);
         }
         self.encoder.fifo.len() >= BURST
+    }
+
+    /// Whether event 0 has happened since the last call.
+    pub fn take_trigger(&mut self) -> bool {
+        let tracer = self.tracer.as_mut();
+        tracer.is_some_and(|tracer| std::mem::take(&mut tracer.triggered))
     }
 
     /// Offers trace to `sink`, which says how much it took. Returns whether the FIFO is empty.
@@ -95,11 +125,13 @@ impl Etm {
         match offset {
             PRGCTLR => self.programmed_on.into(),
             STATR => u32::from(self.idle()) | (u32::from(!self.enabled()) << 1),
+            OSLSR if self.architecture == Architecture::Ete => (1 << 4) | (os_locked << 1),
             OSLSR => (1 << 3) | (os_locked << 1),
             PDCR => self.power_control,
             PDSR => 1 | (os_locked << 5),
-            _ if setting_mask(offset).is_some() => self.settings.get(offset),
-            _ => id_register(offset).unwrap_or_else(|| self.component.read(offset)),
+            _ if setting_mask(self.architecture, offset).is_some() => self.settings.get(offset),
+            _ => id_register(self.architecture, offset)
+                .unwrap_or_else(|| self.component.read(offset)),
         }
     }
 
@@ -111,7 +143,7 @@ impl Etm {
         if self.component.intercept_write(system, offset, value) {
             return;
         }
-        match (offset, setting_mask(offset)) {
+        match (offset, setting_mask(self.architecture, offset)) {
             (PRGCTLR, _) => self.programmed_on = value & 1 != 0,
             (OSLAR, _) => self.os_locked = value & 1 != 0,
             (PDCR, _) => self.power_control = value & (1 << 3),
@@ -121,7 +153,16 @@ impl Etm {
                 .reject_write(system, offset, "while not idle"),
             (_, None) => self.component.reject_unknown(system, offset),
         }
+        self.start_or_stop(system);
+    }
 
+    /// An ETE has no OS lock of its own, and follows its core's.
+    pub fn set_os_lock(&mut self, system: &mut impl System, locked: bool) {
+        self.os_locked = locked;
+        self.start_or_stop(system);
+    }
+
+    fn start_or_stop(&mut self, system: &mut impl System) {
         if !self.programmed_on || self.os_locked {
             if let Some(tracer) = self.tracer.take() {
                 tracer.stop(&mut self.settings, &mut self.encoder);
@@ -133,12 +174,18 @@ impl Etm {
 
     fn start(&mut self, system: &mut impl System) {
         let (id, sync_period) = (self.settings.get(TRACEIDR), self.settings.get(SYNCPR));
-        if !(1..0x70).contains(&id) || !matches!(sync_period, 0 | 8..=20) {
+        // A TRBE takes no notice of the ID.
+        let bad_id = self.architecture == Architecture::Etm4 && !(1..0x70).contains(&id);
+        if bad_id || !matches!(sync_period, 0 | 8..=20) {
             let what = format!(
                 "enabled with trace ID {id:#x} and sync period {sync_period}: one is reserved"
             );
             self.component.violation(system, what);
         }
-        self.tracer = Some(Tracer::start(&self.settings, &mut self.encoder));
+        self.tracer = Some(Tracer::start(
+            self.architecture,
+            &self.settings,
+            &mut self.encoder,
+        ));
     }
 }

@@ -20,6 +20,20 @@ const ADDRESS_SHORT: u8 = 0x95;
 const ADDRESS_32: u8 = 0x9a;
 const ADDRESS_64: u8 = 0x9d;
 
+/// Which identifiers a context packet carries.
+#[derive(Clone, Copy)]
+pub struct Ids {
+    pub context: bool,
+    pub virtual_context: bool,
+}
+
+impl Ids {
+    pub fn differ(self, a: Context, b: Context) -> bool {
+        self.context && a.context_id != b.context_id
+            || self.virtual_context && a.virtual_context_id != b.virtual_context_id
+    }
+}
+
 #[derive(Default)]
 pub struct Encoder {
     /// Packets that the trace bus has not taken yet.
@@ -139,23 +153,26 @@ impl Encoder {
         self.remember(address);
     }
 
-    pub fn address_with_context(&mut self, address: u64, context: Context, with_id: bool) {
+    pub fn address_with_context(&mut self, address: u64, context: Context, ids: Ids) {
         self.packet([ADDRESS_64_WITH_CONTEXT]);
         self.fifo.extend_from_slice(&address_payload(address));
-        self.context_payload(context, with_id);
+        self.context_payload(context, ids);
         self.remember(address & !3);
     }
 
-    pub fn context(&mut self, context: Context, with_id: bool) {
+    pub fn context(&mut self, context: Context, ids: Ids) {
         self.packet([CONTEXT]);
-        self.context_payload(context, with_id);
+        self.context_payload(context, ids);
     }
 
-    fn context_payload(&mut self, context: Context, with_id: bool) {
+    fn context_payload(&mut self, context: Context, ids: Ids) {
         const AARCH64_NON_SECURE: u8 = 0x30;
-        self.fifo
-            .push(context.el | AARCH64_NON_SECURE | (u8::from(with_id) << 7));
-        if with_id {
+        let present = (u8::from(ids.virtual_context) << 6) | (u8::from(ids.context) << 7);
+        self.fifo.push(context.el | AARCH64_NON_SECURE | present);
+        if ids.virtual_context {
+            self.fifo.extend(context.virtual_context_id.to_le_bytes());
+        }
+        if ids.context {
             self.fifo.extend(context.context_id.to_le_bytes());
         }
     }

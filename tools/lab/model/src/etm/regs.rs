@@ -2,11 +2,14 @@
 
 //! Register offsets of the trace unit, its ID registers, and storage for its settings.
 
+use super::Architecture;
+
 pub const PRGCTLR: u32 = 0x004;
 pub const STATR: u32 = 0x00c;
 pub const CONFIGR: u32 = 0x010;
 pub const EVENTCTL0R: u32 = 0x020;
 pub const EVENTCTL1R: u32 = 0x024;
+pub const RSR: u32 = 0x028;
 pub const TSCTLR: u32 = 0x030;
 pub const SYNCPR: u32 = 0x034;
 pub const TRACEIDR: u32 = 0x040;
@@ -28,7 +31,9 @@ pub const ACVR: u32 = 0x400;
 pub const ACATR: u32 = 0x480;
 
 pub const CONFIGR_CONTEXT_ID: u32 = 1 << 6;
+pub const CONFIGR_VIRTUAL_CONTEXT_ID: u32 = 1 << 7;
 pub const CONFIGR_TIMESTAMPS: u32 = 1 << 11;
+const CONFIGR_VMID_IS_CONTEXT_ID: u32 = 1 << 15;
 pub const VICTLR_STARTED: u32 = 1 << 9;
 
 pub(super) const COMPARATORS: usize = 8;
@@ -38,8 +43,13 @@ pub(super) const SEQUENCER_STATES: usize = 4;
 
 const SETTINGS_END: u32 = ACATR + 8 * COMPARATORS as u32;
 
-pub(super) fn id_register(offset: u32) -> Option<u32> {
+pub(super) fn id_register(architecture: Architecture, offset: u32) -> Option<u32> {
+    let ete = architecture == Architecture::Ete;
     Some(match offset {
+        // The version is in TRCDEVARCH.
+        0x1e4 if ete => 0x4100_fff0,
+        // As below, with CONTEXTIDR_EL2 as a 32-bit VMID.
+        0x1e8 if ete => (2 << 29) | (4 << 10) | (4 << 5) | 8,
         // 64-bit timestamps. No return stack, cycle counts or branch broadcast.
         0x1e0 => (8 << 24) | 1,
         // ETMv4.0, by Arm.
@@ -56,9 +66,17 @@ pub(super) fn id_register(offset: u32) -> Option<u32> {
 }
 
 /// The bits that a setting keeps. Those of absent features keep none, but may be written.
-pub(super) fn setting_mask(offset: u32) -> Option<u32> {
+pub(super) fn setting_mask(architecture: Architecture, offset: u32) -> Option<u32> {
+    let ete = architecture == Architecture::Ete;
     let among = |first: u32, count: usize| (first..first + 4 * count as u32).contains(&offset);
     Some(match offset {
+        CONFIGR if ete => {
+            CONFIGR_CONTEXT_ID
+                | CONFIGR_VIRTUAL_CONTEXT_ID
+                | CONFIGR_TIMESTAMPS
+                | CONFIGR_VMID_IS_CONTEXT_ID
+        }
+        RSR if ete => 1 << 12,
         CONFIGR => CONFIGR_CONTEXT_ID | CONFIGR_TIMESTAMPS,
         EVENTCTL0R | TSCTLR | SEQRSTEVR => 0x8f,
         EVENTCTL1R => 1,

@@ -3,10 +3,10 @@
 //! Turns waypoints into packets, from one enable of the trace unit to the next disable.
 
 use super::filter::{Block, Filter};
-use super::packets::Encoder;
+use super::packets::{Encoder, Ids};
 use super::regs::*;
 use super::resources::Resources;
-use super::{Context, Core, Flow, Waypoint};
+use super::{Architecture, Context, Core, Flow, Waypoint};
 
 /// A block that finds more than this in the FIFO overflows it.
 const FIFO_SIZE: usize = 256;
@@ -16,13 +16,15 @@ const CYCLES_PER_TIMESTAMP: u64 = 32;
 const LONGEST_BLOCK: u64 = 1 << 24;
 
 pub struct Tracer {
+    architecture: Architecture,
     filter: Filter,
     resources: Resources,
     view_event: u8,
     timestamp_event: u8,
-    marked_event: u8,
+    event_0: u8,
+    marks_event_0: bool,
     timestamps: bool,
-    context_ids: bool,
+    ids: Ids,
     sync_period: u64,
 
     /// Unknown until the first waypoint.
@@ -31,20 +33,28 @@ pub struct Tracer {
     /// Whether the last block was traced, so that a decoder knows where the next starts.
     continuous: bool,
     overflowed: bool,
+    synced: bool,
+    /// Event 0 has happened, which a TRBE takes as its trigger.
+    pub triggered: bool,
     timestamp_requested: bool,
     cycles_since_timestamp: u64,
 }
 
 impl Tracer {
-    pub fn start(settings: &Settings, out: &mut Encoder) -> Self {
+    pub fn start(architecture: Architecture, settings: &Settings, out: &mut Encoder) -> Self {
         let mut tracer = Self {
+            architecture,
             filter: Filter::new(settings),
             resources: Resources::new(settings),
             view_event: settings.get(VICTLR) as u8,
             timestamp_event: settings.get(TSCTLR) as u8,
-            marked_event: (settings.get(EVENTCTL0R) * settings.get(EVENTCTL1R)) as u8,
+            event_0: settings.get(EVENTCTL0R) as u8,
+            marks_event_0: settings.get(EVENTCTL1R) != 0,
             timestamps: settings.get(CONFIGR) & CONFIGR_TIMESTAMPS != 0,
-            context_ids: settings.get(CONFIGR) & CONFIGR_CONTEXT_ID != 0,
+            ids: Ids {
+                context: settings.get(CONFIGR) & CONFIGR_CONTEXT_ID != 0,
+                virtual_context: settings.get(CONFIGR) & CONFIGR_VIRTUAL_CONTEXT_ID != 0,
+            },
             sync_period: match settings.get(SYNCPR) {
                 0 => u64::MAX,
                 power => 1 << power,
@@ -53,10 +63,13 @@ impl Tracer {
             context: Context::default(),
             continuous: false,
             overflowed: out.fifo.len() > FIFO_SIZE,
+            synced: false,
+            triggered: false,
             timestamp_requested: false,
             cycles_since_timestamp: 0,
         };
-        if !tracer.overflowed {
+        // An ETE may send nothing from a prohibited region, so its sync waits for a traced block.
+        if !tracer.overflowed && architecture == Architecture::Etm4 {
             tracer.sync(out);
         }
         tracer
@@ -87,17 +100,16 @@ impl Tracer {
             return;
         };
         let context = self.context;
-        let synchronises = !matches!(
-            waypoint.flow,
-            Flow::NotTaken | Flow::Direct | Flow::Indirect
-        );
+        let synchronises = waypoint.flow.synchronises();
         if synchronises {
             self.context = core.context();
         }
 
         let length = waypoint.end.wrapping_sub(start);
-        let traced =
-            context.aarch64 && length <= LONGEST_BLOCK && self.observe(start, length, context.el);
+        let traced = context.aarch64
+            && !context.prohibited
+            && length <= LONGEST_BLOCK
+            && self.observe(start, length, context.el);
         self.overflowed |= traced && out.fifo.len() > FIFO_SIZE;
         if !traced || self.overflowed {
             self.continuous = false;
@@ -106,8 +118,11 @@ impl Tracer {
 
         self.open_block(start, context, out);
         self.close_block(waypoint, context, out);
-        if self.resources.is_active(self.marked_event) {
-            out.event();
+        if self.resources.is_active(self.event_0) {
+            self.triggered = true;
+            if self.marks_event_0 {
+                out.event();
+            }
         }
         if synchronises {
             self.demand_timestamp();
@@ -136,7 +151,7 @@ impl Tracer {
     }
 
     fn open_block(&mut self, start: u64, context: Context, out: &mut Encoder) {
-        let sync_due = out.bytes_since_sync() >= self.sync_period;
+        let sync_due = !self.synced || out.bytes_since_sync() >= self.sync_period;
         if sync_due {
             self.sync(out);
         }
@@ -145,7 +160,7 @@ impl Tracer {
             self.demand_timestamp();
         }
         if sync_due || !self.continuous {
-            out.address_with_context(start, context, self.context_ids);
+            out.address_with_context(start, context, self.ids);
         }
         self.continuous = true;
     }
@@ -159,24 +174,24 @@ impl Tracer {
         }
 
         let after = self.context;
-        let changed =
-            after.el != before.el || self.context_ids && after.context_id != before.context_id;
+        let changed = after.el != before.el || self.ids.differ(before, after);
         // The trace must not reveal an address at a level that is excluded.
-        if after.aarch64 && self.filter.admits_level(after.el) {
+        if after.aarch64 && !after.prohibited && self.filter.admits_level(after.el) {
             match (waypoint.flow, changed) {
                 (Flow::Isb, false) => {}
-                (Flow::Isb, true) => out.context(after, self.context_ids),
+                (Flow::Isb, true) => out.context(after, self.ids),
                 (_, false) => out.address(waypoint.target),
-                (_, true) => out.address_with_context(waypoint.target, after, self.context_ids),
+                (_, true) => out.address_with_context(waypoint.target, after, self.ids),
             }
         }
-        if waypoint.flow == Flow::ExceptionReturn {
+        if waypoint.flow == Flow::ExceptionReturn && self.architecture == Architecture::Etm4 {
             out.exception_return();
         }
     }
 
     fn sync(&mut self, out: &mut Encoder) {
         out.sync();
+        self.synced = true;
         self.demand_timestamp();
     }
 

@@ -6,7 +6,11 @@
 pub struct Context {
     pub el: u8,
     pub context_id: u32,
+    /// CONTEXTIDR_EL2, which only an ETE traces.
+    pub virtual_context_id: u32,
     pub aarch64: bool,
+    /// The core forbids trace here, whatever the unit's own filters say.
+    pub prohibited: bool,
 }
 
 /// What the trace unit can ask of its core while it handles a waypoint.
@@ -54,6 +58,13 @@ pub enum Flow {
     Isb,
     ExceptionReturn,
     Exception(Exception),
+}
+
+impl Flow {
+    /// Whether the core's context, and what it sees of its system registers, can change here.
+    pub fn synchronises(self) -> bool {
+        !matches!(self, Self::NotTaken | Self::Direct | Self::Indirect)
+    }
 }
 
 /// The end of a block of instructions: a branch, an ISB or an exception.

@@ -7,11 +7,11 @@ use std::ffi::{c_char, CString};
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use coresight_model::board::device_tree::{Node, Value};
-use coresight_model::board::{Board, Machine, DEVICE_SIZE};
+use coresight_model::board::{Board, Interrupt, Machine, DEVICE_SIZE};
 use coresight_model::etm::Context;
 use coresight_model::{BusError, System};
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// A driver that errs in a loop must not fill the disk.
 const MOST_VIOLATIONS_PRINTED: u32 = 100;
@@ -19,6 +19,7 @@ const MOST_VIOLATIONS_PRINTED: u32 = 100;
 #[repr(C)]
 struct CpuContext {
     context_id: u32,
+    context_id_el2: u32,
     el: u8,
     aarch64: bool,
 }
@@ -35,8 +36,13 @@ pub struct Host {
     write_memory: unsafe extern "C" fn(u64, *const u8, usize) -> bool,
     watch_cpu: extern "C" fn(u32, bool),
     cpu_context: extern "C" fn(u32) -> CpuContext,
+    cpu_sysreg: extern "C" fn(u32, u32) -> u64,
+    translate: extern "C" fn(u32, u32, u64, &mut u64) -> u32,
     set_irq: extern "C" fn(u32, bool),
+    set_ppi: extern "C" fn(u32, u32, bool),
     add_region: extern "C" fn(u64, u64),
+    add_sysreg: extern "C" fn(u32),
+    add_instruction: extern "C" fn(u32, u32),
     add_node: unsafe extern "C" fn(*const c_char),
     set_property: unsafe extern "C" fn(*const c_char, *const c_char, *const u8, usize),
     phandle: unsafe extern "C" fn(*const c_char) -> u32,
@@ -47,10 +53,16 @@ fn c_string(text: &str) -> CString {
 }
 
 impl Host {
-    /// Maps the board's devices, and describes them in the device tree.
+    /// Adds the board's devices and registers, and describes them in the device tree.
     pub fn attach(&self, board: &Board) {
         for device in board.devices() {
             (self.add_region)(device.address(), DEVICE_SIZE);
+        }
+        for sysreg in board.sysregs() {
+            (self.add_sysreg)(sysreg);
+        }
+        for &(mask, pattern) in board.instructions() {
+            (self.add_instruction)(mask, pattern);
         }
         // A property can refer to any node, so all must exist first.
         let nodes = board.device_tree();
@@ -135,8 +147,11 @@ impl Machine for Call<'_> {
         (self.host.wake_at)(ns);
     }
 
-    fn set_irq(&mut self, spi: u32, level: bool) {
-        (self.host.set_irq)(spi, level);
+    fn set_irq(&mut self, interrupt: Interrupt, level: bool) {
+        match interrupt {
+            Interrupt::Spi(spi) => (self.host.set_irq)(spi, level),
+            Interrupt::Ppi { cpu, intid } => (self.host.set_ppi)(cpu as u32, intid, level),
+        }
     }
 
     fn watch_cpu(&mut self, cpu: usize, watch: bool) {
@@ -148,7 +163,21 @@ impl Machine for Call<'_> {
         Context {
             el: context.el,
             context_id: context.context_id,
+            virtual_context_id: context.context_id_el2,
             aarch64: context.aarch64,
+            prohibited: false,
+        }
+    }
+
+    fn cpu_sysreg(&self, cpu: usize, sysreg: u32) -> u64 {
+        (self.host.cpu_sysreg)(cpu as u32, sysreg)
+    }
+
+    fn translate(&mut self, cpu: usize, el: u8, address: u64) -> Result<u64, u32> {
+        let mut physical = 0;
+        match (self.host.translate)(cpu as u32, el.into(), address, &mut physical) {
+            0 => Ok(physical),
+            syndrome => Err(syndrome),
         }
     }
 

@@ -128,3 +128,39 @@ pub extern "C" fn coresight_model_exception(
         Flow::Exception(exceptions[kind as usize]),
     );
 }
+
+#[no_mangle]
+pub extern "C" fn coresight_model_read_sysreg(model: &Model, cpu: u32, sysreg: u32) -> u64 {
+    model
+        .board
+        .read_sysreg(&mut model.host.call(), cpu as usize, sysreg)
+}
+
+#[no_mangle]
+pub extern "C" fn coresight_model_write_sysreg(model: &Model, cpu: u32, sysreg: u32, value: u64) {
+    model
+        .board
+        .write_sysreg(&mut model.host.call(), cpu as usize, sysreg, value);
+}
+
+#[no_mangle]
+pub extern "C" fn coresight_model_instruction(model: &Model, cpu: u32, instruction: u32) {
+    model
+        .board
+        .instruction(&mut model.host.call(), cpu as usize, instruction);
+}
+
+#[no_mangle]
+pub extern "C" fn coresight_model_psci(
+    model: &Model,
+    cpu: u32,
+    function: u64,
+    argument: u64,
+) -> bool {
+    model.board.psci(
+        &mut model.host.call(),
+        cpu as usize,
+        function as u32,
+        argument,
+    )
+}

@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A board whose cores each have an ETE and a TRBE.
+//!
+//! Lock order: one core, then the interrupts. Trace moves only in calls from its own core, as only
+//! they can use its MMU.
+
+mod core;
+mod filter;
+pub mod firmware;
+mod port;
+
+use std::sync::atomic::AtomicU64;
+use std::sync::Mutex;
+
+use self::core::Core;
+pub(super) use self::core::{ete_name, sysregs};
+use self::firmware::{CPU_OFF, CPU_SUSPEND, POWER_DOWN, TRBE_INTID};
+use self::port::{Port, Shared};
+use super::device_tree::Node;
+use super::irq::{Alarm, Interrupt, Line};
+use super::{lock, Machine};
+use crate::etm::Waypoint;
+use crate::faults::Faults;
+
+pub const TSB_CSYNC: u32 = 0xd503_225f;
+
+struct Interrupts {
+    lines: Vec<Line>,
+    alarm: Alarm,
+}
+
+impl Interrupts {
+    fn schedule(&mut self, machine: &mut impl Machine) {
+        let now = machine.now();
+        let next = self
+            .lines
+            .iter()
+            .filter_map(|line| line.deadline(now))
+            .min();
+        self.alarm.set(machine, next);
+    }
+}
+
+pub struct Armv9 {
+    shared: Shared,
+    cores: Vec<Mutex<Core>>,
+    interrupts: Mutex<Interrupts>,
+}
+
+impl Armv9 {
+    pub(super) fn new(cpus: usize, errata: bool, faults: Faults) -> Self {
+        let line = |cpu| {
+            Line::new(
+                Interrupt::Ppi {
+                    cpu,
+                    intid: TRBE_INTID,
+                },
+                &faults,
+            )
+        };
+        let interrupts = Interrupts {
+            lines: (0..cpus).map(line).collect(),
+            alarm: Alarm::default(),
+        };
+        let shared = Shared {
+            faults,
+            errata,
+            bytes_written: AtomicU64::new(0),
+        };
+        Self {
+            cores: (0..cpus)
+                .map(|cpu| Mutex::new(Core::new(cpu, &shared)))
+                .collect(),
+            interrupts: Mutex::new(interrupts),
+            shared,
+        }
+    }
+
+    pub(super) fn device_tree(&self) -> Vec<Node> {
+        firmware::nodes(self.cores.len(), self.shared.faults.idle_power_down)
+    }
+
+    pub(super) fn reset(&self, machine: &mut impl Machine) {
+        for cpu in 0..self.cores.len() {
+            self.access(machine, cpu, |core, _| *core = Core::new(cpu, &self.shared));
+        }
+    }
+
+    pub(super) fn read(&self, machine: &mut impl Machine, cpu: usize, sysreg: u32) -> u64 {
+        self.access(machine, cpu, |core, port| core.read(port, sysreg))
+    }
+
+    pub(super) fn write(&self, machine: &mut impl Machine, cpu: usize, sysreg: u32, value: u64) {
+        self.access(machine, cpu, |core, port| core.write(port, sysreg, value));
+    }
+
+    pub(super) fn trace_barrier(&self, machine: &mut impl Machine, cpu: usize) {
+        self.access(machine, cpu, |core, port| core.trace_barrier(port));
+    }
+
+    pub(super) fn psci(
+        &self,
+        machine: &mut impl Machine,
+        cpu: usize,
+        function: u32,
+        argument: u64,
+    ) -> bool {
+        let suspends = function == CPU_SUSPEND && argument as u32 & POWER_DOWN != 0;
+        if suspends || function == CPU_OFF {
+            self.access(machine, cpu, |core, _| core.lose_power(cpu, &self.shared));
+        }
+        suspends
+    }
+
+    pub(super) fn waypoint(&self, machine: &mut impl Machine, cpu: usize, waypoint: Waypoint) {
+        self.on_core(machine, cpu, |core, port| core.waypoint(port, waypoint));
+    }
+
+    pub(super) fn wake(&self, machine: &mut impl Machine) {
+        let mut interrupts = lock(&self.interrupts);
+        for line in &mut interrupts.lines {
+            line.deliver(machine);
+        }
+        interrupts.schedule(machine);
+    }
+
+    /// Like [`Self::on_core`], but may tell the GIC, so that a cleared request falls at once.
+    fn access<M: Machine, T>(
+        &self,
+        machine: &mut M,
+        cpu: usize,
+        work: impl FnOnce(&mut Core, &mut Port<M>) -> T,
+    ) -> T {
+        let result = self.on_core(machine, cpu, work);
+        self.wake(machine);
+        result
+    }
+
+    fn on_core<M: Machine, T>(
+        &self,
+        machine: &mut M,
+        cpu: usize,
+        work: impl FnOnce(&mut Core, &mut Port<M>) -> T,
+    ) -> T {
+        let mut core = lock(&self.cores[cpu]);
+        let (irq, watched) = (core.irq(), core.needs_waypoints());
+        let shared = &self.shared;
+        let result = work(
+            &mut core,
+            &mut Port {
+                machine,
+                cpu,
+                shared,
+            },
+        );
+        if core.needs_waypoints() != watched {
+            machine.watch_cpu(cpu, !watched);
+        }
+        if core.irq() != irq {
+            let mut interrupts = lock(&self.interrupts);
+            interrupts.lines[cpu].drive(!irq, machine.now());
+            interrupts.schedule(machine);
+        }
+        result
+    }
+}
