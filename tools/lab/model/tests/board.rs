@@ -4,6 +4,7 @@
 
 mod common;
 mod emulator;
+mod violation;
 
 use common::*;
 use coresight_model::bench::{unformat, Bench};
@@ -14,6 +15,7 @@ use coresight_model::etm::{regs as etm, Flow, Waypoint};
 use coresight_model::faults::Faults;
 use coresight_model::tmc::regs::*;
 use emulator::{Emulator, CPU};
+use violation::expect_violation;
 
 const BOARDS: [&str; 3] = ["soc400", "soc400-cti", "soc600"];
 const BASE: u32 = 0x4000_0000;

@@ -3,10 +3,12 @@
 //! A system CTI and a CPU's CTI on one matrix.
 
 mod common;
+mod violation;
 
 use common::*;
 use coresight_model::bench::Bench;
 use coresight_model::cti::*;
+use violation::expect_violation;
 
 const SYSTEM: usize = 0;
 const CPU: usize = 1;

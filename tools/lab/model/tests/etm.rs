@@ -3,12 +3,14 @@
 //! The trace unit alone. Expected packets are spelt as bytes, not made by the encoder.
 
 mod common;
+mod violation;
 
 use common::*;
 use coresight_model::bench::Bench;
 use coresight_model::etm::regs::*;
 use coresight_model::etm::{Context, Core, Etm, Exception, Flow, Waypoint};
 use coresight_model::faults::Faults;
+use violation::expect_violation;
 
 const START: u64 = 0x40_0000;
 const VECTOR: u64 = 0xffff_8000_0001_0400;

@@ -3,11 +3,13 @@
 //! The ETR alone.
 
 mod common;
+mod violation;
 
 use common::*;
 use coresight_model::bench::{unformat, Bench};
 use coresight_model::tmc::regs::*;
 use coresight_model::tmc::{Kind, Tmc, FLUSH_NS, WRITE_NS};
+use violation::expect_violation;
 
 const BASE: u32 = 0x4000_0000;
 const SIZE: u32 = 4096;

@@ -61,12 +61,15 @@ fn expect_failure(command: &mut Command, cause: &str) -> String {
     console
 }
 
-fn share_with_misbehaving_module() -> TempDir {
+/// Builds the kernel module in the directory of that name.
+fn share_with_module(name: &str) -> TempDir {
     let share = share();
     let build = TempDir::new().unwrap();
-    let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/misbehave");
-    for name in ["Kbuild", "misbehave.c"] {
-        fs::copy(sources.join(name), build.path().join(name)).unwrap();
+    let sources = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests")
+        .join(name);
+    for file in ["Kbuild", &format!("{name}.c")] {
+        fs::copy(sources.join(file), build.path().join(file)).unwrap();
     }
     let tree = text(&expect_status(Command::new(LAB).arg("kernel-tree"), 0).stdout);
     let mut make = Command::new("make");
@@ -74,7 +77,7 @@ fn share_with_misbehaving_module() -> TempDir {
         .arg("CROSS_COMPILE=aarch64-linux-gnu-")
         .arg(format!("M={}", build.path().display()));
     expect_status(&mut make, 0);
-    let module = "misbehave.ko";
+    let module = &format!("{name}.ko");
     fs::copy(build.path().join(module), share.path().join(module)).unwrap();
     share
 }
@@ -175,7 +178,7 @@ fn host_commands_are_off_by_default() {
 #[test]
 #[ignore = "boots a board"]
 fn a_warning_an_oops_or_a_blocked_task_is_a_failure() {
-    let share = share_with_misbehaving_module();
+    let share = share_with_module("misbehave");
     for (how, cause) in [
         ("warn", "lab: WARNING: "),
         ("oops", "lab: kernel BUG at "),
@@ -190,7 +193,7 @@ fn a_warning_an_oops_or_a_blocked_task_is_a_failure() {
 #[test]
 #[ignore = "boots a board, and waits two minutes"]
 fn a_dead_kernel_is_a_hang() {
-    let share = share_with_misbehaving_module();
+    let share = share_with_module("misbehave");
     let mut command = script("--cpus 1", &share, "insmod misbehave.ko how=spin");
     expect_failure(&mut command, "hang: the guest has not answered");
 }
@@ -201,4 +204,36 @@ fn a_command_that_runs_out_of_time_is_a_hang() {
     let mut command = run("--cpus 1 --clock real -- sleep 1h");
     let console = expect_failure(command.env("SLUICE_TIMEOUT", "30"), "not done after 30 s");
     assert!(console.contains("task:sleep"), "{console}");
+}
+
+#[test]
+#[ignore = "boots a board"]
+fn the_trbe_writes_through_the_kernels_page_tables() {
+    let share = share_with_module("mappings");
+    let load = "insmod mappings.ko; dmesg -t | grep ^mapping.[a-z]";
+    for options in ["", "--append kvm-arm.mode=nvhe"] {
+        let options = format!("--board trbe --cpus 1 {options}");
+        let output = expect_status(&mut script(&options, &share, load), 0);
+        // The second lap of the page that is mapped twice overwrites the sync.
+        assert_eq!(
+            text(&output.stdout),
+            "mapping twice: status 0x520001 at 0, no sync\n\
+             mapping short: status 0x90420007 at 4096, sync\n\
+             mapping read-only: status 0x9042000f at 0, no sync\n"
+        );
+    }
+}
+
+#[test]
+#[ignore = "boots a board"]
+fn a_recording_survives_cpus_that_power_down_or_come_late() {
+    let options = "--board trbe-errata --cpus 2 --fault idle-power-down --append maxcpus=1";
+    let checks = "set -e
+        cpu=/sys/devices/system/cpu/cpu1; nproc; echo 1 >$cpu/online
+        naps() { cat $cpu/cpuidle/state1/usage; }; before=$(naps)
+        perf record -q -C 1 -e cs_etm//u -o /tmp/trace -- sh -c 'sleep 0.1; taskset -c 1 true'
+        echo $(($(naps) > before))
+        perf script -i /tmp/trace --itrace=b -F comm | grep -om1 true";
+    let output = expect_status(&mut script(options, &share(), checks), 0);
+    assert_eq!(text(&output.stdout), "1\n1\ntrue\n");
 }

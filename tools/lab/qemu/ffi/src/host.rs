@@ -16,6 +16,9 @@ pub const VERSION: u32 = 2;
 /// A driver that errs in a loop must not fill the disk.
 const MOST_VIOLATIONS_PRINTED: u32 = 100;
 
+/// QEMU also marks an abort with the format bit of AArch32's status register.
+const CLASS_AND_STATUS: u32 = (0x3f << 26) | 0x3f;
+
 #[repr(C)]
 struct CpuContext {
     context_id: u32,
@@ -177,7 +180,7 @@ impl Machine for Call<'_> {
         let mut physical = 0;
         match (self.host.translate)(cpu as u32, el.into(), address, &mut physical) {
             0 => Ok(physical),
-            syndrome => Err(syndrome),
+            syndrome => Err(syndrome & CLASS_AND_STATUS),
         }
     }
 
