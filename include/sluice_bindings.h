@@ -12,8 +12,13 @@
 #include <linux/dma-mapping.h>
 #include <linux/perf_event.h>
 #include <linux/sched/jobctl.h>
+#include <linux/vmalloc.h>
 
 static const unsigned long SLUICE_JOBCTL_TRAP_FREEZE = JOBCTL_TRAP_FREEZE;
+static const u32 SLUICE_CORESIGHT_DESC_CPU_BOUND = CORESIGHT_DESC_CPU_BOUND;
+
+/* Exported for per-CPU sinks, but declared in a private header. */
+void coresight_set_percpu_sink(int cpu, struct coresight_device *csdev);
 
 extern raw_spinlock_t sluice_ring_table_lock;
 
@@ -69,6 +74,17 @@ void sluice_tracepoint_synchronize_unregister(void);
 
 void sluice_sysfs_attr_init(struct attribute *attr);
 bool sluice_ratelimit(void);
+
+bool sluice_irqs_disabled(void);
+bool sluice_kernel_unmapped_at_el0(void);
+void sluice_kvm_enable_trbe(void);
+void sluice_kvm_disable_trbe(void);
+struct page *sluice_virt_to_page(void *address);
+void sluice_get_page(struct page *page);
+void *sluice_vmap(struct page **pages, unsigned int count);
+void *sluice_alloc_percpu_pointer(void);
+void **sluice_per_cpu_pointer(void *pointers, unsigned int cpu);
+bool sluice_cpu_possible(unsigned int cpu);
 
 void sluice_trace_switch(const char *sink, unsigned int sources, u64 paused_ns);
 void sluice_trace_commit(const char *sink, size_t len, u64 flags, size_t room);

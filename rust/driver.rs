@@ -4,10 +4,10 @@
 //!
 //! Lock order, outermost first:
 //!
-//! 1. [`recorder::Recorder`]'s mutex, in process context only.
+//! 1. The mutex around a sink's recordings, in process context only.
 //! 2. The scheduler's and perf's own locks, under which perf starts and stops events.
-//! 3. [`sink::SinkState`]'s raw lock.
-//! 4. A ring's progress, the tickets of the throttle, the table of rings, and timer bases.
+//! 3. A [`sink::Sink`]'s raw lock.
+//! 4. A recording's patience, the tickets of the throttle, the table of rings, and timer bases.
 
 #![forbid(unsafe_code)]
 
@@ -15,10 +15,9 @@ mod attrs;
 pub(crate) mod etr;
 mod hold;
 mod ports;
-mod recorder;
-mod route;
+mod recording;
 mod sink;
-mod watermark;
+pub(crate) mod trbe;
 
 /// Logs, at a limited rate, why a request was declined. perf shows most failures as `ENOMEM`.
 macro_rules! decline {

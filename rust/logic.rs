@@ -9,14 +9,15 @@
 //!
 //! - *Source*: the trace unit of one CPU, while a perf event has it enabled.
 //! - *Ring*: the AUX area of that event. Its *room* is what the reader has left free.
-//! - *Capture*: what the sink writes to one buffer between a start and a stop. Every source sends
-//!   a sync at its beginning, so it decodes alone.
+//! - *Capture*: what the sink writes to one buffer, or one window of a ring, between a start and a stop.
+//!   Every source sends a sync at its beginning, so it decodes alone.
 //! - *Record*: a capture once it is in a ring, with its `PERF_RECORD_AUX`.
 //! - *Hold*: putting a traced task to sleep before its next user instruction.
 
 #![forbid(unsafe_code)]
 #![deny(clippy::arithmetic_side_effects)]
 
+pub(crate) mod collector;
 pub(crate) mod cti;
 pub(crate) mod drain;
 pub(crate) mod etr;
@@ -27,3 +28,4 @@ pub(crate) mod record;
 pub(crate) mod ring;
 pub(crate) mod stall;
 pub(crate) mod stats;
+pub(crate) mod trbe;

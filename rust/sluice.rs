@@ -24,13 +24,15 @@ use kernel::prelude::*;
 module! {
     type: Sluice,
     name: "coresight_sluice",
-    description: "CoreSight TMC-ETR sink with flow control",
+    description: "CoreSight TMC-ETR and TRBE sinks with flow control",
     license: "GPL v2",
 }
 
 /// The fields are dropped in order: the ETRs let go of their CTIs first.
 #[pin_data]
 struct Sluice {
+    #[pin]
+    trbe: os::platform::Registration<driver::trbe::TrbeDriver>,
     #[pin]
     etr: os::amba::Registration<driver::etr::EtrDriver>,
     #[pin]
@@ -42,6 +44,7 @@ impl kernel::InPlaceModule for Sluice {
         try_pin_init!(Self {
             cti <- os::amba::Registration::new(os::cti::DRIVER_NAME, module),
             etr <- os::amba::Registration::new(c"coresight-sluice-etr", module),
+            trbe <- os::platform::Registration::new(c"coresight-sluice-trbe", module),
         })
     }
 }

@@ -2,45 +2,24 @@
 
 //! `flow/` and `stats/` in sysfs. See `Documentation/ABI/sysfs-bus-coresight-devices-sluice`.
 
-use super::{recorder::Recorder, watermark::Watermark};
+use super::{
+    ports::ThisCpu,
+    sink::{Kind, SinkDrain},
+};
 use crate::{
-    logic::{
-        flow::{BadValue, Setting},
-        stats::Stats,
-    },
+    logic::flow::{BadValue, Setting},
     os::sysfs::{Attribute, Group, Value},
 };
 use kernel::prelude::*;
-
-impl Recorder {
-    fn setting(&self, setting: Setting) -> Value {
-        Value::Number(
-            self.sink
-                .configure(|drain, _| drain.flow())
-                .get(setting)
-                .into(),
-        )
-    }
-
-    fn set(&self, setting: Setting, text: &[u8]) -> Result {
-        self.sink
-            .configure(|drain, cpu| drain.set(cpu, setting, text))
-            .map_err(|BadValue| EINVAL)?;
-        self.sink.holder.wake_all();
-        Ok(())
-    }
-
-    fn stats(&self) -> Stats {
-        self.sink.configure(|drain, _| drain.stats())
-    }
-}
 
 macro_rules! setting {
     ($name:literal, $setting:expr) => {
         Attribute {
             name: $name,
-            show: |recorder| recorder.setting($setting),
-            store: Some(|recorder, text| recorder.set($setting, text)),
+            show: |sink: &Self| {
+                Value::Number(sink.configure(|drain, _| drain.flow()).get($setting).into())
+            },
+            store: Some(|sink: &Self, text| sink.set($setting, text)),
         }
     };
 }
@@ -49,28 +28,51 @@ macro_rules! counter {
     ($field:ident) => {
         Attribute {
             name: kernel::c_str!(stringify!($field)),
-            show: |recorder| Value::Number(recorder.stats().$field),
+            show: |sink: &Self| Value::Number(sink.configure(|drain, _| drain.stats()).$field),
             store: None,
         }
     };
 }
 
-pub(super) const GROUPS: &[Group<Recorder>] = &[
-    Group {
-        name: c"flow",
+/// A sink as sysfs sees it.
+pub(super) trait Controls: Sized + 'static {
+    type Kind: Kind;
+
+    /// Returns the value of `flow/mode`.
+    fn mode(&self) -> &'static str;
+
+    /// Runs `f` with the sink locked.
+    fn configure<R>(
+        &self,
+        f: impl FnOnce(&mut SinkDrain<Self::Kind>, &mut ThisCpu<'_, Self::Kind>) -> R,
+    ) -> R;
+
+    /// Has every held task look at its ring again.
+    fn wake_held_tasks(&self);
+
+    fn set(&self, setting: Setting, text: &[u8]) -> Result {
+        self.configure(|drain, cpu| drain.set(cpu, setting, text))
+            .map_err(|BadValue| EINVAL)?;
+        self.wake_held_tasks();
+        Ok(())
+    }
+
+    const FLOW: Group<Self> = Group {
+        name: Some(c"flow"),
         attributes: &[
             Attribute {
                 name: c"mode",
-                show: |recorder| Value::Word(Watermark::mode(recorder.sink.watermark.as_ref())),
+                show: |sink: &Self| Value::Word(sink.mode()),
                 store: None,
             },
             setting!(c"throttle", Setting::Throttle),
             setting!(c"throttle_timeout_ms", Setting::ThrottleTimeoutMs),
             setting!(c"drain_period_us", Setting::DrainPeriodUs),
         ],
-    },
-    Group {
-        name: c"stats",
+    };
+
+    const STATS: Group<Self> = Group {
+        name: Some(c"stats"),
         attributes: &[
             counter!(bytes),
             counter!(records),
@@ -86,9 +88,11 @@ pub(super) const GROUPS: &[Group<Recorder>] = &[
             counter!(throttle_timeouts),
             Attribute {
                 name: c"throttled_us",
-                show: |recorder| Value::Number(recorder.stats().throttled / 1_000),
+                show: |sink: &Self| {
+                    Value::Number(sink.configure(|drain, _| drain.stats()).throttled / 1_000)
+                },
                 store: None,
             },
         ],
-    },
-];
+    };
+}

@@ -2,22 +2,30 @@
 
 //! Binds the ETRs on the AMBA bus, and leaves every other TMC to `coresight-tmc`.
 
+mod ports;
+mod recorder;
+mod route;
+mod watermark;
+
 use super::{
-    recorder::Recorder,
-    route::NoRoute,
-    sink::{Sink, SinkState},
-    watermark::Watermark,
+    attrs::Controls,
+    sink::{Family, Kind, Members, Sink},
 };
 use crate::{
-    logic::etr::{Caps, Etr, Generation, Unsupported},
+    logic::etr::{self, Caps, Generation, Unsupported},
     os::{
         amba::{self, IdTable},
-        arrivals, coresight, irq,
+        arrivals,
+        coresight::{self, Place},
+        irq::{self, Line},
         mmio::Registers,
         tmc::{self, Tmc},
     },
 };
-use kernel::{prelude::*, sizes::SZ_1M, sync::Arc};
+use kernel::{interrupt::LocalInterruptDisabled, prelude::*, sizes::SZ_1M, sync::Arc};
+use recorder::Recorder;
+use route::NoRoute;
+use watermark::Watermark;
 
 /// An ETB, an ETF or an ETR.
 const SOC400_TMC: u32 = tmc::SOC400;
@@ -26,12 +34,35 @@ const SOC600_ETR: u32 = 0x000b_b9e8;
 /// The size of each of the two buffers, whatever the size of the rings.
 const BUFFER_SIZE: usize = SZ_1M;
 
+type Etr = etr::Etr<Tmc>;
+
+impl Kind for Etr {
+    const PER_CPU: bool = false;
+    const FORMAT: u64 = 0;
+    type Memory = ();
+    type Interrupt = Option<Watermark>;
+
+    fn unmask(watermark: &Option<Watermark>, _irqs_off: &LocalInterruptDisabled) {
+        watermark.iter().for_each(Watermark::unmask);
+    }
+}
+
+impl irq::Handler for Family<Etr> {
+    fn line(&self) -> Option<&Line> {
+        Some(&self.interrupt.as_ref()?.line)
+    }
+
+    fn interrupted(&self, irqs_off: &LocalInterruptDisabled) {
+        self.run(irqs_off, |drain, cpu| drain.interrupted(cpu));
+    }
+}
+
 /// A bound ETR. The fields are dropped in order.
 pub(crate) struct EtrDriver {
     _registration: coresight::Registration<Recorder>,
-    _interrupt: Option<irq::Request<Sink>>,
-    _arrivals: arrivals::Probe<Sink>,
-    sink: Arc<Sink>,
+    _interrupt: Option<irq::Request<Family<Etr>>>,
+    _arrivals: arrivals::Probe<Family<Etr>>,
+    recorder: Arc<Recorder>,
 }
 
 impl amba::Driver for EtrDriver {
@@ -52,16 +83,18 @@ impl amba::Driver for EtrDriver {
 
         let watermark = Watermark::find(device);
         let mut why_timer = watermark.as_ref().err().map(NoRoute::reason);
-        let sink = SinkState::new(name, Etr::new(tmc, caps), watermark.ok())?;
-        let interrupt = irq::Request::new(sink.clone(), c"sluice").ok();
+        let sink = Sink::new(name, Etr::new(tmc, caps))?;
+        let family = Members::new(kernel::kvec![sink.clone()]?, watermark.ok())?;
+        let interrupt = irq::Request::new(family.clone(), c"sluice").ok();
         if interrupt.is_none() {
             why_timer.get_or_insert(NoRoute::NoInterrupt.reason());
         }
-        let arrivals = arrivals::Probe::new(sink.clone())?;
+        let arrivals = arrivals::Probe::new(family.clone())?;
+        let recorder = Recorder::new(family, sink.clone())?;
         let registration =
-            coresight::Registration::new(registers, &sink.name, Recorder::new(sink.clone())?)?;
+            coresight::Registration::new(Place::Bus(registers), &sink.name, recorder.clone())?;
 
-        let (name, mode) = (&*sink.name, Watermark::mode(sink.watermark.as_ref()));
+        let (name, mode) = (&*sink.name, recorder.mode());
         match why_timer {
             Some(reason) => pr_info!("{}: {mode} mode: {reason}\n", name),
             None => pr_info!("{}: {mode} mode\n", name),
@@ -70,12 +103,13 @@ impl amba::Driver for EtrDriver {
             _registration: registration,
             _interrupt: interrupt,
             _arrivals: arrivals,
-            sink,
+            recorder,
         })
     }
 
     fn shutdown(&self) {
-        self.sink.configure(|drain, cpu| drain.shut_down(cpu));
+        self.recorder
+            .configure(|drain, cpu| drain.collector().shut_down(cpu));
     }
 }
 

@@ -2,7 +2,11 @@
 
 //! The life of a held task.
 
-use super::{ports::KernelClock, sink::Sink};
+use super::{
+    ports::KernelClock,
+    recording::Session,
+    sink::{Family, Kind},
+};
 use crate::{
     logic::port::Clock,
     os::{
@@ -19,7 +23,7 @@ use kernel::{
     },
 };
 
-impl Observer for Sink {
+impl<K: Kind> Observer for Family<K> {
     fn task_arrived(&self) {
         let holding = self.holding.get(CpuId::current().as_u32() as usize);
         if holding.is_some_and(|holding| holding.load(Relaxed)) {
@@ -30,21 +34,21 @@ impl Observer for Sink {
     }
 }
 
-impl Keeper for Sink {
+impl<K: Kind> Keeper for Session<K> {
     fn holder(&self) -> &Holder {
         &self.holder
     }
 
-    fn keep(sink: &Arc<Self>) {
+    fn keep(session: &Arc<Self>) {
         let mut held_since = None;
         let mut lookout = false;
         let stub = loop {
             // Read before the attempt to become the lookout, so that its departure is not missed.
-            let wakeups = sink.holder.wakeups();
-            lookout = lookout || !sink.has_lookout.xchg(true, Full);
+            let wakeups = session.holder.wakeups();
+            lookout = lookout || !session.has_lookout.xchg(true, Full);
 
             let irqs_off = local_interrupt_disable();
-            let nap = sink.run(&irqs_off, |drain, cpu| {
+            let nap = session.family.run(&irqs_off, |drain, cpu| {
                 let nap = drain.poll_hold(cpu, lookout);
                 let nap = nap.filter(|_| cpu.task().has_user_code_left());
                 match (nap, held_since) {
@@ -56,19 +60,19 @@ impl Keeper for Sink {
                 }
                 nap
             });
-            let Some(nap) = nap else {
-                break sink.holder.dismiss(&irqs_off);
+            let Some(nap) = nap.flatten() else {
+                break session.holder.dismiss(&irqs_off);
             };
             drop(irqs_off);
 
             held_since.get_or_insert_with(|| KernelClock.now());
-            sink.holder.sleep(nap, wakeups);
+            session.holder.sleep(nap, wakeups);
         };
         drop(stub);
 
         if lookout {
-            sink.has_lookout.xchg(false, Full);
-            sink.holder.wake_all();
+            session.has_lookout.xchg(false, Full);
+            session.holder.wake_all();
         }
     }
 }

@@ -1,88 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The logic's ports, on the kernel.
+//! The logic's view of a CPU, on the kernel.
 
-use super::{recorder::RingState, sink::Sink};
+use super::{
+    recording::RingState,
+    sink::{Family, Kind, Sink},
+};
 use crate::{
     logic::{
-        port::{AuxRing, Clock, Cpu, EtrPort, Nanos, ReadRegs, Regs},
+        port::{AuxRing, Clock, Cpu, Nanos},
         record::Flags,
         ring::{Ring, Window},
-        stall::{Hold, Progress, Task},
+        stall::{Hold, Patience, Progress, Task},
         stats::{Event, Loss},
     },
     os::{
         aux_ring::{self, Link},
-        clock,
-        cti::Cti,
-        irq,
+        clock, irq,
         links::Borrow,
-        mmio::Registers,
         task,
         task_hold::Outcome,
-        tmc::Tmc,
         trace,
     },
 };
-use core::ops::Range;
 use kernel::{
     cpu::CpuId,
     interrupt::LocalInterruptDisabled,
     prelude::*,
     sync::atomic::{Acquire, Relaxed, Release},
 };
-
-impl ReadRegs for Registers {
-    fn read(&self, offset: usize) -> u32 {
-        Registers::read(self, offset)
-    }
-}
-
-impl ReadRegs for Cti {
-    fn read(&self, offset: usize) -> u32 {
-        Cti::read(self, offset)
-    }
-}
-
-impl Regs for Cti {
-    fn write(&self, offset: usize, value: u32) {
-        Cti::write(self, offset, value);
-    }
-}
-
-impl ReadRegs for Tmc {
-    fn read(&self, offset: usize) -> u32 {
-        Tmc::read(self, offset)
-    }
-}
-
-impl Regs for Tmc {
-    fn write(&self, offset: usize, value: u32) {
-        Tmc::write(self, offset, value);
-    }
-}
-
-impl EtrPort for Tmc {
-    fn buffer_size(&self) -> usize {
-        Tmc::buffer_size(self)
-    }
-
-    fn capture(&mut self, rewind: bool) {
-        Tmc::capture(self, rewind);
-    }
-
-    fn halt(&mut self) {
-        Tmc::halt(self);
-    }
-
-    fn retire(&mut self) -> Option<usize> {
-        Tmc::retire(self)
-    }
-
-    fn read_retired(&mut self, range: Range<usize>, reader: impl FnOnce(&[u8])) {
-        Tmc::read_retired(self, range, reader);
-    }
-}
 
 /// `CLOCK_MONOTONIC`.
 pub(super) struct KernelClock;
@@ -98,19 +44,25 @@ impl Clock for KernelClock {
 }
 
 /// This CPU's view of a sink. Without a link it has no ring and no source.
-pub(super) struct ThisCpu<'a> {
+pub(super) struct ThisCpu<'a, K: Kind> {
     id: usize,
-    sink: &'a Sink,
-    link: Option<Borrow<'a, RingState>>,
+    family: &'a Family<K>,
+    sink: &'a Sink<K>,
+    link: Option<Borrow<'a, RingState<K>>>,
     irqs_off: &'a LocalInterruptDisabled,
 }
 
-impl<'a> ThisCpu<'a> {
-    pub(super) fn new(sink: &'a Sink, irqs_off: &'a LocalInterruptDisabled) -> Self {
+impl<'a, K: Kind> ThisCpu<'a, K> {
+    pub(super) fn new(
+        family: &'a Family<K>,
+        sink: &'a Sink<K>,
+        irqs_off: &'a LocalInterruptDisabled,
+    ) -> Self {
         Self {
             id: CpuId::current().as_u32() as usize,
+            family,
             sink,
-            link: sink.links.get(irqs_off),
+            link: family.links.get(irqs_off),
             irqs_off,
         }
     }
@@ -124,6 +76,10 @@ impl<'a> ThisCpu<'a> {
         })
     }
 
+    pub(super) fn ring_state(&self) -> Option<&RingState<K>> {
+        Some(self.link.as_ref()?.data())
+    }
+
     pub(super) fn task(&self) -> Task {
         Task {
             exiting: task::is_exiting(),
@@ -131,22 +87,23 @@ impl<'a> ThisCpu<'a> {
             freezing: task::is_freezing(),
             kernel_thread: task::is_kernel_thread(),
             real_time: task::is_real_time(),
-            reader: (self.link.as_ref()).is_some_and(|link| link.data().reader.is_current()),
+            reader: (self.link.as_ref())
+                .is_some_and(|link| link.data().session.reader.is_current()),
         }
     }
 
-    fn with_link(&mut self, f: impl FnOnce(&mut Link<RingState>)) {
+    fn with_link(&mut self, f: impl FnOnce(&mut Link<RingState<K>>)) {
         self.link.as_deref_mut().map(f);
     }
 
     fn set_holding(&self, value: bool) {
-        if let Some(holding) = self.sink.holding.get(self.id) {
+        if let Some(holding) = self.family.holding.get(self.id) {
             holding.store(value, Relaxed);
         }
     }
 }
 
-impl Clock for ThisCpu<'_> {
+impl<K: Kind> Clock for ThisCpu<'_, K> {
     fn now(&self) -> Nanos {
         KernelClock.now()
     }
@@ -156,7 +113,7 @@ impl Clock for ThisCpu<'_> {
     }
 }
 
-impl AuxRing for ThisCpu<'_> {
+impl<K: Kind> AuxRing for ThisCpu<'_, K> {
     fn window(&self) -> Option<Window> {
         let transaction = self.link.as_ref()?.transaction()?;
         Some(Window {
@@ -175,19 +132,24 @@ impl AuxRing for ThisCpu<'_> {
     }
 
     fn commit(&mut self, len: usize, flags: Flags) {
-        self.with_link(|link| link.end(len, perf_flags(flags)));
+        self.with_link(|link| link.end(len, perf_flags(flags) | K::FORMAT));
     }
 
     fn reopen(&mut self) {
         self.with_link(Link::begin);
     }
 
-    fn with_progress<R>(&self, f: impl FnOnce(&mut Progress) -> R) -> Option<R> {
-        Some(f(&mut self.link.as_ref()?.data().progress.lock()))
+    fn with_progress<R>(&self, f: impl FnOnce(&mut Progress, &mut Patience) -> R) -> Option<R> {
+        let ring = self.link.as_ref()?.data();
+        let mut patience = ring.session.patience.lock();
+        let mut progress = *ring.progress.access(&patience);
+        let result = f(&mut progress, &mut patience);
+        *ring.progress.access_mut(&mut patience) = progress;
+        Some(result)
     }
 }
 
-impl Cpu for ThisCpu<'_> {
+impl<K: Kind> Cpu for ThisCpu<'_, K> {
     fn id(&self) -> usize {
         self.id
     }
@@ -213,28 +175,32 @@ impl Cpu for ThisCpu<'_> {
     }
 
     fn arm(&mut self, delay: Nanos) {
-        self.sink.arm(self.irqs_off, delay);
+        self.family.arm(self.irqs_off, delay);
     }
 
     fn disarm(&mut self) {
-        self.sink.disarm(self.irqs_off);
+        self.family.disarm(self.irqs_off);
     }
 
     fn kick(&mut self, cpu: usize) {
         if let Some(cpu) = CpuId::from_u32(cpu as u32) {
-            self.sink.ring(self.irqs_off, cpu);
+            self.family.ring(self.irqs_off, cpu);
         }
     }
 
     fn hold(&mut self) -> Hold {
         self.set_holding(true);
-        self.task()
-            .exemption()
-            .unwrap_or_else(|| match self.sink.holder.hold(self.irqs_off) {
-                Outcome::Held => Hold::Held,
-                Outcome::Rescheduling => Hold::Requested,
-                Outcome::Impossible => Hold::Escaped,
-            })
+        if let Some(exempt) = self.task().exemption() {
+            return exempt;
+        }
+        match self
+            .ring_state()
+            .map(|ring| ring.session.holder.hold(self.irqs_off))
+        {
+            Some(Outcome::Held) => Hold::Held,
+            Some(Outcome::Rescheduling) => Hold::Requested,
+            Some(Outcome::Impossible) | None => Hold::Escaped,
+        }
     }
 
     fn stop_holding(&mut self) {
@@ -242,9 +208,7 @@ impl Cpu for ThisCpu<'_> {
     }
 
     fn unmask_interrupt(&mut self) {
-        if let Some(watermark) = &self.sink.watermark {
-            watermark.unmask();
-        }
+        K::unmask(&self.family.interrupt, self.irqs_off);
     }
 
     fn post(&mut self, word: u32) {

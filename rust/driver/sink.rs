@@ -1,24 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The state of a sink that interrupt handlers and the scheduler reach.
+//! The state of sinks that interrupt handlers and the scheduler reach.
 
-use super::{ports::ThisCpu, recorder::RingState, watermark::Watermark};
+use super::{decline, ports::ThisCpu, recording::RingState};
 use crate::{
     logic::{
+        collector::Collector,
         drain::{self, Drain, Shared, Source},
-        etr::Etr,
     },
     os::{
+        coresight::Refusal,
         doorbell::{Answer, WithBells},
-        irq::{self, Line},
         links::Links,
         raw_lock::{new_raw_lock, RawLock},
-        task_hold::Holder,
-        tmc::Tmc,
     },
 };
 use kernel::{
-    cpu::nr_cpu_ids,
+    cpu::{nr_cpu_ids, CpuId},
     interrupt::{local_interrupt_disable, LocalInterruptDisabled},
     prelude::*,
     str::CString,
@@ -28,92 +26,143 @@ use kernel::{
     },
 };
 
+/// A kind of sink.
+pub(super) trait Kind: Collector + Send + Unpin + 'static {
+    /// Whether each CPU has one, as opposed to all sharing one.
+    const PER_CPU: bool;
+
+    /// The flag that tells perf the format of its trace.
+    const FORMAT: u64;
+
+    /// What it needs for each ring.
+    type Memory: Send + Sync;
+
+    /// Its watermark interrupt.
+    type Interrupt: Send + Sync;
+
+    /// Readies `interrupt` for the next watermark.
+    fn unmask(interrupt: &Self::Interrupt, irqs_off: &LocalInterruptDisabled);
+}
+
 /// The logic of a sink, on the kernel's types.
-pub(super) type SinkDrain = Drain<Tmc, KVec<Option<Source>>>;
+pub(super) type SinkDrain<K> = Drain<K, KVec<Option<Source>>>;
 
-/// A sink with its timers.
-pub(super) type Sink = WithBells<SinkState>;
-
+/// One sink.
 #[pin_data]
-pub(super) struct SinkState {
+pub(super) struct Sink<K> {
     pub(super) name: CString,
     #[pin]
-    drain: RawLock<SinkDrain>,
-    pub(super) links: Links<RingState>,
+    drain: RawLock<SinkDrain<K>>,
     /// The word that CPUs spin on during a rendezvous.
     pub(super) posted: Atomic<u32>,
-    /// For each CPU, whether arriving tasks are to be held. It spares the scheduler the lock.
-    pub(super) holding: KVec<AtomicFlag>,
-    /// Whether some held task is watching for room.
-    pub(super) has_lookout: AtomicFlag,
-    #[pin]
-    pub(super) holder: Holder,
-    pub(super) watermark: Option<Watermark>,
 }
 
-impl SinkState {
-    pub(super) fn new(
-        name: CString,
-        etr: Etr<Tmc>,
-        watermark: Option<Watermark>,
-    ) -> Result<Arc<Sink>> {
-        let cpus = nr_cpu_ids() as usize;
-        let drain = Drain::new(etr, KVec::from_elem(None, cpus, GFP_KERNEL)?);
-        let mut holding = KVec::new();
-        for _ in 0..cpus {
-            holding.push(AtomicFlag::new(false), GFP_KERNEL)?;
+impl<K: Kind> Sink<K> {
+    pub(super) fn new(name: CString, collector: K) -> Result<Arc<Self>> {
+        let sources = if K::PER_CPU { 1 } else { nr_cpu_ids() };
+        let slots = KVec::from_elem(None, sources as usize, GFP_KERNEL)?;
+        Arc::pin_init(
+            pin_init!(Self {
+                name,
+                drain <- new_raw_lock!(Drain::new(collector, slots), c"sluice_drain"),
+                posted: Atomic::new(0),
+            }),
+            GFP_KERNEL,
+        )
+    }
+
+    pub(super) fn explain(&self, refusal: Refusal) {
+        match refusal {
+            Refusal::NotPerf => decline!(
+                self,
+                "capture through sysfs is not supported: use perf, or the stock driver"
+            ),
+            Refusal::ForeignRing => decline!(
+                self,
+                "the ring was mapped for another sink: name one, as in cs_etm/@{}/",
+                &*self.name
+            ),
         }
-        WithBells::new(try_pin_init!(Self {
-            name,
-            drain <- new_raw_lock!(drain, c"sluice_drain"),
-            links: Links::new()?,
-            posted: Atomic::new(0),
-            holding,
-            has_lookout: AtomicFlag::new(false),
-            holder <- Holder::new(),
-            watermark,
-        }))
     }
 }
 
-impl Sink {
-    /// Runs `f` on this CPU with the sink locked.
-    pub(super) fn run<R>(
-        &self,
-        irqs_off: &LocalInterruptDisabled,
-        f: impl FnOnce(&mut SinkDrain, &mut ThisCpu<'_>) -> R,
-    ) -> R {
-        let mut cpu = ThisCpu::new(self, irqs_off);
-        self.with(|drain| f(drain, &mut cpu))
-    }
-
-    /// The same, from any context.
-    pub(super) fn configure<R>(&self, f: impl FnOnce(&mut SinkDrain, &mut ThisCpu<'_>) -> R) -> R {
-        self.run(&local_interrupt_disable(), f)
-    }
-}
-
-impl Shared for SinkState {
-    type Port = Tmc;
+impl<K: Kind> Shared for Sink<K> {
+    type Collector = K;
     type Slots = KVec<Option<Source>>;
 
-    fn with<R>(&self, f: impl FnOnce(&mut SinkDrain) -> R) -> R {
+    fn with<R>(&self, f: impl FnOnce(&mut SinkDrain<K>) -> R) -> R {
         f(&mut self.drain.lock())
     }
 }
 
-impl Answer for SinkState {
-    fn answer(sink: &Sink, irqs_off: &LocalInterruptDisabled) {
-        drain::service(&**sink, &mut ThisCpu::new(sink, irqs_off));
+/// The sinks between which an event can move, with their timers: one ETR, or all the TRBEs.
+pub(super) type Family<K> = WithBells<Members<K>>;
+
+pub(super) struct Members<K: Kind> {
+    sinks: KVec<Arc<Sink<K>>>,
+    pub(super) links: Links<RingState<K>>,
+    /// For each CPU, whether arriving tasks are to be held. It spares the scheduler the lock.
+    pub(super) holding: KVec<AtomicFlag>,
+    pub(super) interrupt: K::Interrupt,
+}
+
+impl<K: Kind> Members<K> {
+    /// `sinks` has one element, or one for each CPU.
+    pub(super) fn new(
+        sinks: KVec<Arc<Sink<K>>>,
+        interrupt: K::Interrupt,
+    ) -> Result<Arc<Family<K>>> {
+        let mut holding = KVec::new();
+        for _ in 0..nr_cpu_ids() {
+            holding.push(AtomicFlag::new(false), GFP_KERNEL)?;
+        }
+        WithBells::new(Ok(Self {
+            sinks,
+            links: Links::new()?,
+            holding,
+            interrupt,
+        }))
+    }
+
+    /// Returns the sink that this CPU feeds.
+    pub(super) fn local(&self, _irqs_off: &LocalInterruptDisabled) -> Option<&Arc<Sink<K>>> {
+        let index = if K::PER_CPU {
+            CpuId::current().as_u32()
+        } else {
+            0
+        };
+        self.sinks.get(index as usize)
     }
 }
 
-impl irq::Handler for Sink {
-    fn line(&self) -> Option<&Line> {
-        Some(&self.watermark.as_ref()?.line)
+impl<K: Kind> Family<K> {
+    /// Runs `f` with the sink of this CPU locked.
+    pub(super) fn run<R>(
+        &self,
+        irqs_off: &LocalInterruptDisabled,
+        f: impl FnOnce(&mut SinkDrain<K>, &mut ThisCpu<'_, K>) -> R,
+    ) -> Option<R> {
+        let sink = self.local(irqs_off)?;
+        let mut cpu = ThisCpu::new(self, sink, irqs_off);
+        Some(sink.with(|drain| f(drain, &mut cpu)))
     }
 
-    fn interrupted(&self, irqs_off: &LocalInterruptDisabled) {
-        self.run(irqs_off, |drain, cpu| drain.interrupted(cpu));
+    /// Runs `f` with `sink` locked, from any context and any CPU.
+    pub(super) fn configure<R>(
+        &self,
+        sink: &Sink<K>,
+        f: impl FnOnce(&mut SinkDrain<K>, &mut ThisCpu<'_, K>) -> R,
+    ) -> R {
+        let irqs_off = local_interrupt_disable();
+        let mut cpu = ThisCpu::new(self, sink, &irqs_off);
+        sink.with(|drain| f(drain, &mut cpu))
+    }
+}
+
+impl<K: Kind> Answer for Members<K> {
+    fn answer(family: &Family<K>, irqs_off: &LocalInterruptDisabled) {
+        if let Some(sink) = family.local(irqs_off) {
+            drain::service(&**sink, &mut ThisCpu::new(family, sink, irqs_off));
+        }
     }
 }

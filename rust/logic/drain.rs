@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Moves trace from an ETR that any number of CPUs feed into their rings.
+//! Moves trace from a sink into the rings of the CPUs that feed it: any number, or one for a TRBE.
 //!
 //! The last source to leave delivers the capture, since that may be the last chance. Hence the
 //! invariant:
 //!
-//! **What the ETR may have written fits in the ring of every source that can run user code.**
+//! **What the sink may have written fits in the ring of every source that can run user code.**
 //!
 //! Each source guards the tightest ring with a timer on its own CPU. A CPU that runs user code takes
 //! interrupts, so no producer depends on another CPU being prompt. Whichever finds the capture due
@@ -26,13 +26,13 @@ pub(crate) use rendezvous::{service, Shared};
 pub(crate) use sources::{Slots, Source};
 
 use super::{
-    etr::{Etr, Level},
+    collector::{Collector, Level},
     flow::{BadValue, Flow, Setting},
     pace,
-    port::{Clock, Cpu, EtrPort},
+    port::Cpu,
     record::Flags,
     ring::Ring,
-    stall::{Hold, Patience},
+    stall::Hold,
     stats::{Event, Stats},
 };
 use deliver::{Capture, Gap};
@@ -41,8 +41,8 @@ use rendezvous::Rendezvous;
 use sources::Sources;
 
 /// The state of one sink.
-pub(crate) struct Drain<P, S> {
-    etr: Etr<P>,
+pub(crate) struct Drain<C, S> {
+    collector: C,
     interrupt: Interrupt,
     sources: Sources<S>,
     /// The fill level by which the timers were last set to fire.
@@ -50,23 +50,21 @@ pub(crate) struct Drain<P, S> {
     rendezvous: Rendezvous,
     capture: Capture,
     gap: Gap,
-    patience: Patience,
     flow: Flow,
     stats: Stats,
 }
 
-impl<P: EtrPort, S: Slots> Drain<P, S> {
+impl<C: Collector, S: Slots> Drain<C, S> {
     /// Creates the state of an idle sink.
-    pub(crate) fn new(etr: Etr<P>, slots: S) -> Self {
+    pub(crate) fn new(collector: C, slots: S) -> Self {
         Self {
-            etr,
+            collector,
             interrupt: Interrupt::default(),
             sources: Sources(slots),
             paced_for: 0,
             rendezvous: Rendezvous::default(),
             capture: Capture::default(),
             gap: Gap::None,
-            patience: Patience::default(),
             flow: Flow::default(),
             stats: Stats::default(),
         }
@@ -94,17 +92,16 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         Ok(())
     }
 
-    /// Stops the ETR for good, so that it writes nothing under the next kernel.
-    pub(crate) fn shut_down(&mut self, clock: &impl Clock) {
-        self.etr.shut_down(clock);
+    /// Returns the device, for what only its kind can do.
+    pub(crate) fn collector(&mut self) -> &mut C {
+        &mut self.collector
     }
 
-    /// Forgets what belonged to the previous recording. `has_interrupt` says whether the ETR's
-    /// FULL output reaches an interrupt during this one.
+    /// Forgets what belonged to the previous recording. `has_interrupt` says whether the
+    /// device's watermark reaches an interrupt during this one.
     pub(crate) fn begin_recording(&mut self, has_interrupt: bool) {
         self.interrupt.connected = has_interrupt;
         self.gap = Gap::None;
-        self.patience = Patience::default();
     }
 
     /// Adds this CPU's source, which starts once this returns.
@@ -119,13 +116,17 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
             unsynced: false,
         });
         self.measure_room(cpu);
+        if C::IN_PLACE {
+            // The last source may have been another recording's.
+            self.gap = Gap::None;
+        }
 
         let level = if self.sources.len() == 1 {
             self.start_capture(cpu);
             Level::Bytes(0)
         } else {
             self.capture.traces_kernel |= ring.traces_kernel;
-            self.etr.level()
+            self.collector.level()
         };
         self.review_hold(cpu, level);
         self.update_attendance(cpu);
@@ -172,7 +173,7 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         if others().any(|other| other.hold == Hold::Free && !other.parked) {
             return false;
         }
-        let fill = self.fill(self.etr.level());
+        let fill = self.fill(self.collector.level());
         let room = self.sources.room(leaving);
         self.capture.user_code_ran
             && others().all(|other| other.room < room && !other.takes(fill, 1))
@@ -182,7 +183,7 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
     fn fill(&self, level: Level) -> usize {
         match level {
             Level::Bytes(fill) => fill,
-            Level::Spoilt => self.etr.buffer_size(),
+            Level::Spoilt => self.collector.buffer_size(),
             Level::Stuck => 0,
         }
     }
@@ -198,7 +199,8 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
 
     fn measure_room(&mut self, cpu: &impl Cpu) {
         if let Some(source) = self.sources.get_mut(cpu.id()) {
-            source.room = cpu.window().map_or(0, |window| source.ring.room(&window));
+            let room = |window| self.collector.room(&source.ring, &window);
+            source.room = cpu.window().map_or(0, room);
         }
     }
 

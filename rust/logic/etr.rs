@@ -11,9 +11,10 @@ mod regs;
 pub(crate) use caps::{Caps, Generation, Unsupported};
 
 use super::{
-    port::{Clock, EtrPort, Nanos},
-    record::Extent,
-    ring::whole_frames,
+    collector::{Collector, Level},
+    port::{AuxRing, Clock, EtrPort, Nanos},
+    record::{Extent, NULL_FRAME},
+    ring::{whole_frames, FRAME},
     stats::Loss,
 };
 use core::ops::Range;
@@ -21,17 +22,6 @@ use regs::*;
 
 /// How long a flush, and then a stop, may take. The flush includes an upstream ETF.
 const STOP_TIMEOUT: Nanos = 1_000_000;
-
-/// How full the active buffer is.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Level {
-    /// It holds this many bytes, and has lost none.
-    Bytes(usize),
-    /// It has wrapped, or the ETR has stopped by itself.
-    Spoilt,
-    /// The ETR has not come back from its last stop.
-    Stuck,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum State {
@@ -62,13 +52,41 @@ impl<P: EtrPort> Etr<P> {
         }
     }
 
-    /// Returns the size of each buffer.
-    pub(crate) fn buffer_size(&self) -> usize {
+    /// Ends the capture, if there is one, and refuses any other.
+    pub(crate) fn shut_down(&mut self, clock: &impl Clock) {
+        if self.state == State::Running {
+            self.stop(clock);
+        }
+        self.state = State::ShutDown;
+    }
+
+    fn fill(&self) -> usize {
+        (self.port.read(CBUFLEVEL) as usize).saturating_mul(WORD)
+    }
+
+    fn has_wrapped(&self, status: u32) -> bool {
+        !self.watermarked && status & STS_FULL != 0
+    }
+
+    fn is_ready(&self) -> bool {
+        self.port.read(STS) & STS_READY != 0
+    }
+
+    fn wait_until_ready(&self, clock: &impl Clock) -> bool {
+        self.is_ready()
+            || clock.spin_until(clock.now().saturating_add(STOP_TIMEOUT), || self.is_ready())
+    }
+}
+
+impl<P: EtrPort> Collector for Etr<P> {
+    const IN_PLACE: bool = false;
+    const FILLER: [u8; FRAME] = NULL_FRAME;
+
+    fn buffer_size(&self) -> usize {
         self.port.buffer_size()
     }
 
-    /// Starts a capture, unless the ETR is stuck. FULL rises at `watermark` bytes, if one is given.
-    pub(crate) fn start(&mut self, watermark: Option<usize>) {
+    fn start(&mut self, watermark: Option<usize>) {
         if self.state != State::Disabled {
             return;
         }
@@ -92,8 +110,7 @@ impl<P: EtrPort> Etr<P> {
         self.state = State::Running;
     }
 
-    /// Returns how full the active buffer is.
-    pub(crate) fn level(&self) -> Level {
+    fn level(&self) -> Level {
         if self.state != State::Running {
             return Level::Stuck;
         }
@@ -107,13 +124,12 @@ impl<P: EtrPort> Etr<P> {
         }
     }
 
-    /// Flushes and ends the capture, and retires its buffer.
-    pub(crate) fn stop(&mut self, clock: &impl Clock) -> Extent {
+    fn stop(&mut self, clock: &impl Clock) -> Extent {
         if self.state != State::Running {
             if self.state == State::Stuck && self.is_ready() {
                 self.state = State::Disabled;
             }
-            return nothing(Loss::FlushTimeout);
+            return Extent::nothing(Loss::FlushTimeout);
         }
 
         let had_stopped = self.is_ready();
@@ -128,23 +144,23 @@ impl<P: EtrPort> Etr<P> {
         self.port.halt();
         if !self.wait_until_ready(clock) {
             self.state = State::Stuck;
-            return nothing(Loss::FlushTimeout);
+            return Extent::nothing(Loss::FlushTimeout);
         }
         self.state = State::Disabled;
 
         let end = self.port.retire();
         if status & STS_MEM_ERR != 0 {
             self.port.write(STS, STS_MEM_ERR);
-            return nothing(Loss::BusError);
+            return Extent::nothing(Loss::BusError);
         }
         let Some(end) = end.map(whole_frames).filter(|_| !had_stopped) else {
-            return nothing(Loss::BusError);
+            return Extent::nothing(Loss::BusError);
         };
         let whole = self.buffer_size();
         let (len, end, loss) = match (flushed, self.watermarked) {
             // Stopping a FIFO without a flush may corrupt what it holds.
-            (false, true) if fifo_filled => return nothing(Loss::Wrap),
-            (false, true) => return nothing(Loss::FlushTimeout),
+            (false, true) if fifo_filled => return Extent::nothing(Loss::Wrap),
+            (false, true) => return Extent::nothing(Loss::FlushTimeout),
             // The FIFO may have stalled the trace bus for long enough to overflow a source.
             (true, true) if fifo_filled => (whole, whole, Some(Loss::Wrap)),
             // It may have wrapped after `status` was read, so look again.
@@ -158,46 +174,22 @@ impl<P: EtrPort> Etr<P> {
         Extent { len, end, loss }
     }
 
-    /// Ends the capture, if there is one, and refuses any other.
-    pub(crate) fn shut_down(&mut self, clock: &impl Clock) {
-        if self.state == State::Running {
-            self.stop(clock);
-        }
-        self.state = State::ShutDown;
-    }
-
-    /// Returns whether a capture is running with its FULL output low.
-    pub(crate) fn is_below_watermark(&self) -> bool {
+    fn is_below_watermark(&self) -> bool {
         self.state == State::Running && self.port.read(STS) & STS_FULL == 0
     }
 
-    /// Lends `range` of the retired buffer to `reader`.
-    pub(crate) fn read_retired(&mut self, range: Range<usize>, reader: impl FnOnce(&[u8])) {
-        self.port.read_retired(range, reader);
-    }
-
-    fn fill(&self) -> usize {
-        (self.port.read(CBUFLEVEL) as usize).saturating_mul(WORD)
-    }
-
-    fn has_wrapped(&self, status: u32) -> bool {
-        !self.watermarked && status & STS_FULL != 0
-    }
-
-    fn is_ready(&self) -> bool {
-        self.port.read(STS) & STS_READY != 0
-    }
-
-    fn wait_until_ready(&self, clock: &impl Clock) -> bool {
-        self.is_ready()
-            || clock.spin_until(clock.now().saturating_add(STOP_TIMEOUT), || self.is_ready())
-    }
-}
-
-/// A capture of which no byte can be trusted.
-fn nothing(cause: Loss) -> Extent {
-    Extent {
-        loss: Some(cause),
-        ..Extent::default()
+    fn store(&mut self, parts: [Range<usize>; 2], output: &mut impl AuxRing) -> usize {
+        let mut len = 0usize;
+        for part in parts.into_iter().filter(|part| !part.is_empty()) {
+            self.port.read_retired(part, |bytes| {
+                output.write(len, bytes);
+                len = len.saturating_add(bytes.len());
+            });
+        }
+        if len == 0 {
+            return 0;
+        }
+        output.write(len, &NULL_FRAME);
+        len.saturating_add(FRAME)
     }
 }

@@ -5,7 +5,7 @@
 use super::{
     record::Flags,
     ring::Window,
-    stall::{Hold, Progress},
+    stall::{Hold, Patience, Progress},
     stats::Event,
 };
 use core::ops::Range;
@@ -71,6 +71,56 @@ pub(crate) trait EtrPort: Regs {
     fn read_retired(&mut self, range: Range<usize>, reader: impl FnOnce(&[u8]));
 }
 
+/// A barrier instruction.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Barrier {
+    /// `ISB`.
+    Context,
+    /// `TSB CSYNC`.
+    Trace,
+    /// `DSB NSH`.
+    Data,
+}
+
+/// This CPU's TRBE, and the view of a ring that it writes through:
+///
+/// ```text
+/// | scratch page | the ring | the ring's start again, for the longest window and one more page |
+/// ```
+///
+/// Addresses are offsets into that view. No method implies a barrier.
+pub(crate) trait TrbePort {
+    /// The size of a page.
+    const PAGE: usize;
+
+    /// Sets the base and the write pointer of the disabled TRBE.
+    fn aim(&mut self, base: usize, pointer: usize);
+
+    /// Enables it up to `limit`, with `modes` in the other fields of `TRBLIMITR_EL1`.
+    fn enable(&mut self, limit: usize, modes: u64);
+
+    /// Clears `TRBLIMITR_EL1.E`.
+    fn disable(&mut self);
+
+    /// Reads the write pointer. Returns `None` if it is outside the view.
+    fn pointer(&self) -> Option<usize>;
+
+    /// Reads `TRBSR_EL1`.
+    fn status(&self) -> u64;
+
+    /// Writes `TRBSR_EL1`.
+    fn set_status(&mut self, status: u64);
+
+    /// Reads `TRBTRG_EL1`.
+    fn trigger(&self) -> u32;
+
+    /// Writes `TRBTRG_EL1`.
+    fn set_trigger(&mut self, bytes: u32);
+
+    /// Executes `barrier`.
+    fn barrier(&self, barrier: Barrier);
+}
+
 /// The ring of the source on this CPU.
 pub(crate) trait AuxRing {
     /// Describes the open transaction, if there is one.
@@ -88,8 +138,8 @@ pub(crate) trait AuxRing {
     /// Opens a new transaction. This fails while the ring is being unmapped.
     fn reopen(&mut self);
 
-    /// Lends `f` the state that follows this ring from CPU to CPU.
-    fn with_progress<R>(&self, f: impl FnOnce(&mut Progress) -> R) -> Option<R>;
+    /// Lends `f` the state that follows this ring, and its recording, from CPU to CPU.
+    fn with_progress<R>(&self, f: impl FnOnce(&mut Progress, &mut Patience) -> R) -> Option<R>;
 }
 
 /// The CPU that runs the logic, with interrupts off.

@@ -6,9 +6,6 @@ use super::{ring::FRAME, stats::Loss};
 use core::ops::Range;
 
 /// A frame of the null trace ID, which decoders discard.
-///
-/// One ends each record, because perf does not decode all of a record's last frame when the trace
-/// has timestamps.
 pub(crate) const NULL_FRAME: [u8; FRAME] = [1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
 
 /// The flags of a record.
@@ -27,7 +24,7 @@ impl Flags {
     }
 }
 
-/// A finished capture in the retired buffer.
+/// A finished capture.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Extent {
     /// The number of valid bytes.
@@ -36,6 +33,16 @@ pub(crate) struct Extent {
     pub(crate) end: usize,
     /// Why the capture is not all that the sources sent.
     pub(crate) loss: Option<Loss>,
+}
+
+impl Extent {
+    /// A capture of which no byte can be trusted.
+    pub(crate) fn nothing(cause: Loss) -> Self {
+        Self {
+            loss: Some(cause),
+            ..Self::default()
+        }
+    }
 }
 
 /// The record that a capture makes.
@@ -78,8 +85,9 @@ impl Record {
 
         // perf re-enables an event only after it has read new bytes. And a capture that outgrew
         // its buffer shows a late drain, not a slow reader.
-        let truncated = dropped > 0 && kept > 0 && may_truncate && extent.loss != Some(Loss::Wrap);
-        let gap = extent.loss.is_some() || (dropped > 0 && !truncated);
+        let full = dropped > 0 || extent.loss == Some(Loss::RingFull);
+        let truncated = full && kept > 0 && may_truncate && extent.loss != Some(Loss::Wrap);
+        let gap = extent.loss.is_some_and(|loss| loss != Loss::RingFull) || (full && !truncated);
         Self {
             parts,
             dropped,

@@ -11,6 +11,8 @@ pub(crate) const TRUNCATED: u64 = ffi::PERF_AUX_FLAG_TRUNCATED as u64;
 pub(crate) const PARTIAL: u64 = ffi::PERF_AUX_FLAG_PARTIAL as u64;
 /// `PERF_AUX_FLAG_COLLISION`.
 pub(crate) const COLLISION: u64 = ffi::PERF_AUX_FLAG_COLLISION as u64;
+/// `PERF_AUX_FLAG_CORESIGHT_FORMAT_RAW`.
+pub(crate) const FORMAT_RAW: u64 = ffi::PERF_AUX_FLAG_CORESIGHT_FORMAT_RAW as u64;
 
 /// A ring that user space is mapping, and the event that it is for.
 #[derive(Clone, Copy)]
@@ -21,8 +23,6 @@ pub(crate) struct Mapping {
     pub(crate) aux_watermark: u32,
     /// Whether the ring is for snapshots.
     pub(crate) overwrite: bool,
-    /// Whether the event is attached to a task.
-    pub(crate) follows_task: bool,
 }
 
 /// A mapped ring, with the driver's `D` for it.
@@ -127,10 +127,17 @@ impl<D> Link<D> {
 
     /// Moves the head by `len` without a record, if a transaction is open and has that much free.
     pub(crate) fn skip(&mut self, len: usize) {
-        if self.transaction().is_some() {
-            Self::publish_writes();
-            // SAFETY: The handle is open.
-            unsafe { ffi::perf_aux_output_skip(self.handle, len) };
+        let Some(transaction) = self.transaction() else {
+            return;
+        };
+        Self::publish_writes();
+        // SAFETY: The handle is open, and ours to use.
+        unsafe {
+            if self.buffer.mapping.overwrite {
+                (*self.handle).__bindgen_anon_2.head = transaction.head.wrapping_add(len);
+            } else {
+                ffi::perf_aux_output_skip(self.handle, len);
+            }
         }
     }
 

@@ -1,23 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Registers a sink with the CoreSight core, and answers its callbacks.
+//! Registers a sink with the CoreSight core.
+
+mod callbacks;
 
 use super::{
-    aux_ring::{Buffer, Link, Mapping},
+    aux_ring::Mapping,
     bus, ffi,
     links::Links,
     mmio::Registers,
-    ring_table::{self, Entry},
-    source::Source,
+    ring_view::RingPages,
     sysfs::{Group, Tables},
 };
+use callbacks::Callbacks;
 use core::marker::PhantomData;
 use kernel::{
     container_of,
+    cpu::CpuId,
     device::Device,
     error::{from_err_ptr, to_result},
     interrupt::LocalInterruptDisabled,
-    page::PAGE_SIZE,
     prelude::*,
     str::CString,
     sync::{aref::ARef, Arc},
@@ -31,7 +33,7 @@ pub(crate) enum Refusal {
     ForeignRing,
 }
 
-/// A sink in system memory that several sources can share.
+/// A sink that writes to system memory.
 pub(crate) trait Sink: Send + Sync + Sized + 'static {
     /// What the driver keeps for each ring.
     type Ring: Send + Sync;
@@ -39,15 +41,21 @@ pub(crate) trait Sink: Send + Sync + Sized + 'static {
     /// The sysfs directories.
     const GROUPS: &'static [Group<Self>];
 
-    /// Returns the table of links, which must always be the same.
+    /// Returns the table of links, which must always be the same. Sinks that share one must be of
+    /// one type, and can use each other's rings.
     fn links(&self) -> &Links<Self::Ring>;
 
     /// Accepts or refuses a ring, in the task that is mapping it. The sink is powered from here to
     /// [`Sink::ring_unmapped`].
-    fn ring_mapped(&self, device: SinkDevice<'_>, mapping: Mapping) -> Result<Self::Ring>;
+    fn ring_mapped(
+        &self,
+        device: SinkDevice<'_>,
+        mapping: Mapping,
+        pages: RingPages<'_>,
+    ) -> Result<Self::Ring>;
 
     /// Called from a workqueue some time after an accepted ring has been unmapped.
-    fn ring_unmapped(&self);
+    fn ring_unmapped(&self, ring: &Self::Ring);
 
     /// Called when this CPU has gained its link, before its source starts.
     fn source_starting(&self, irqs_off: &LocalInterruptDisabled);
@@ -57,6 +65,12 @@ pub(crate) trait Sink: Send + Sync + Sized + 'static {
 
     /// Called in place of [`Sink::source_starting`] for a source that gets no link.
     fn source_refused(&self, refusal: Refusal);
+
+    /// Called for a sink in a CPU that is about to lose power, after its source has been saved.
+    fn powering_down(&self, _irqs_off: &LocalInterruptDisabled) {}
+
+    /// Called after [`Sink::powering_down`], before the source is restored.
+    fn powered_up(&self, _irqs_off: &LocalInterruptDisabled) {}
 }
 
 /// A registered sink, as the CoreSight core knows it.
@@ -124,17 +138,12 @@ pub(crate) fn enable_clocks(registers: &Registers) -> Result {
     })
 }
 
-/// What a CoreSight device's `ops` points into. The device's own driver data belongs to the core,
-/// and that of its parent is not set until the probe returns.
-struct Callbacks<T> {
-    ops: ffi::coresight_ops,
-    sink: Arc<T>,
-}
-
-/// A ring's [`Buffer`], and its sink. This is the core's `sink_config`.
-struct Config<T: Sink> {
-    buffer: Arc<Buffer<T::Ring>>,
-    sink: Arc<T>,
+/// Where a sink is.
+pub(crate) enum Place {
+    /// Behind these registers, at the end of the paths that firmware describes.
+    Bus(Arc<Registers>),
+    /// In a CPU, with this parent device.
+    Cpu(CpuId, ARef<Device>),
 }
 
 /// The registration of a `T`.
@@ -144,9 +153,9 @@ struct Config<T: Sink> {
 /// `device` is registered, and points to the other fields.
 pub(crate) struct Registration<T: Sink> {
     device: *mut ffi::coresight_device,
+    place: Place,
     _callbacks: KBox<Callbacks<T>>,
     _attributes: Tables<T>,
-    _registers: Arc<Registers>,
 }
 
 // SAFETY: The device can be unregistered on any CPU, and `T` is `Send`.
@@ -155,242 +164,77 @@ unsafe impl<T: Sink> Send for Registration<T> {}
 unsafe impl<T: Sink> Sync for Registration<T> {}
 
 impl<T: Sink> Registration<T> {
-    /// The core lets an event move between sinks only if they have the same table. This is the one
-    /// place that takes its address.
-    const SINK_OPS: &'static ffi::coresight_ops_sink = &ffi::coresight_ops_sink {
-        enable: Some(Self::enable),
-        disable: Some(Self::disable),
-        alloc_buffer: Some(Self::alloc_buffer),
-        free_buffer: Some(Self::free_buffer),
-        update_buffer: Some(Self::update_buffer),
-    };
-
-    /// Registers `sink` as `name`. The device behind `registers` must be probing.
-    pub(crate) fn new(registers: Arc<Registers>, name: &CStr, sink: Arc<T>) -> Result<Self> {
+    /// Registers `sink` as `name`. The device at `place` must be bound to this module, and powered.
+    pub(crate) fn new(place: Place, name: &CStr, sink: Arc<T>) -> Result<Self> {
         let attributes = Tables::new(T::GROUPS, &sink)?;
-        // SAFETY: All zeroes is valid for both.
-        let (mut ops, mut desc): (ffi::coresight_ops, ffi::coresight_desc) =
-            unsafe { core::mem::zeroed() };
-        ops.sink_ops = Self::SINK_OPS;
-        let callbacks = KBox::new(Callbacks { ops, sink }, GFP_KERNEL)?;
+        let callbacks = Callbacks::new(sink, matches!(place, Place::Cpu(..)));
+        let callbacks = KBox::new(callbacks, GFP_KERNEL)?;
 
-        desc.type_ = ffi::coresight_dev_type_CORESIGHT_DEV_TYPE_SINK;
-        desc.subtype.__bindgen_anon_1.sink_subtype =
-            ffi::coresight_dev_subtype_sink_CORESIGHT_DEV_SUBTYPE_SINK_SYSMEM;
+        let mut desc = place.describe()?;
         desc.ops = &callbacks.ops;
-        desc.dev = registers.device().raw();
         desc.groups = attributes.as_ptr();
         desc.name = name.as_char_ptr();
-        desc.access = registers.access();
-        // SAFETY: The parent is live and powered. The name is copied, and all else that `desc`
-        // points to is kept until `drop` has unregistered the device.
-        let device = unsafe {
-            // A kernel that crashed may have left it set.
-            ffi::coresight_clear_self_claim_tag(&mut desc.access);
-            desc.pdata = from_err_ptr(ffi::coresight_get_platform_data(desc.dev))?;
-            from_err_ptr(ffi::coresight_register(&mut desc))?
-        };
+        // SAFETY: The name is copied, and all else that `desc` points to is kept until `drop` has
+        // unregistered the device.
+        let device = from_err_ptr(unsafe { ffi::coresight_register(&mut desc) })?;
+        place.set_cpu_sink(device);
         // INVARIANT: Registered above.
         Ok(Self {
             device,
+            place,
             _callbacks: callbacks,
             _attributes: attributes,
-            _registers: registers,
         })
-    }
-
-    /// # Safety
-    ///
-    /// `device` must be that of a `Self` that outlives `'a`.
-    unsafe fn sink<'a>(device: *mut ffi::coresight_device) -> &'a Arc<T> {
-        // SAFETY: By the type invariant, `ops` points into a `Callbacks<T>`.
-        unsafe { &(*container_of!((*device).ops.cast_mut(), Callbacks<T>, ops)).sink }
-    }
-
-    /// # Safety
-    ///
-    /// Only for the CoreSight core to call, through [`Self::SINK_OPS`].
-    unsafe extern "C" fn alloc_buffer(
-        device: *mut ffi::coresight_device,
-        event: *mut ffi::perf_event,
-        pages: *mut *mut c_void,
-        nr_pages: c_int,
-        overwrite: bool,
-    ) -> *mut c_void {
-        // SAFETY: The core passes our device and a live event.
-        let (sink, ring, cpu, mapping) = unsafe {
-            let mapping = Mapping {
-                size: nr_pages as usize * PAGE_SIZE,
-                aux_watermark: ffi::sluice_event_aux_watermark(event),
-                overwrite,
-                follows_task: ffi::sluice_event_follows_task(event),
-            };
-            let cpu = Some(ffi::sluice_event_cpu(event)).filter(|&cpu| cpu >= 0);
-            (
-                Self::sink(device),
-                ffi::sluice_event_rb(event),
-                cpu,
-                mapping,
-            )
-        };
-        let configure = || -> Result<KBox<Config<T>>> {
-            // SAFETY: The device is registered.
-            let sources = unsafe { Source::list(device, cpu) }?;
-            // INVARIANT: The core has built a path to the sink, which powers it.
-            let data = sink.ring_mapped(SinkDevice(device, PhantomData), mapping)?;
-            let undo = kernel::types::ScopeGuard::new(|| sink.ring_unmapped());
-            // INVARIANT: perf is setting up the AUX area of `ring` with these pages.
-            let buffer = Buffer {
-                ring,
-                pages,
-                mapping,
-                sources,
-                data,
-            };
-            let config = Config {
-                buffer: Arc::new(buffer, GFP_KERNEL)?,
-                sink: sink.clone(),
-            };
-            let config = KBox::new(config, GFP_KERNEL)?;
-            let buffer = (&raw const *config).cast();
-            ring_table::insert(
-                ring,
-                Entry {
-                    sink: device,
-                    buffer,
-                },
-            )?;
-            undo.dismiss();
-            Ok(config)
-        };
-        configure().map_or(core::ptr::null_mut(), |config| {
-            KBox::into_raw(config).cast()
-        })
-    }
-
-    /// # Safety
-    ///
-    /// Only for the CoreSight core to call, through [`Self::SINK_OPS`].
-    unsafe extern "C" fn free_buffer(raw: *mut c_void) {
-        // SAFETY: The core passes back, once, what `alloc_buffer` returned.
-        let config = unsafe { KBox::from_raw(raw.cast::<Config<T>>()) };
-        ring_table::remove(config.buffer.ring, raw);
-        // A CPU that has just closed its transaction may still be using the path, which the core
-        // frees after this call. It has interrupts off, so a grace period outlasts it.
-        // SAFETY: The core calls from a workqueue.
-        unsafe { ffi::synchronize_rcu() };
-        config.sink.ring_unmapped();
-    }
-
-    /// # Safety
-    ///
-    /// Only for the CoreSight core to call, through [`Self::SINK_OPS`].
-    unsafe extern "C" fn enable(
-        device: *mut ffi::coresight_device,
-        mode: ffi::cs_mode,
-        path: *mut ffi::coresight_path,
-    ) -> c_int {
-        // SAFETY: The core passes our device.
-        let sink = unsafe { Self::sink(device) };
-        if mode != ffi::cs_mode_CS_MODE_PERF {
-            sink.source_refused(Refusal::NotPerf);
-            return EOPNOTSUPP.to_errno();
-        }
-        // SAFETY: perf starts an event with interrupts off, and the PMU driver has put its open
-        // handle in the path.
-        let (irqs_off, handle, ring, event, aux) = unsafe {
-            let handle = (*path).handle;
-            (
-                LocalInterruptDisabled::assume_disabled(),
-                handle,
-                (*handle).rb,
-                (*handle).event,
-                ffi::perf_get_aux(handle),
-            )
-        };
-        let buffer = ring_table::find(ring, |entry| {
-            let config = (entry.sink == device).then_some(entry.buffer.cast::<Config<T>>())?;
-            // SAFETY: An entry for this sink is a `Config<T>`, which is freed only after the entry
-            // has gone.
-            Some(unsafe { &*config }.buffer.clone())
-        });
-        let Some(buffer) = buffer else {
-            sink.source_refused(Refusal::ForeignRing);
-            return EBUSY.to_errno();
-        };
-        // INVARIANT: This is `enable`. Only a ring that went through our `alloc_buffer` comes here,
-        // so the newest entry for its address is for its AUX area.
-        let link = Link {
-            handle,
-            event,
-            path,
-            aux,
-            buffer,
-            stopping: false,
-        };
-        sink.links().edit(irqs_off, |slot| *slot = Some(link));
-        sink.source_starting(irqs_off);
-        0
-    }
-
-    /// Always reports 0 bytes, because the sink ends the transaction itself if it has any.
-    ///
-    /// # Safety
-    ///
-    /// Only for the CoreSight core to call, through [`Self::SINK_OPS`].
-    unsafe extern "C" fn update_buffer(
-        device: *mut ffi::coresight_device,
-        handle: *mut ffi::perf_output_handle,
-        _config: *mut c_void,
-    ) -> c_ulong {
-        // SAFETY: The core passes our device and an open handle. perf stops an event with
-        // interrupts off. It also comes here, possibly in an NMI, when the user pauses the source:
-        // the event then runs on, and there is nothing to tell the sink.
-        unsafe {
-            if ffi::sluice_event_stopped((*handle).event) {
-                Self::stop(
-                    Self::sink(device),
-                    LocalInterruptDisabled::assume_disabled(),
-                );
-            }
-        }
-        0
-    }
-
-    /// # Safety
-    ///
-    /// Only for the CoreSight core to call, through [`Self::SINK_OPS`].
-    unsafe extern "C" fn disable(device: *mut ffi::coresight_device) -> c_int {
-        // SAFETY: The core passes our device. Only perf gets past `enable`, and it stops an event
-        // on its CPU with interrupts off.
-        let (sink, irqs_off) = unsafe {
-            (
-                Self::sink(device),
-                LocalInterruptDisabled::assume_disabled(),
-            )
-        };
-        // `update_buffer` is skipped if the handle is closed or the source failed to start.
-        Self::stop(sink, irqs_off);
-        // Not the last reference to the buffer: perf frees that after the event has stopped.
-        sink.links().edit(irqs_off, |slot| *slot = None);
-        0
-    }
-
-    fn stop(sink: &T, irqs_off: &LocalInterruptDisabled) {
-        let mut first = false;
-        sink.links().edit(irqs_off, |slot| {
-            first =
-                (slot.as_mut()).is_some_and(|link| !core::mem::replace(&mut link.stopping, true));
-        });
-        if first {
-            sink.source_stopped(irqs_off);
-        }
     }
 }
 
 impl<T: Sink> Drop for Registration<T> {
     fn drop(&mut self) {
+        self.place.set_cpu_sink(core::ptr::null_mut());
         // SAFETY: By the type invariant, the device is registered. This waits for sysfs readers.
         unsafe { ffi::coresight_unregister(self.device) }
+    }
+}
+
+impl Place {
+    fn describe(&self) -> Result<ffi::coresight_desc> {
+        // SAFETY: All zeroes is a valid description.
+        let mut desc: ffi::coresight_desc = unsafe { core::mem::zeroed() };
+        desc.type_ = ffi::coresight_dev_type_CORESIGHT_DEV_TYPE_SINK;
+        desc.subtype.__bindgen_anon_1.sink_subtype = match self {
+            Self::Bus(registers) => {
+                desc.dev = registers.device().raw();
+                desc.access = registers.access();
+                // SAFETY: The parent is live and powered.
+                unsafe {
+                    // A kernel that crashed may have left it set.
+                    ffi::coresight_clear_self_claim_tag(&mut desc.access);
+                    desc.pdata = from_err_ptr(ffi::coresight_get_platform_data(desc.dev))?;
+                }
+                ffi::coresight_dev_subtype_sink_CORESIGHT_DEV_SUBTYPE_SINK_SYSMEM
+            }
+            Self::Cpu(cpu, parent) => {
+                desc.dev = bus::raw(parent);
+                desc.cpu = cpu.as_u32() as c_int;
+                desc.flags = ffi::SLUICE_CORESIGHT_DESC_CPU_BOUND;
+                // It has no connection, but the core frees a list of them.
+                let size = size_of::<ffi::coresight_platform_data>();
+                let flags = ffi::GFP_KERNEL | ffi::__GFP_ZERO;
+                // SAFETY: The parent is live and bound.
+                desc.pdata = unsafe { ffi::devm_kmalloc(desc.dev, size, flags) }.cast();
+                ffi::coresight_dev_subtype_sink_CORESIGHT_DEV_SUBTYPE_SINK_PERCPU_SYSMEM
+            }
+        };
+        if desc.pdata.is_null() {
+            return Err(ENOMEM);
+        }
+        Ok(desc)
+    }
+
+    fn set_cpu_sink(&self, device: *mut ffi::coresight_device) {
+        if let Self::Cpu(cpu, _) = self {
+            // SAFETY: The CPU is valid, and its slot is cleared before the device is unregistered.
+            unsafe { ffi::coresight_set_percpu_sink(cpu.as_u32() as c_int, device) }
+        }
     }
 }

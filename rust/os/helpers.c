@@ -6,6 +6,7 @@
 
 #include <linux/freezer.h>
 #include <linux/irq.h>
+#include <linux/kvm_host.h>
 #include <linux/pm_runtime.h>
 #include <linux/ratelimit.h>
 #include <linux/sched/rt.h>
@@ -236,4 +237,54 @@ bool sluice_ratelimit(void)
 void sluice_sysfs_attr_init(struct attribute *attr)
 {
 	sysfs_attr_init(attr);
+}
+
+bool sluice_irqs_disabled(void)
+{
+	return irqs_disabled();
+}
+
+bool sluice_kernel_unmapped_at_el0(void)
+{
+	return arm64_kernel_unmapped_at_el0();
+}
+
+void sluice_kvm_enable_trbe(void)
+{
+	kvm_enable_trbe();
+}
+
+void sluice_kvm_disable_trbe(void)
+{
+	kvm_disable_trbe();
+}
+
+struct page *sluice_virt_to_page(void *address)
+{
+	return virt_to_page(address);
+}
+
+void sluice_get_page(struct page *page)
+{
+	get_page(page);
+}
+
+void *sluice_vmap(struct page **pages, unsigned int count)
+{
+	return vmap(pages, count, VM_MAP, PAGE_KERNEL);
+}
+
+void *sluice_alloc_percpu_pointer(void)
+{
+	return (__force void *)alloc_percpu(void *);
+}
+
+void **sluice_per_cpu_pointer(void *pointers, unsigned int cpu)
+{
+	return per_cpu_ptr((__force void * __percpu *)pointers, cpu);
+}
+
+bool sluice_cpu_possible(unsigned int cpu)
+{
+	return cpu_possible(cpu);
 }

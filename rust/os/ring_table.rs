@@ -11,13 +11,13 @@ use super::{ffi, raw_lock::RawLock};
 use core::cell::UnsafeCell;
 use kernel::{
     prelude::*,
-    rbtree::{RBTree, RBTreeNode},
+    rbtree::{RBTree, RBTreeNodeReservation},
 };
 
-/// The addresses of a sink and of one of its buffers.
+/// The addresses of a buffer, and of the links of the sinks that can use it.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Entry {
-    pub(super) sink: *mut ffi::coresight_device,
+    pub(super) links: *const c_void,
     pub(super) buffer: *const c_void,
 }
 
@@ -36,11 +36,14 @@ fn with_table<R>(f: impl FnOnce(&mut RBTree<usize, Entry>) -> R) -> R {
     f(unsafe { &mut *TABLE.0.get() }.get_or_insert_with(RBTree::new))
 }
 
+/// Memory for one entry.
+pub(super) type Place = RBTreeNodeReservation<usize, Entry>;
+
 /// Makes `entry` the one for `ring`.
-pub(super) fn insert(ring: *mut ffi::perf_buffer, entry: Entry) -> Result {
-    let node = RBTreeNode::new(ring.addr(), entry, GFP_KERNEL)?;
-    drop(with_table(|table| table.insert(node)));
-    Ok(())
+pub(super) fn insert(ring: *mut ffi::perf_buffer, entry: Entry, place: Place) {
+    drop(with_table(|table| {
+        table.insert(place.into_node(ring.addr(), entry))
+    }));
 }
 
 /// Removes the entry for `ring`, unless a newer one than that of `buffer` has replaced it.

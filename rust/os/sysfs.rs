@@ -10,6 +10,8 @@ use kernel::{container_of, page::PAGE_SIZE, prelude::*, str::Formatter, sync::Ar
 pub(crate) enum Value {
     /// A decimal number.
     Number(u64),
+    /// A hexadecimal number, after a prefix.
+    Hex(&'static str, u64),
     /// A word.
     Word(&'static str),
 }
@@ -29,8 +31,8 @@ pub(crate) struct Attribute<T> {
 
 /// A directory of attributes.
 pub(crate) struct Group<T: 'static> {
-    /// The directory name.
-    pub(crate) name: &'static CStr,
+    /// The directory name, or `None` for the device's own directory.
+    pub(crate) name: Option<&'static CStr>,
     /// The files.
     pub(crate) attributes: &'static [Attribute<T>],
 }
@@ -80,6 +82,7 @@ impl<T> File<T> {
         let mut text = Formatter::new(page);
         let written = match (file.attribute.show)(&file.target) {
             Value::Number(number) => text.write_fmt(fmt!("{number}\n")),
+            Value::Hex(prefix, number) => text.write_fmt(fmt!("{prefix}{number:x}\n")),
             Value::Word(word) => text.write_fmt(fmt!("{word}\n")),
         };
         written.map_or(EOVERFLOW.to_errno() as isize, |()| {
@@ -157,7 +160,7 @@ impl<T> Tables<T> {
                 .zip(&mut attribute_lists)
                 .map(|(group, list)| {
                     let mut raw = ffi::attribute_group {
-                        name: group.name.as_char_ptr(),
+                        name: group.name.map_or(core::ptr::null(), CStr::as_char_ptr),
                         ..Default::default()
                     };
                     raw.__bindgen_anon_2.attrs = list.as_mut_ptr();

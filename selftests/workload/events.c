@@ -54,6 +54,17 @@ static long map(struct event *event, const long *arg)
 	return event->aux == MAP_FAILED ? -1 : 0;
 }
 
+/* Arguments: the start and the end of a range of the AUX ring. */
+static long checksum(const struct event *event, const long *arg)
+{
+	const unsigned char *bytes = event->aux;
+	unsigned int sum = 0;
+
+	for (long position = arg[0]; position < arg[1]; position++)
+		sum = sum * 31 + bytes[position % event->aux_size];
+	return sum;
+}
+
 static long run(const char *command, struct event *event, const long *arg)
 {
 	if (!strcmp(command, "open"))
@@ -64,11 +75,19 @@ static long run(const char *command, struct event *event, const long *arg)
 		return munmap(event->aux, event->aux_size);
 	if (!strcmp(command, "enable"))
 		return ioctl(event->fd, PERF_EVENT_IOC_ENABLE, 0);
+	if (!strcmp(command, "disable"))
+		return ioctl(event->fd, PERF_EVENT_IOC_DISABLE, 0);
 	if (!strcmp(command, "redirect"))
 		return ioctl(event->fd, PERF_EVENT_IOC_SET_OUTPUT,
 			     arg[0] < 0 ? -1L : events[arg[0] % EVENTS].fd);
 	if (!strcmp(command, "head"))
 		return __atomic_load_n(&event->page->aux_head, __ATOMIC_ACQUIRE);
+	if (!strcmp(command, "tail")) {
+		__atomic_store_n(&event->page->aux_tail, arg[0], __ATOMIC_RELEASE);
+		return 0;
+	}
+	if (!strcmp(command, "checksum"))
+		return checksum(event, arg);
 	errno = ENOSYS;
 	return -1;
 }

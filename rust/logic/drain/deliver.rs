@@ -4,8 +4,9 @@
 
 use super::{Drain, Slots, Source};
 use crate::logic::{
-    port::{Cpu, EtrPort, Nanos},
-    record::{Extent, Record, NULL_FRAME},
+    collector::Collector,
+    port::{Cpu, Nanos},
+    record::{Extent, Record},
     ring::FRAME,
     stats::{Event, Loss},
 };
@@ -37,11 +38,18 @@ pub(super) enum Gap {
     Flagged,
 }
 
-impl<P: EtrPort, S: Slots> Drain<P, S> {
+impl<C: Collector, S: Slots> Drain<C, S> {
     /// Starts a capture for the live sources.
-    pub(super) fn start_capture(&mut self, cpu: &impl Cpu) {
+    pub(super) fn start_capture(&mut self, cpu: &mut impl Cpu) {
+        if let Some(&own) = self.sources.get(cpu.id()).filter(|_| C::IN_PLACE) {
+            // The head cannot move once the capture has begun.
+            if self.can_hold(cpu, &own) {
+                self.wake_reader(cpu);
+            }
+            self.collector.aim(&own.ring, cpu);
+        }
         let watermark = self.sources.quantum().filter(|_| self.interrupt.connected);
-        self.etr.start(watermark);
+        self.collector.start(watermark);
         self.capture = Capture {
             started: cpu.now(),
             user_code_ran: false,
@@ -69,10 +77,18 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
     /// Ends the capture and plans its record in this CPU's ring. `unpaused` says that a source may
     /// be sending trace meanwhile.
     pub(super) fn end_capture(&mut self, cpu: &mut impl Cpu, unpaused: bool) -> Record {
-        let mut extent = self.etr.stop(cpu);
+        let mut extent = self.collector.stop(cpu);
         if !self.capture.user_code_ran && !self.capture.traces_kernel {
             // Only the syncs of held tasks that woke to look at their ring.
             return Record::plan(Extent::default(), 0, false);
+        }
+
+        if extent.loss == Some(Loss::RingFull) && extent.len > 0 {
+            // It has filled the room that there was when it began.
+            self.refresh_room(cpu);
+            if self.sources.room(cpu.id()) > extent.len.saturating_add(FRAME) {
+                extent.loss = Some(Loss::Wrap);
+            }
         }
 
         let stalled = self.capture.source_stalled.then_some(Loss::FlushTimeout);
@@ -93,12 +109,16 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
             Some(own) if own.ring.overwrite => Record::plan_snapshot(extent, room),
             // Disabling one event would not stop the other sources, and a task that is about to
             // be held needs its event.
-            Some(own) => Record::plan(extent, room, self.sources.len() == 1 && !self.can_hold(own)),
+            Some(own) => Record::plan(
+                extent,
+                room,
+                self.sources.len() == 1 && !self.can_hold(cpu, own),
+            ),
             None => Record::plan(extent, room, false),
         }
     }
 
-    /// Copies `record` to this CPU's ring and ends the transaction.
+    /// Puts `record` in this CPU's ring and ends the transaction.
     pub(super) fn deliver(&mut self, cpu: &mut impl Cpu, record: Record) {
         if record.dropped > 0 {
             let (cause, bytes) = (Loss::RingFull, record.dropped);
@@ -113,16 +133,8 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
             return;
         }
 
-        let mut len = 0usize;
-        for part in record.parts.into_iter().filter(|part| !part.is_empty()) {
-            self.etr.read_retired(part, |bytes| {
-                cpu.write(len, bytes);
-                len = len.saturating_add(bytes.len());
-            });
-        }
+        let len = self.collector.store(record.parts, cpu);
         if len > 0 {
-            cpu.write(len, &NULL_FRAME);
-            len = len.saturating_add(FRAME);
             self.gap = Gap::None;
         } else if self.gap == Gap::Flagged {
             flags.gap = false;
@@ -136,6 +148,21 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
             let room = self.sources.room(cpu.id()).saturating_sub(len);
             self.report(cpu, Event::Commit { len, flags, room });
         }
+    }
+
+    /// Delivers `record`, and opens the next transaction.
+    pub(super) fn deliver_and_reopen(&mut self, cpu: &mut impl Cpu, record: Record) {
+        self.deliver(cpu, record);
+        cpu.reopen();
+        self.measure_room(cpu);
+    }
+
+    /// Returns whether the capture is confined to a short part of a ring that has more room now.
+    pub(super) fn is_outgrown(&self, cpu: usize) -> bool {
+        let confined_to = self.collector.buffer_size().saturating_add(FRAME);
+        C::IN_PLACE
+            && (self.sources.get(cpu))
+                .is_some_and(|own| own.ring.is_short(confined_to) && own.room > confined_to)
     }
 
     /// Delivers the capture to the ring of this CPU's source, which is leaving. This cannot wait

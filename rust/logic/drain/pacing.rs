@@ -4,12 +4,12 @@
 
 use super::{Drain, Slots};
 use crate::logic::{
-    etr::Level,
+    collector::{Collector, Level},
     pace,
-    port::{Cpu, EtrPort, Nanos},
+    port::{Cpu, Nanos},
 };
 
-impl<P: EtrPort, S: Slots> Drain<P, S> {
+impl<C: Collector, S: Slots> Drain<C, S> {
     /// Returns the time within which the fill level must be looked at again.
     pub(super) fn period(&self, level: Level) -> Nanos {
         match (self.flow.drain_period(), level) {
@@ -54,7 +54,10 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
             .min_by_key(|source| source.room)
             .or_else(|| self.sources.roomiest())
             .map_or(0, |source| {
-                let in_buffer = self.etr.buffer_size().saturating_sub(source.ring.quantum());
+                let in_buffer = self
+                    .collector
+                    .buffer_size()
+                    .saturating_sub(source.ring.quantum());
                 source.ring.fill_limit(source.room).min(in_buffer)
             })
     }

@@ -15,9 +15,9 @@
 
 use super::{Drain, Slots, Source};
 use crate::logic::{
-    etr::Level,
+    collector::{Collector, Level},
     pace,
-    port::{Cpu, EtrPort, Nanos},
+    port::{Cpu, Nanos},
     stats::Event,
 };
 
@@ -26,13 +26,13 @@ const ATTENDANCE_TIMEOUT: Nanos = 500_000;
 
 /// A [`Drain`] behind its lock.
 pub(crate) trait Shared {
-    /// The ETR.
-    type Port: EtrPort;
+    /// The device.
+    type Collector: Collector;
     /// The memory for the sources.
     type Slots: Slots;
 
     /// Runs `f` with the lock held.
-    fn with<R>(&self, f: impl FnOnce(&mut Drain<Self::Port, Self::Slots>) -> R) -> R;
+    fn with<R>(&self, f: impl FnOnce(&mut Drain<Self::Collector, Self::Slots>) -> R) -> R;
 }
 
 #[derive(Debug, Default)]
@@ -124,7 +124,7 @@ pub(crate) fn service(drain: &impl Shared, cpu: &mut impl Cpu) {
     }
 }
 
-impl<P: EtrPort, S: Slots> Drain<P, S> {
+impl<C: Collector, S: Slots> Drain<C, S> {
     fn tick(&mut self, cpu: &mut impl Cpu) -> Next {
         let Some(source) = self.sources.get_mut(cpu.id()) else {
             return Next::Return;
@@ -132,14 +132,14 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         source.ticker.tick(cpu.now(), cpu.interrupted_address());
         let was_running = source.runs_user_code();
         self.refresh_room(cpu);
-        let level = self.etr.level();
+        let level = self.collector.level();
         // A running source has paced this capture. A held one may be waiting for its end.
         self.review_hold(cpu, if was_running { Level::Bytes(0) } else { level });
 
         if self.rendezvous.is_open() {
             return self.attend(cpu);
         }
-        if self.is_due(cpu, level) {
+        if self.is_due(cpu, level) || self.is_outgrown(cpu.id()) {
             return self.call_rendezvous(cpu);
         }
         self.resync(cpu);
@@ -166,6 +166,14 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
             quantum,
             cpu.now().saturating_sub(self.capture.started),
         )
+    }
+
+    /// Makes a switch at once, for a sink with one source.
+    pub(super) fn switch_alone(&mut self, cpu: &mut impl Cpu) {
+        let paused_since = cpu.now();
+        self.quiesce_source(cpu);
+        self.sources.iter_mut().for_each(|own| own.parked = true);
+        self.switch(cpu, paused_since);
     }
 
     fn call_rendezvous(&mut self, cpu: &mut impl Cpu) -> Next {
@@ -228,13 +236,13 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
     }
 
     fn can_put_off(&self) -> bool {
-        let Level::Bytes(fill) = self.etr.level() else {
+        let Level::Bytes(fill) = self.collector.level() else {
             return false;
         };
         let by_next_attempt = fill.saturating_add(pace::MIN_HEADROOM);
         let mut guarded =
             (self.sources.iter()).filter(|source| source.cpu == self.host() || !source.is_short());
-        by_next_attempt < self.etr.buffer_size()
+        by_next_attempt < self.collector.buffer_size()
             && guarded.all(|source| source.takes(by_next_attempt, 1))
     }
 
@@ -267,6 +275,13 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
             return;
         }
 
+        // A copy can wait until the sources run again.
+        let copy = if C::IN_PLACE {
+            self.deliver_and_reopen(cpu, record);
+            None
+        } else {
+            Some(record)
+        };
         self.start_capture(cpu);
         self.adjourn(cpu, false);
         cpu.resume_source();
@@ -274,11 +289,11 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         let paused = self.capture.started.saturating_sub(paused_since);
         self.report(cpu, Event::Switch { sources, paused });
 
-        self.deliver(cpu, record);
-        cpu.reopen();
-        self.measure_room(cpu);
+        if let Some(record) = copy {
+            self.deliver_and_reopen(cpu, record);
+        }
         // The other sources have been running during the copy.
-        let level = self.etr.level();
+        let level = self.collector.level();
         self.review_hold(cpu, level);
         self.note_free_sources();
         self.keep_pace(cpu, level);

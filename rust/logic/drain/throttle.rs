@@ -4,15 +4,13 @@
 
 use super::{Drain, Slots, Source};
 use crate::logic::{
-    etr::Level,
-    port::{Cpu, EtrPort, Nanos},
-    record::NULL_FRAME,
-    ring::FRAME,
+    collector::{Collector, Level},
+    port::{Cpu, Nanos},
     stall::{self, Hold, Verdict},
     stats::Event,
 };
 
-impl<P: EtrPort, S: Slots> Drain<P, S> {
+impl<C: Collector, S: Slots> Drain<C, S> {
     /// Holds the task that the scheduler has just given this CPU, if its predecessor was to be held.
     ///
     /// Between two tasks of one recording perf swaps contexts, and the source neither leaves nor
@@ -30,11 +28,20 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
     pub(crate) fn poll_hold(&mut self, cpu: &mut impl Cpu, lookout: bool) -> Option<Nanos> {
         self.sources.get(cpu.id())?;
         self.refresh_room(cpu);
-        let level = self.etr.level();
+        if self.is_outgrown(cpu.id()) {
+            self.switch_alone(cpu);
+        }
+        let level = self.collector.level();
         let waited = self.review_hold(cpu, level);
         self.rejoin_pace(cpu, level);
         let waited = waited?;
-        self.wake_reader(cpu);
+        // Padding can take all the room. If this ring has to take the capture, it does so as the
+        // task goes to sleep, and the next poll pads.
+        let may_give_up_room =
+            !self.capture.user_code_ran || self.sources.iter().any(|other| !other.is_short());
+        if may_give_up_room && !C::IN_PLACE {
+            self.wake_reader(cpu);
+        }
         // A task that waits only for the capture to end cannot leave that to the lookout.
         let lookout = lookout || waited == 0;
         Some(stall::nap(waited, self.flow.throttle_timeout(), lookout))
@@ -50,13 +57,15 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         self.report(cpu, Event::Throttle { held });
     }
 
-    /// Returns whether the task of `source` would be held if its ring were short.
-    pub(super) fn can_hold(&self, source: &Source) -> bool {
-        self.throttle_applies(source) && source.hold != Hold::Escaped
+    /// Returns whether the task on this CPU would be held if its ring were short.
+    pub(super) fn can_hold(&self, cpu: &impl Cpu, own: &Source) -> bool {
+        own.hold != Hold::Escaped && self.throttle_applies(cpu, own)
     }
 
-    fn throttle_applies(&self, source: &Source) -> bool {
-        source.ring.is_throttled() && self.flow.throttles() && !self.patience.is_exhausted()
+    fn throttle_applies(&self, cpu: &impl Cpu, own: &Source) -> bool {
+        own.ring.is_throttled()
+            && self.flow.throttles()
+            && cpu.with_progress(|_, patience| patience.is_exhausted()) == Some(false)
     }
 
     /// Decides whether this CPU's tasks may add to a capture at `level`. If they may not, returns
@@ -81,9 +90,8 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         }
         let short = source.is_short() && self.flow.throttles();
         let (tail, timeout) = (source.ring.tail(&window), self.flow.throttle_timeout());
-        let verdict = cpu.with_progress(|progress| {
-            self.patience
-                .observe(progress, tail, short, cpu.now(), timeout)
+        let verdict = cpu.with_progress(|progress, patience| {
+            patience.observe(progress, tail, short, cpu.now(), timeout)
         })?;
         match verdict {
             Verdict::Wait(waited) => Some(waited),
@@ -92,7 +100,7 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
                 None
             }
             // The capture was paced for other rings, and one of those is about to take it.
-            Verdict::Run if !source.takes(fill, 2) && self.throttle_applies(&source) => {
+            Verdict::Run if !source.takes(fill, 2) && self.throttle_applies(cpu, &source) => {
                 let elsewhere = |other: &Source| other.room > source.room;
                 self.sources.iter().any(elsewhere).then_some(0)
             }
@@ -111,21 +119,11 @@ impl<P: EtrPort, S: Slots> Drain<P, S> {
         }
     }
 
-    /// Pads the ring up to its watermark if the reader would otherwise sleep on while we wait.
-    fn wake_reader(&mut self, cpu: &mut impl Cpu) {
-        let (Some(source), Some(window)) = (self.sources.get(cpu.id()), cpu.window()) else {
-            return;
-        };
-        // Padding can take all the room. If this ring has to take the capture, it does so as the
-        // task goes to sleep, and the next poll pads.
-        let may_give_up_room =
-            !self.capture.user_code_ran || self.sources.iter().any(|other| !other.is_short());
-        let padding = source.ring.padding_to_wake(&window);
-        if let Some(padding) = padding.filter(|_| source.is_short() && may_give_up_room) {
-            for offset in (0..padding).step_by(FRAME) {
-                cpu.write(offset, &NULL_FRAME);
-            }
-            cpu.skip(padding);
+    /// Pads a short ring up to its watermark if the reader would otherwise sleep on while we wait.
+    pub(super) fn wake_reader(&mut self, cpu: &mut impl Cpu) {
+        let short = self.sources.get(cpu.id()).filter(|own| own.is_short());
+        if let Some(padding) = short.and_then(|own| own.ring.padding_to_wake(&cpu.window()?)) {
+            C::pad(cpu, padding);
             self.measure_room(cpu);
         }
     }

@@ -70,7 +70,8 @@ impl fmt::Display for Report {
                 decoded.misattributed
             )?;
         }
-        let is_faulty = |walker: &&Coverage| !walker.gaps.is_empty() || walker.first_fault.is_some();
+        let is_faulty =
+            |walker: &&Coverage| !walker.gaps.is_empty() || walker.first_fault.is_some();
         for walker in decoded.walkers.iter().filter(is_faulty).take(WALKERS_SHOWN) {
             describe_faults(f, walker)?;
         }

@@ -21,6 +21,7 @@ mod exhaustive;
 mod hardware;
 mod machine;
 mod simulation;
+mod trace_buffer;
 mod unit;
 
 const KIB: usize = 1 << 10;

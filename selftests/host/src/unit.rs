@@ -10,3 +10,4 @@ mod record;
 mod ring;
 mod stall;
 mod stats;
+mod trbe;

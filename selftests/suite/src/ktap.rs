@@ -30,6 +30,13 @@ pub fn skip_unless(condition: bool, reason: impl Display) -> Result<()> {
     }
 }
 
+/// Returns the value of a command-line option without which the test cannot run.
+pub fn need<'a, T>(option: &'a Option<T>, name: &str) -> Result<&'a T> {
+    option
+        .as_ref()
+        .ok_or_else(|| Skip(format!("needs {name}")).into())
+}
+
 pub fn note(text: impl Display) {
     text.to_string()
         .lines()

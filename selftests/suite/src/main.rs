@@ -26,7 +26,7 @@ use tests::Test;
 const KIB: u64 = 1024;
 const MIB: u64 = 1024 * KIB;
 
-/// Tests the driver of a TMC-ETR, and reports in KTAP. Needs root, and perf with OpenCSD.
+/// Tests the driver of a TMC-ETR or TRBE, and reports in KTAP. Needs root, and perf with OpenCSD.
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {

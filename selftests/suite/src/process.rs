@@ -47,6 +47,10 @@ impl Process {
         self.child.stdout.take()
     }
 
+    pub fn close_input(&mut self) {
+        self.child.stdin = None;
+    }
+
     pub fn pid(&self) -> Pid {
         Pid::from_child(&self.child)
     }

@@ -21,7 +21,7 @@ use crate::sink::{Driver, Stats};
 use crate::system;
 use crate::workload::{Watch, Workload};
 
-const NOBODY: u32 = 65534;
+pub const NOBODY: u32 = 65534;
 
 /// How to run `perf record`.
 #[derive(Clone, Default)]
@@ -33,7 +33,8 @@ pub struct Perf {
     pub options: String,
     /// The CPU to which perf, and so what it starts, is pinned.
     pub cpu: Option<usize>,
-    pub unprivileged: bool,
+    /// The user to run as, if not root.
+    pub user: Option<u32>,
     pub watermark: Option<u64>,
     /// Attach with `-p` to a workload that is running already.
     pub attach: bool,
@@ -93,8 +94,8 @@ impl Perf {
             .args(self.options.split_whitespace())
             .arg("-o")
             .arg(data);
-        if self.unprivileged {
-            command.uid(NOBODY).gid(NOBODY).env("HOME", rig.scratch());
+        if let Some(user) = self.user {
+            command.uid(user).gid(user).env("HOME", rig.scratch());
         }
         command.current_dir(rig.scratch());
         Ok(command)

@@ -20,11 +20,11 @@ pub const WORKLOAD: &str = "sluice_workload";
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The sink, if it is not tmc_etr0 or not perf's default
+    /// The ETR to name to perf [default: none; the tests expect the TRBEs, or else tmc_etr0]
     #[arg(long, value_name = "NAME")]
     pub sink: Option<String>,
     /// What flow/mode must read on this board
-    #[arg(long, value_parser = ["timer", "cti", "irq"])]
+    #[arg(long, value_parser = ["timer", "cti", "irq", "trigger"])]
     pub mode: Option<String>,
     /// Accept flagged gaps, on a machine whose timers and interrupts can be very late
     #[arg(long)]
@@ -32,6 +32,15 @@ pub struct Options {
     /// The timestamp clock of this board ticks only once in several records
     #[arg(long)]
     pub slow_clock: bool,
+    /// This board delays the watermark interrupt by this many microseconds
+    #[arg(long, value_name = "US")]
+    pub irq_delay: Option<u64>,
+    /// Words, joined by commas, of a line that the driver must have logged on this board
+    #[arg(long, value_name = "WORDS")]
+    pub logged: Option<String>,
+    /// The counter that this board's injected fault must raise
+    #[arg(long, value_name = "NAME")]
+    pub fault_counter: Option<String>,
     /// The module to load again after unloading it [default: the one modprobe finds]
     #[arg(long, value_name = "FILE")]
     pub module: Option<PathBuf>,
@@ -56,10 +65,10 @@ pub struct Rig<'a> {
 
 impl<'a> Rig<'a> {
     pub fn new(options: &'a Options, name: &'a str, driver: Option<Driver>) -> Result<Self> {
-        let sink = Sink::new(options.sink.as_deref().unwrap_or("tmc_etr0"));
+        let sink = Sink::new(options.sink.as_deref());
         skip_unless(rustix::process::geteuid().is_root(), "needs root")?;
         skip_unless(
-            sink.driver().is_some(),
+            sink.driver().is_some() || options.logged.is_some(),
             format!("this machine has no {}", sink.name),
         )?;
         if let Some(driver) = driver {

@@ -17,17 +17,37 @@ pub enum Driver {
     Stock,
 }
 
+/// An ETR, or all the TRBEs together.
 pub struct Sink {
     pub name: String,
     pub directory: PathBuf,
 }
 
+const DEVICES: &str = "/sys/bus/coresight/devices";
+
 impl Sink {
-    pub fn new(name: &str) -> Self {
+    /// Without a name, it is the one that perf picks.
+    pub fn new(name: Option<&str>) -> Self {
+        let has_trbe = Path::new(DEVICES).join("trbe0").exists();
+        let name = name.unwrap_or(if has_trbe { "trbe0" } else { "tmc_etr0" });
         Self {
             name: name.to_owned(),
-            directory: Path::new("/sys/bus/coresight/devices").join(name),
+            directory: Path::new(DEVICES).join(name),
         }
+    }
+
+    pub fn is_per_cpu(&self) -> bool {
+        self.name.starts_with("trbe")
+    }
+
+    fn directories(&self) -> Result<Vec<PathBuf>> {
+        if !self.is_per_cpu() {
+            return Ok(vec![self.directory.clone()]);
+        }
+        let devices = fs::read_dir(DEVICES)?.flatten();
+        let trbes =
+            devices.filter(|device| device.file_name().to_string_lossy().starts_with("trbe"));
+        Ok(trbes.map(|device| device.path()).collect())
     }
 
     pub fn driver(&self) -> Option<Driver> {
@@ -47,22 +67,24 @@ impl Sink {
         system::read(self.flow_file(name))
     }
 
-    pub fn set_flow(&self, name: &str, value: impl Display) -> Result<Setting> {
-        Setting::new(self.flow_file(name), value)
+    pub fn set_flow(&self, name: &str, value: impl Display) -> Result<Vec<Setting>> {
+        let set = |directory: PathBuf| Setting::new(directory.join("flow").join(name), &value);
+        self.directories()?.into_iter().map(set).collect()
     }
 
     /// Empty with the stock driver.
     pub fn stats(&self) -> Result<Stats> {
         let mut counters = BTreeMap::new();
-        if self.driver() == Some(Driver::Sluice) {
-            for file in fs::read_dir(self.directory.join("stats"))? {
+        if self.driver() != Some(Driver::Sluice) {
+            return Ok(Stats(counters));
+        }
+        for directory in self.directories()? {
+            for file in fs::read_dir(directory.join("stats"))? {
                 let file = file?;
                 let name = file.file_name().to_string_lossy().into_owned();
-                let value = system::read(file.path())?.parse();
-                counters.insert(
-                    name.clone(),
-                    value.with_context(|| format!("stats/{name}"))?,
-                );
+                let value = system::read(file.path())?.parse::<u64>();
+                *counters.entry(name.clone()).or_default() +=
+                    value.with_context(|| format!("stats/{name}"))?;
             }
         }
         Ok(Stats(counters))

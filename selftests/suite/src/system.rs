@@ -52,18 +52,24 @@ impl Drop for Setting {
     }
 }
 
-/// What the kernel logs from now on.
+/// The kernel's log, from some point on.
 pub struct KernelLog(File);
 
 impl KernelLog {
     pub fn follow() -> Result<Self> {
+        let mut log = Self::since_boot()?;
+        log.0.seek(SeekFrom::End(0))?;
+        Ok(log)
+    }
+
+    pub fn since_boot() -> Result<Self> {
         let mut options = File::options();
         options
             .read(true)
             .custom_flags(OFlags::NONBLOCK.bits() as i32);
-        let mut log = options.open("/dev/kmsg").context("cannot open /dev/kmsg")?;
-        log.seek(SeekFrom::End(0))?;
-        Ok(Self(log))
+        Ok(Self(
+            options.open("/dev/kmsg").context("cannot open /dev/kmsg")?,
+        ))
     }
 
     /// Finds and notes the first line that has all of `words`.

@@ -2,6 +2,7 @@
 
 //! The tests, one module for each group.
 
+mod board;
 mod burst;
 mod held;
 mod loss;
@@ -13,6 +14,7 @@ mod stock;
 mod sysfs;
 mod throttle;
 mod times;
+mod trbe;
 mod wide;
 
 use anyhow::Result;
@@ -54,6 +56,7 @@ pub fn all() -> Vec<Test> {
     // sysfs comes first because it checks the defaults, and module last because it unloads.
     let groups = [
         sysfs::tests(),
+        board::tests(),
         stock::tests(),
         single::tests(),
         loss::tests(),
@@ -63,6 +66,7 @@ pub fn all() -> Vec<Test> {
         shared::tests(),
         times::tests(),
         wide::tests(),
+        trbe::tests(),
         owner::tests(),
         module::tests(),
     ];

@@ -14,10 +14,11 @@ use crate::{
     hardware::Port,
     logic::{
         drain::{Drain, Shared, Source},
+        etr::Etr,
         port::{AuxRing, Clock, Cpu, Nanos},
         record::{Flags, NULL_FRAME},
         ring::{Window, FRAME},
-        stall::{Hold, Progress},
+        stall::{Hold, Patience, Progress},
         stats::Event,
     },
     MICROSECOND,
@@ -29,7 +30,7 @@ const BYTES_PER_NANOSECOND: usize = 10;
 /// How often a CPU polls hardware that is not about to change.
 const POLL: Nanos = 50 * MICROSECOND;
 
-pub type Sink = Drain<Port<World>, Vec<Option<Source>>>;
+pub type Sink = Drain<Etr<Port<World>>, Vec<Option<Source>>>;
 
 /// Why a CPU has stopped running.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -72,7 +73,7 @@ impl ThisCpu<'_> {
 }
 
 impl Shared for ThisCpu<'_> {
-    type Port = Port<World>;
+    type Collector = Etr<Port<World>>;
     type Slots = Vec<Option<Source>>;
 
     fn with<R>(&self, f: impl FnOnce(&mut Sink) -> R) -> R {
@@ -138,11 +139,13 @@ impl AuxRing for ThisCpu<'_> {
         self.world().ring(self.id).unwrap().begin();
     }
 
-    fn with_progress<R>(&self, f: impl FnOnce(&mut Progress) -> R) -> Option<R> {
+    fn with_progress<R>(&self, f: impl FnOnce(&mut Progress, &mut Patience) -> R) -> Option<R> {
         let ring = self.world().cores[self.id].link?;
         let mut progress = self.world().progress[ring];
-        let result = f(&mut progress);
-        self.world().progress[ring] = progress;
+        let mut patience = std::mem::take(&mut self.world().patience);
+        let result = f(&mut progress, &mut patience);
+        let mut world = self.world();
+        (world.progress[ring], world.patience) = (progress, patience);
         Some(result)
     }
 }

@@ -13,7 +13,12 @@ use super::{
 use crate::{
     aux_ring::Aux,
     hardware::{Hardware, Milestone, Owner},
-    logic::{flow::Setting, port::Nanos, ring::whole_frames, stall::Progress},
+    logic::{
+        flow::Setting,
+        port::Nanos,
+        ring::whole_frames,
+        stall::{Patience, Progress},
+    },
     MICROSECOND,
 };
 
@@ -81,6 +86,7 @@ pub struct World {
     pub line: Line,
     pub rings: Vec<Aux>,
     pub progress: Vec<Progress>,
+    pub patience: Patience,
     pub cores: Vec<Core>,
     pub tasks: Vec<Task>,
     pub ledger: Ledger,
@@ -111,6 +117,7 @@ impl World {
             line: Line::default(),
             rings: (0..setup.rings()).map(ring).collect(),
             progress: vec![Progress::default(); setup.rings()],
+            patience: Patience::default(),
             cores: vec![Core::default(); setup.cpus],
             tasks: vec![Task::default(); setup.tasks],
             ledger: Ledger::new(setup.cpus),

@@ -12,8 +12,9 @@ use coresight_model::{
 use crate::{
     hardware::{Hardware, Port},
     logic::{
-        etr::{Caps, Etr, Generation, Level, Unsupported},
-        port::{Clock, Nanos, ReadRegs},
+        collector::{Collector, Level},
+        etr::{Caps, Etr, Generation, Unsupported},
+        port::{Clock, EtrPort, Nanos, ReadRegs},
         record::{Extent, Record},
         stats::Loss,
     },
@@ -82,7 +83,7 @@ impl Rig {
         let extent = self.etr.stop(&self.port);
         let mut frames = Vec::new();
         for part in Record::plan(extent, usize::MAX, false).parts {
-            (self.etr).read_retired(part, |bytes| frames.extend_from_slice(bytes));
+            (self.port).read_retired(part, |bytes| frames.extend_from_slice(bytes));
         }
         (extent.loss, unformat(&frames, ID))
     }
@@ -125,7 +126,7 @@ fn the_retired_buffer_is_safe_from_the_next_capture() {
         rig.etr.start(rig.watermark);
         rig.feed(2 * BUFFER);
         let mut kept = Vec::new();
-        (rig.etr).read_retired(0..extent.len, |frames| kept = unformat(frames, ID));
+        (rig.port).read_retired(0..extent.len, |frames| kept = unformat(frames, ID));
         assert_eq!(kept, sent);
     }
 }

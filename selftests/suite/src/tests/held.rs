@@ -17,7 +17,7 @@ use super::throttle::{allow_unprivileged_perf, expect_held};
 use super::{Test, SMALL_RING};
 use crate::ktap::{note, skip_unless};
 use crate::process::wait_until;
-use crate::record::{Perf, Recording};
+use crate::record::{Perf, Recording, NOBODY};
 use crate::rig::Rig;
 use crate::system::{self, Setting};
 use crate::workload::Workload;
@@ -260,7 +260,7 @@ fn only_traced_tasks(rig: &Rig) -> Result<()> {
     let _paranoia = allow_unprivileged_perf()?;
     let workload = workload().on(&rig.cpus[..1]);
     let perf = Perf {
-        unprivileged: true,
+        user: Some(NOBODY),
         ..Perf::default()
     };
     for forbidden in [

@@ -56,8 +56,8 @@ fn full_ring(rig: &Rig, options: &str) -> Result<()> {
 
 fn wrapped_buffer(rig: &Rig, options: &str) -> Result<()> {
     skip_unless(
-        rig.sink.flow("mode")? == "timer",
-        "the watermark interrupt prevents a wrap",
+        rig.sink.flow("mode")? == "timer" && !rig.sink.is_per_cpu(),
+        "needs an ETR without a watermark interrupt",
     )?;
     let _throttle = rig.sink.set_flow("throttle", 0)?;
     let _period = rig.sink.set_flow("drain_period_us", 1_000_000)?;

@@ -9,12 +9,12 @@ use std::process::Command;
 use anyhow::{ensure, Context, Result};
 
 use super::{Test, SMALL_RING};
-use crate::ktap::note;
+use crate::ktap::{note, skip_unless};
 use crate::process::wait_until;
 use crate::record::{Perf, Reader};
 use crate::rig::Rig;
 use crate::sink::Driver;
-use crate::system;
+use crate::system::{self, KernelLog};
 use crate::workload::Workload;
 
 const MODULE: &str = "coresight_sluice";
@@ -24,6 +24,7 @@ pub fn tests() -> Vec<Test> {
     vec![
         Test::new("module.busy_while_recording", busy_while_recording),
         Test::new("module.unload_leaves_nothing", unload_leaves_nothing),
+        Test::new("module.loaded_after_stock_cti", loaded_after_stock_cti),
     ]
 }
 
@@ -138,4 +139,29 @@ fn unload_leaves_nothing(rig: &Rig) -> Result<()> {
     ));
     ensure!(lost_kib < 512, "that is half a trace buffer or more");
     record()?.expect_complete()
+}
+
+fn modprobe(arguments: &[&str]) -> Result<()> {
+    let status = Command::new("modprobe").args(arguments).status()?;
+    ensure!(status.success(), "modprobe {arguments:?} failed");
+    Ok(())
+}
+
+fn loaded_after_stock_cti(rig: &Rig) -> Result<()> {
+    skip_unless(rig.sink.flow("mode")? == "cti", "needs a CTI route")?;
+    unload()?;
+    modprobe(&["-r", "coresight_cti"])?;
+    modprobe(&["coresight_cti"])?;
+    let log = KernelLog::follow()?;
+    load(rig)?;
+    let mode = rig.sink.flow("mode")?;
+    let outcome = Perf::with_ring(SMALL_RING).record(rig, &Workload::of(4 * SMALL_RING));
+
+    unload()?;
+    modprobe(&["-r", "coresight_cti"])?;
+    load(rig)?;
+    modprobe(&["coresight_cti"])?;
+    ensure!(mode == "timer", "flow/mode was {mode}");
+    log.expect_line_with(&["timer mode", "before coresight-cti"])?;
+    outcome?.expect_complete()
 }

@@ -10,6 +10,7 @@ use anyhow::{ensure, Result};
 
 use super::{Test, SMALL_RING};
 use crate::events::Events;
+use crate::ktap::skip_unless;
 use crate::process::{wait_until, Process};
 use crate::record::Perf;
 use crate::rig::Rig;
@@ -29,6 +30,7 @@ pub fn tests() -> Vec<Test> {
 }
 
 fn second_is_refused(rig: &Rig) -> Result<()> {
+    skip_unless(!rig.sink.is_per_cpu(), "recordings take turns on a TRBE")?;
     let (perf, workload) = (Perf::with_ring(SMALL_RING), Workload::of(4 * SMALL_RING));
     let first = perf.start(rig, &workload)?;
     let log = KernelLog::follow()?;

@@ -64,8 +64,8 @@ fn defaults(rig: &Rig) -> Result<()> {
     let mode = rig.sink.flow("mode")?;
     note(format!("flow/mode is {mode}"));
     ensure!(
-        ["timer", "cti", "irq"].contains(&mode.as_str()),
-        "that is no mode of an ETR"
+        ["timer", "cti", "irq", "trigger"].contains(&mode.as_str()),
+        "that is no mode"
     );
     if let Some(expected) = &rig.options.mode {
         ensure!(mode == *expected, "it should be {expected} on this board");

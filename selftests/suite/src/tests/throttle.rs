@@ -9,7 +9,7 @@ use anyhow::{ensure, Result};
 use super::{Test, SMALL_RING};
 use crate::ktap::note;
 use crate::process::wait_until;
-use crate::record::{Outcome, Perf, Reader};
+use crate::record::{Outcome, Perf, Reader, NOBODY};
 use crate::rig::Rig;
 use crate::system::{KernelLog, Setting};
 use crate::workload::Workload;
@@ -122,7 +122,7 @@ fn stopped_again_and_again(rig: &Rig) -> Result<Outcome> {
 fn unprivileged(rig: &Rig) -> Result<()> {
     let _paranoia = allow_unprivileged_perf()?;
     let perf = Perf {
-        unprivileged: true,
+        user: Some(NOBODY),
         ..Perf::default()
     };
     expect_held(&perf.record_with(Reader::SLOW, rig, &fifty_rings())?)

@@ -6,7 +6,7 @@ use super::route::{Connection, NoRoute, Route};
 use crate::os::{amba, irq::Line};
 use kernel::sync::atomic::{AtomicFlag, Relaxed};
 
-pub(super) struct Watermark {
+pub(in crate::driver) struct Watermark {
     pub(super) line: Line,
     /// `None` if the ETR has an interrupt of its own.
     route: Option<Route>,

@@ -1,0 +1,273 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Answers the CoreSight core's calls to a sink.
+
+use super::{Refusal, Sink, SinkDevice};
+use crate::os::{
+    aux_ring::{Buffer, Link, Mapping},
+    ffi,
+    ring_table::{self, Entry},
+    ring_view::RingPages,
+    source::Source,
+};
+use core::marker::PhantomData;
+use kernel::{
+    container_of,
+    interrupt::LocalInterruptDisabled,
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::{Arc, UniqueArc},
+};
+
+/// What a CoreSight device's `ops` points into. The device's own driver data belongs to the core,
+/// and that of its parent is not set until the probe returns.
+pub(super) struct Callbacks<T> {
+    pub(super) ops: ffi::coresight_ops,
+    sink: Arc<T>,
+}
+
+/// A ring's [`Buffer`], and its sink. This is the core's `sink_config`.
+struct Config<T: Sink> {
+    buffer: Arc<Buffer<T::Ring>>,
+    sink: Arc<T>,
+}
+
+impl<T: Sink> Callbacks<T> {
+    /// The core lets an event move between sinks only if they have the same table. This is the one
+    /// place that takes its address.
+    const SINK_OPS: &'static ffi::coresight_ops_sink = &ffi::coresight_ops_sink {
+        enable: Some(Self::enable),
+        disable: Some(Self::disable),
+        alloc_buffer: Some(Self::alloc_buffer),
+        free_buffer: Some(Self::free_buffer),
+        update_buffer: Some(Self::update_buffer),
+    };
+
+    /// `per_cpu` says that the sink loses its state when its CPU is powered down.
+    pub(super) fn new(sink: Arc<T>, per_cpu: bool) -> Self {
+        // SAFETY: All zeroes is a valid table with no operation.
+        let mut ops: ffi::coresight_ops = unsafe { core::mem::zeroed() };
+        ops.sink_ops = Self::SINK_OPS;
+        if per_cpu {
+            ops.pm_save_disable = Some(Self::save);
+            ops.pm_restore_enable = Some(Self::restore);
+        }
+        Self { ops, sink }
+    }
+
+    fn links_address(sink: &T) -> *const c_void {
+        core::ptr::from_ref(sink.links()).cast()
+    }
+
+    /// # Safety
+    ///
+    /// Only for the CoreSight core to call, through the `ops` of a `Self`.
+    unsafe extern "C" fn save(device: *mut ffi::coresight_device) -> c_int {
+        // SAFETY: The core passes our device, from a CPU power notifier with interrupts off.
+        unsafe { Self::sink(device).powering_down(LocalInterruptDisabled::assume_disabled()) };
+        0
+    }
+
+    /// # Safety
+    ///
+    /// Only for the CoreSight core to call, through the `ops` of a `Self`.
+    unsafe extern "C" fn restore(device: *mut ffi::coresight_device) {
+        // SAFETY: The core passes our device, from a CPU power notifier with interrupts off.
+        unsafe { Self::sink(device).powered_up(LocalInterruptDisabled::assume_disabled()) }
+    }
+
+    /// # Safety
+    ///
+    /// The `ops` of `device` must be those of a `Self` that outlives `'a`.
+    unsafe fn sink<'a>(device: *mut ffi::coresight_device) -> &'a Arc<T> {
+        // SAFETY: The caller guarantees it.
+        unsafe { &(*container_of!((*device).ops.cast_mut(), Callbacks<T>, ops)).sink }
+    }
+
+    /// # Safety
+    ///
+    /// Only for the CoreSight core to call, through [`Self::SINK_OPS`].
+    unsafe extern "C" fn alloc_buffer(
+        device: *mut ffi::coresight_device,
+        event: *mut ffi::perf_event,
+        pages: *mut *mut c_void,
+        nr_pages: c_int,
+        overwrite: bool,
+    ) -> *mut c_void {
+        // SAFETY: The core passes our device and a live event.
+        let (sink, ring, cpu, mapping) = unsafe {
+            let mapping = Mapping {
+                size: nr_pages as usize * PAGE_SIZE,
+                aux_watermark: ffi::sluice_event_aux_watermark(event),
+                overwrite,
+            };
+            let cpu = Some(ffi::sluice_event_cpu(event)).filter(|&cpu| cpu >= 0);
+            (
+                Self::sink(device),
+                ffi::sluice_event_rb(event),
+                cpu,
+                mapping,
+            )
+        };
+        let configure = || -> Result<KBox<Config<T>>> {
+            // SAFETY: The device is registered.
+            let sources = unsafe { Source::list(device, cpu) }?;
+            // Allocated first, so that nothing can fail once the sink has accepted the ring.
+            let (config, shared) = (
+                KBox::new_uninit(GFP_KERNEL)?,
+                UniqueArc::new_uninit(GFP_KERNEL)?,
+            );
+            let place = ring_table::Place::new(GFP_KERNEL)?;
+            // SAFETY: The core passes an array of that many pages.
+            let list = unsafe { core::slice::from_raw_parts(pages, nr_pages as usize) };
+            // INVARIANT: The core has built a path to the sink, which powers it. perf has split
+            // its allocations.
+            let data =
+                sink.ring_mapped(SinkDevice(device, PhantomData), mapping, RingPages(list))?;
+            // INVARIANT: perf is setting up the AUX area of `ring` with these pages.
+            let buffer = Buffer {
+                ring,
+                pages,
+                mapping,
+                sources,
+                data,
+            };
+            let config = KBox::write(
+                config,
+                Config {
+                    buffer: shared.write(buffer).into(),
+                    sink: sink.clone(),
+                },
+            );
+            let entry = Entry {
+                links: Self::links_address(sink),
+                buffer: (&raw const *config).cast(),
+            };
+            ring_table::insert(ring, entry, place);
+            Ok(config)
+        };
+        configure().map_or(core::ptr::null_mut(), |config| {
+            KBox::into_raw(config).cast()
+        })
+    }
+
+    /// # Safety
+    ///
+    /// Only for the CoreSight core to call, through [`Self::SINK_OPS`].
+    unsafe extern "C" fn free_buffer(raw: *mut c_void) {
+        // SAFETY: The core passes back, once, what `alloc_buffer` returned.
+        let config = unsafe { KBox::from_raw(raw.cast::<Config<T>>()) };
+        ring_table::remove(config.buffer.ring, raw);
+        // A CPU that has just closed its transaction may still be using the path, which the core
+        // frees after this call. It has interrupts off, so a grace period outlasts it.
+        // SAFETY: The core calls from a workqueue.
+        unsafe { ffi::synchronize_rcu() };
+        config.sink.ring_unmapped(&config.buffer.data);
+    }
+
+    /// # Safety
+    ///
+    /// Only for the CoreSight core to call, through [`Self::SINK_OPS`].
+    unsafe extern "C" fn enable(
+        device: *mut ffi::coresight_device,
+        mode: ffi::cs_mode,
+        path: *mut ffi::coresight_path,
+    ) -> c_int {
+        // SAFETY: The core passes our device.
+        let sink = unsafe { Self::sink(device) };
+        if mode != ffi::cs_mode_CS_MODE_PERF {
+            sink.source_refused(Refusal::NotPerf);
+            return EOPNOTSUPP.to_errno();
+        }
+        // SAFETY: perf starts an event with interrupts off, and the PMU driver has put its open
+        // handle in the path.
+        let (irqs_off, handle, ring, event, aux) = unsafe {
+            let handle = (*path).handle;
+            (
+                LocalInterruptDisabled::assume_disabled(),
+                handle,
+                (*handle).rb,
+                (*handle).event,
+                ffi::perf_get_aux(handle),
+            )
+        };
+        let buffer = ring_table::find(ring, |entry| {
+            let config = (entry.links == Self::links_address(sink))
+                .then_some(entry.buffer.cast::<Config<T>>())?;
+            // SAFETY: An entry for these links is a `Config<T>`, which is freed only after the entry
+            // has gone.
+            Some(unsafe { &*config }.buffer.clone())
+        });
+        let Some(buffer) = buffer else {
+            sink.source_refused(Refusal::ForeignRing);
+            return EBUSY.to_errno();
+        };
+        // INVARIANT: This is `enable`. Only a ring that went through our `alloc_buffer` comes here,
+        // so the newest entry for its address is for its AUX area.
+        let link = Link {
+            handle,
+            event,
+            path,
+            aux,
+            buffer,
+            stopping: false,
+        };
+        sink.links().edit(irqs_off, |slot| *slot = Some(link));
+        sink.source_starting(irqs_off);
+        0
+    }
+
+    /// Always reports 0 bytes, because the sink ends the transaction itself if it has any.
+    ///
+    /// # Safety
+    ///
+    /// Only for the CoreSight core to call, through [`Self::SINK_OPS`].
+    unsafe extern "C" fn update_buffer(
+        device: *mut ffi::coresight_device,
+        handle: *mut ffi::perf_output_handle,
+        _config: *mut c_void,
+    ) -> c_ulong {
+        // SAFETY: The core passes our device and an open handle. perf stops an event with
+        // interrupts off. It also comes here, possibly in an NMI, when the user pauses the source:
+        // the event then runs on, and there is nothing to tell the sink.
+        unsafe {
+            if ffi::sluice_event_stopped((*handle).event) {
+                Self::stop(
+                    Self::sink(device),
+                    LocalInterruptDisabled::assume_disabled(),
+                );
+            }
+        }
+        0
+    }
+
+    /// # Safety
+    ///
+    /// Only for the CoreSight core to call, through [`Self::SINK_OPS`].
+    unsafe extern "C" fn disable(device: *mut ffi::coresight_device) -> c_int {
+        // SAFETY: The core passes our device. Only perf gets past `enable`, and it stops an event
+        // on its CPU with interrupts off.
+        let (sink, irqs_off) = unsafe {
+            (
+                Self::sink(device),
+                LocalInterruptDisabled::assume_disabled(),
+            )
+        };
+        // `update_buffer` is skipped if the handle is closed or the source failed to start.
+        Self::stop(sink, irqs_off);
+        // Not the last reference to the buffer: perf frees that after the event has stopped.
+        sink.links().edit(irqs_off, |slot| *slot = None);
+        0
+    }
+
+    fn stop(sink: &T, irqs_off: &LocalInterruptDisabled) {
+        let mut first = false;
+        sink.links().edit(irqs_off, |slot| {
+            first =
+                (slot.as_mut()).is_some_and(|link| !core::mem::replace(&mut link.stopping, true));
+        });
+        if first {
+            sink.source_stopped(irqs_off);
+        }
+    }
+}

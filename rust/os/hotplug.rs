@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Callbacks for CPUs that come and go.
+
+use super::ffi;
+use kernel::{container_of, cpu::CpuId, error::to_result, prelude::*, types::Opaque};
+
+/// The callbacks. Each runs on its CPU, one at a time, in a thread that may sleep.
+pub(crate) trait Hotplug: Send + Sync + 'static {
+    /// The CPU has come online, or was online when the [`Registration`] was made.
+    fn online(&self, cpu: CpuId);
+
+    /// The CPU is about to go offline, or the [`Registration`] is being dropped. perf has not yet
+    /// stopped its events.
+    fn offline(&self, cpu: CpuId);
+}
+
+struct Instance<T> {
+    node: Opaque<ffi::hlist_node>,
+    callbacks: T,
+}
+
+/// A `T` that is being called.
+///
+/// # Invariants
+///
+/// `state` is set up with the callbacks of `Self`, and has `instance` as its only instance.
+pub(crate) struct Registration<T: Hotplug> {
+    state: ffi::cpuhp_state,
+    instance: Pin<KBox<Instance<T>>>,
+}
+
+// SAFETY: The state can be removed on any CPU, and `T` is `Send`.
+unsafe impl<T: Hotplug> Send for Registration<T> {}
+// SAFETY: There is no method that takes `&self`.
+unsafe impl<T: Hotplug> Sync for Registration<T> {}
+
+impl<T: Hotplug> Registration<T> {
+    /// Registers `callbacks`, and calls them for the CPUs that are online.
+    pub(crate) fn new(name: &'static CStr, callbacks: T) -> Result<Self> {
+        let node = Opaque::zeroed();
+        let instance = KBox::pin(Instance { node, callbacks }, GFP_KERNEL)?;
+        // SAFETY: The name is static, and the callbacks take an instance, as the last argument
+        // says. The kernel keeps both kinds in one union. The node is that of an `Instance<T>`,
+        // which stays in place until `drop` has removed it.
+        unsafe {
+            let state = ffi::__cpuhp_setup_state(
+                ffi::cpuhp_state_CPUHP_AP_ONLINE_DYN,
+                name.as_char_ptr(),
+                false,
+                Some(core::mem::transmute::<Multi, Single>(Self::online)),
+                Some(core::mem::transmute::<Multi, Single>(Self::offline)),
+                true,
+            );
+            to_result(state)?;
+            to_result(ffi::__cpuhp_state_add_instance(
+                state,
+                instance.node.get(),
+                true,
+            ))
+            .inspect_err(|_| ffi::__cpuhp_remove_state(state, false))?;
+            // INVARIANT: Set up above.
+            Ok(Self { state, instance })
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only for the hotplug core to call, with the node of our instance.
+    unsafe extern "C" fn online(_cpu: c_uint, node: *mut ffi::hlist_node) -> c_int {
+        // SAFETY: The caller guarantees that the node is in a live `Instance<T>`.
+        unsafe { Self::callbacks(node) }.online(CpuId::current());
+        0
+    }
+
+    /// # Safety
+    ///
+    /// Only for the hotplug core to call, with the node of our instance.
+    unsafe extern "C" fn offline(_cpu: c_uint, node: *mut ffi::hlist_node) -> c_int {
+        // SAFETY: The caller guarantees that the node is in a live `Instance<T>`.
+        unsafe { Self::callbacks(node) }.offline(CpuId::current());
+        0
+    }
+
+    /// # Safety
+    ///
+    /// `node` must be that of an `Instance<T>` that outlives `'a`.
+    unsafe fn callbacks<'a>(node: *mut ffi::hlist_node) -> &'a T {
+        // SAFETY: The caller guarantees it.
+        unsafe { &(*container_of!(Opaque::cast_from(node), Instance<T>, node)).callbacks }
+    }
+}
+
+type Single = unsafe extern "C" fn(c_uint) -> c_int;
+type Multi = unsafe extern "C" fn(c_uint, *mut ffi::hlist_node) -> c_int;
+
+impl<T: Hotplug> Drop for Registration<T> {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant, the state and its instance are ours.
+        unsafe {
+            ffi::__cpuhp_state_remove_instance(self.state, self.instance.node.get(), true);
+            ffi::__cpuhp_remove_state(self.state, false);
+        }
+    }
+}

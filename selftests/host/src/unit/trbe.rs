@@ -1,0 +1,241 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The TRBE's register sequences and windows, on the lab's model with and without its errata.
+
+use coresight_model::trbe::{regs::IDR, Build};
+use proptest::prelude::*;
+
+use crate::{
+    logic::{
+        collector::{Collector, Level},
+        port::{AuxRing, Barrier::*},
+        record::{Flags, Record},
+        ring::Ring,
+        stats::Loss,
+        trbe::{Caps, Trbe, Unsupported},
+    },
+    trace_buffer::{Port, PAGE},
+    KIB,
+};
+
+const RING: Ring = Ring {
+    size: 64 * KIB,
+    aux_watermark: 0,
+    overwrite: false,
+    task_bound: true,
+    traces_kernel: false,
+};
+const WATERMARK: usize = 8 * KIB;
+const IGNORE: u8 = 0x70;
+
+const NEOVERSE_V2: u32 = 0x410f_d4f0;
+const NEOVERSE_N2: u32 = 0x410f_d490;
+const CORTEX_A510: u32 = 0x410f_d460;
+
+struct Rig {
+    trbe: Trbe<Port>,
+    port: Port,
+    noise: fastrand::Rng,
+}
+
+impl Rig {
+    /// Returns a running TRBE whose ring has `unread` bytes before `head`.
+    fn new(midr: u32, head: usize, unread: usize) -> Self {
+        let errata = midr == NEOVERSE_N2;
+        let port = Port::new(
+            RING,
+            Build {
+                errata,
+                ..Build::default()
+            },
+        );
+        port.0.borrow_mut().head = head;
+        port.0.borrow_mut().tail = head - unread;
+        let mut trbe = Trbe::new(port.clone());
+        trbe.reset(Caps::probe(port.get(IDR), midr).unwrap());
+        let noise = fastrand::Rng::with_seed(1);
+        let mut rig = Self { trbe, port, noise };
+        rig.start();
+        rig
+    }
+
+    fn start(&mut self) {
+        self.trbe.aim(&RING, &mut self.port);
+        self.trbe.start(Some(WATERMARK));
+    }
+
+    fn feed(&mut self, len: usize) -> Vec<u8> {
+        let bytes: Vec<u8> = (0..len).map(|_| self.noise.u8(1..)).collect();
+        self.port.0.borrow_mut().feed(&bytes);
+        bytes
+    }
+
+    fn interrupts(&self) -> bool {
+        self.port.0.borrow().unit.irq()
+    }
+
+    /// Stops the capture, and returns its loss and its record without the trailer.
+    fn stop(&mut self) -> (Option<Loss>, Vec<u8>) {
+        let window = self.port.window().unwrap();
+        let extent = self.trbe.stop(&self.port);
+        let record = Record::plan(extent, self.trbe.room(&RING, &window), false);
+        assert_eq!(record.dropped, 0);
+        let len = self.trbe.store(record.parts, &mut self.port);
+        self.port.commit(len, Flags::default());
+        let mut bytes = self
+            .port
+            .0
+            .borrow_mut()
+            .bytes(window.head..window.head + len);
+        assert!(bytes.pop().is_none_or(|trailer| trailer == IGNORE));
+        assert!(!self.interrupts());
+        (extent.loss, bytes)
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_capture_anywhere_keeps_its_start_and_spares_what_is_unread(
+        midr in prop::sample::select(&[NEOVERSE_V2, NEOVERSE_N2][..]),
+        head in RING.size..3 * RING.size,
+        unread in 0..RING.size - 1,
+        len in 1..RING.size + PAGE,
+    ) {
+        let mut rig = Rig::new(midr, head, unread);
+        let window = rig.trbe.buffer_size();
+        prop_assert!(window + 2 * PAGE + 128 > RING.size - unread, "a window of only {window}");
+
+        let mut sent = rig.feed(len);
+        sent.truncate(window);
+        let loss = (len >= window).then_some(Loss::RingFull);
+        prop_assert_eq!(rig.stop(), (loss, sent));
+        let unread = rig.port.0.borrow_mut().bytes(head - unread..head);
+        prop_assert!(unread.iter().all(|&byte| byte == 0), "unread bytes were overwritten");
+    }
+}
+
+#[test]
+fn records_are_aligned_with_ignore_packets() {
+    let mut rig = Rig::new(NEOVERSE_V2, 0, 0);
+    rig.feed(10);
+    rig.stop();
+    rig.start();
+    assert_eq!(rig.port.window().unwrap().head, 64);
+    assert_eq!(rig.port.0.borrow_mut().bytes(10..64), [IGNORE; 54]);
+}
+
+#[test]
+fn the_watermark_interrupts_without_stopping() {
+    let mut rig = Rig::new(NEOVERSE_V2, 0, 0);
+    let mut sent = rig.feed(WATERMARK - 64);
+    assert!(!rig.interrupts() && rig.trbe.is_below_watermark());
+    sent.extend(rig.feed(WATERMARK));
+    assert!(rig.interrupts() && !rig.trbe.is_below_watermark());
+    assert_eq!(rig.trbe.level(), Level::Bytes(sent.len()));
+    assert_eq!(rig.stop(), (None, sent));
+}
+
+#[test]
+fn a_core_that_overruns_interrupts_only_at_the_limit() {
+    let mut rig = Rig::new(NEOVERSE_N2, 0, 0);
+    rig.feed(2 * WATERMARK);
+    assert!(!rig.interrupts());
+    rig.feed(RING.size);
+    assert!(rig.interrupts());
+    assert_eq!(rig.trbe.level(), Level::Spoilt);
+}
+
+#[test]
+fn a_capture_and_its_watermark_survive_a_power_down() {
+    let mut rig = Rig::new(NEOVERSE_V2, 0, 0);
+    let mut sent = rig.feed(WATERMARK - 1001);
+    rig.trbe.save();
+    rig.port.0.borrow_mut().unit.lose_power();
+    rig.trbe.restore();
+    sent.extend(rig.feed(900));
+    assert!(!rig.interrupts());
+    sent.extend(rig.feed(200));
+    assert!(rig.interrupts());
+    assert_eq!(rig.stop(), (None, sent));
+}
+
+#[test]
+fn a_full_window_survives_a_power_down() {
+    let mut rig = Rig::new(NEOVERSE_V2, 0, 0);
+    let mut sent = rig.feed(RING.size);
+    sent.truncate(rig.trbe.buffer_size());
+    rig.trbe.save();
+    rig.port.0.borrow_mut().unit.lose_power();
+    rig.trbe.restore();
+    rig.feed(100);
+    assert_eq!(rig.stop(), (Some(Loss::RingFull), sent));
+}
+
+#[test]
+fn an_abort_costs_its_capture_and_a_lasting_one_does_not_storm() {
+    let mut rig = Rig::new(NEOVERSE_V2, 0, 0);
+    rig.port.0.borrow_mut().view.aborts = true;
+    for level in [
+        Level::Spoilt,
+        Level::Spoilt,
+        Level::Stuck,
+        Level::Spoilt,
+        Level::Stuck,
+    ] {
+        rig.feed(100);
+        assert_eq!(rig.trbe.level(), level);
+        assert_eq!(rig.stop(), (Some(Loss::BusError), vec![]));
+        rig.start();
+    }
+    rig.port.0.borrow_mut().view.aborts = false;
+    let sent = rig.feed(100);
+    assert_eq!(rig.stop(), (None, sent));
+}
+
+#[test]
+fn an_early_cortex_a510_is_given_time_to_settle() {
+    let barriers = |midr| {
+        let mut rig = Rig::new(midr, 0, 0);
+        rig.port.0.borrow_mut().barriers.clear();
+        rig.stop();
+        rig.start();
+        let barriers = rig.port.0.borrow().barriers.clone();
+        barriers
+    };
+    assert_eq!(
+        barriers(CORTEX_A510 | 3),
+        [Trace, Data, Context, Context, Context, Context]
+    );
+    assert_eq!(
+        barriers(CORTEX_A510 | 2),
+        [Trace, Data, Trace, Data, Context, Context, Context, Context, Context]
+    );
+}
+
+#[test]
+fn errata_follow_the_model_and_its_revision() {
+    let errata = |midr| {
+        let errata = Caps::probe(6, midr).unwrap().errata;
+        (
+            errata.overruns,
+            errata.needs_second_flush,
+            errata.slow_to_settle,
+        )
+    };
+    for midr in [0x412f_d471, NEOVERSE_N2 | 3, 0x6d0f_d490] {
+        assert_eq!(errata(midr), (true, true, false), "{midr:#x}");
+    }
+    assert_eq!(errata(0x412f_d480), (true, false, false));
+    assert_eq!(errata(0x412f_d481), (false, false, false));
+    assert_eq!(errata(0x411f_d460), (false, false, false));
+}
+
+#[test]
+fn an_unusable_trbe_is_refused() {
+    assert_eq!(Caps::probe(6 | 0x10, NEOVERSE_V2), Err(Unsupported::Owned));
+    assert_eq!(Caps::probe(12, NEOVERSE_V2), Err(Unsupported::Alignment));
+    assert_eq!(Caps::probe(6, CORTEX_A510 | 1), Err(Unsupported::Corrupts));
+    assert_eq!(Caps::probe(11, NEOVERSE_V2).unwrap().align, 2048);
+}
