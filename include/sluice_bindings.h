@@ -85,6 +85,9 @@ void *sluice_vmap(struct page **pages, unsigned int count);
 void *sluice_alloc_percpu_pointer(void);
 void **sluice_per_cpu_pointer(void *pointers, unsigned int cpu);
 bool sluice_cpu_possible(unsigned int cpu);
+void sluice_device_lock(struct device *dev);
+void sluice_device_unlock(struct device *dev);
+enum cs_mode sluice_coresight_get_mode(struct coresight_device *csdev);
 
 void sluice_trace_switch(const char *sink, unsigned int sources, u64 paused_ns);
 void sluice_trace_commit(const char *sink, size_t len, u64 flags, size_t room);

@@ -16,6 +16,7 @@ pub(crate) mod etr;
 mod hold;
 mod ports;
 mod recording;
+pub(crate) mod rivals;
 mod sink;
 pub(crate) mod trbe;
 

@@ -10,10 +10,12 @@
 pub(crate) mod amba;
 pub(crate) mod arrivals;
 pub(crate) mod aux_ring;
-mod bus;
+pub(crate) mod bus;
+pub(crate) mod capture_buf;
 pub(crate) mod clock;
 pub(crate) mod coresight;
 pub(crate) mod cti;
+pub(crate) mod device_file;
 mod dma;
 pub(crate) mod doorbell;
 mod ffi;

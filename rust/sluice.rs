@@ -34,6 +34,8 @@ struct Sluice {
     #[pin]
     trbe: os::platform::Registration<driver::trbe::TrbeDriver>,
     #[pin]
+    acpi_etr: os::platform::Registration<driver::etr::EtrDriver>,
+    #[pin]
     etr: os::amba::Registration<driver::etr::EtrDriver>,
     #[pin]
     cti: os::amba::Registration<os::cti::CtiDriver>,
@@ -44,7 +46,9 @@ impl kernel::InPlaceModule for Sluice {
         try_pin_init!(Self {
             cti <- os::amba::Registration::new(os::cti::DRIVER_NAME, module),
             etr <- os::amba::Registration::new(c"coresight-sluice-etr", module),
+            acpi_etr <- os::platform::Registration::new(c"coresight-sluice-etr", module),
             trbe <- os::platform::Registration::new(c"coresight-sluice-trbe", module),
+            _: { driver::rivals::report()? },
         })
     }
 }

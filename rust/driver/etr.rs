@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Binds the ETRs on the AMBA bus, and leaves every other TMC to `coresight-tmc`.
+//! Binds the ETRs on the AMBA bus and those that ACPI describes, and leaves every other TMC to `coresight-tmc`.
 
+mod capture;
+mod identify;
 mod ports;
 mod recorder;
 mod route;
+mod stock_attrs;
 mod watermark;
 
 use super::{
@@ -12,24 +15,25 @@ use super::{
     sink::{Family, Kind, Members, Sink},
 };
 use crate::{
-    logic::etr::{self, Caps, Generation, Unsupported},
+    logic::etr,
     os::{
+        self,
         amba::{self, IdTable},
         arrivals,
         coresight::{self, Place},
-        irq::{self, Line},
+        device_file::DeviceFile,
+        irq::{self, Interrupt, Line},
         mmio::Registers,
-        tmc::{self, Tmc},
+        tmc::Tmc,
     },
 };
-use kernel::{interrupt::LocalInterruptDisabled, prelude::*, sizes::SZ_1M, sync::Arc};
+use capture::Readout;
+use kernel::{
+    acpi, device, interrupt::LocalInterruptDisabled, platform, prelude::*, sizes::SZ_1M, sync::Arc,
+};
 use recorder::Recorder;
 use route::NoRoute;
 use watermark::Watermark;
-
-/// An ETB, an ETF or an ETR.
-const SOC400_TMC: u32 = tmc::SOC400;
-const SOC600_ETR: u32 = 0x000b_b9e8;
 
 /// The size of each of the two buffers, whatever the size of the rings.
 const BUFFER_SIZE: usize = SZ_1M;
@@ -59,29 +63,30 @@ impl irq::Handler for Family<Etr> {
 
 /// A bound ETR. The fields are dropped in order.
 pub(crate) struct EtrDriver {
+    _file: Pin<KBox<DeviceFile<Readout>>>,
     _registration: coresight::Registration<Recorder>,
     _interrupt: Option<irq::Request<Family<Etr>>>,
     _arrivals: arrivals::Probe<Family<Etr>>,
     recorder: Arc<Recorder>,
 }
 
-impl amba::Driver for EtrDriver {
-    const IDS: &'static IdTable = &IdTable::<[_; 3]>::new(&[SOC400_TMC, SOC600_ETR]);
-
-    fn probe(device: &amba::Device) -> Result<Self> {
-        let registers = Arc::new(Registers::map(device)?, GFP_KERNEL)?;
+impl EtrDriver {
+    fn new(registers: Registers, interrupt: Option<Interrupt>) -> Result<Self> {
+        let registers = Arc::new(registers, GFP_KERNEL)?;
+        let device = registers.device();
+        let node = device.fwnode().ok_or(ENODEV)?;
         coresight::enable_clocks(&registers)?;
-        let caps = identify(device, &registers)?;
+        let caps = identify::caps(&registers, node)?;
         let tmc =
             Tmc::new(registers.clone(), caps.address_bits, BUFFER_SIZE).inspect_err(|error| {
                 dev_err!(
-                    device.as_ref(),
+                    device,
                     "cannot allocate two contiguous buffers of 1 MiB: {error:?}\n"
                 );
             })?;
         let name = coresight::device_name(&registers, c"tmc_etr")?;
 
-        let watermark = Watermark::find(device);
+        let watermark = Watermark::find(node, interrupt);
         let mut why_timer = watermark.as_ref().err().map(NoRoute::reason);
         let sink = Sink::new(name, Etr::new(tmc, caps))?;
         let family = Members::new(kernel::kvec![sink.clone()]?, watermark.ok())?;
@@ -90,9 +95,18 @@ impl amba::Driver for EtrDriver {
             why_timer.get_or_insert(NoRoute::NoInterrupt.reason());
         }
         let arrivals = arrivals::Probe::new(family.clone())?;
-        let recorder = Recorder::new(family, sink.clone())?;
-        let registration =
-            coresight::Registration::new(Place::Bus(registers), &sink.name, recorder.clone())?;
+        let recorder = Recorder::new(
+            family,
+            sink.clone(),
+            registers.clone(),
+            identify::settings(node, &caps),
+        )?;
+        let registration = coresight::Registration::new(
+            Place::Bus(registers.clone()),
+            &sink.name,
+            recorder.clone(),
+        )?;
+        let file = DeviceFile::new(&sink.name, recorder.clone())?;
 
         let (name, mode) = (&*sink.name, recorder.mode());
         match why_timer {
@@ -100,6 +114,7 @@ impl amba::Driver for EtrDriver {
             None => pr_info!("{}: {mode} mode\n", name),
         }
         Ok(Self {
+            _file: file,
             _registration: registration,
             _interrupt: interrupt,
             _arrivals: arrivals,
@@ -107,35 +122,49 @@ impl amba::Driver for EtrDriver {
         })
     }
 
-    fn shutdown(&self) {
-        self.recorder
-            .configure(|drain, cpu| drain.collector().shut_down(cpu));
+    fn shut_down(&self) {
+        (self.recorder).configure(|drain, cpu| drain.collector().shut_down(cpu));
     }
 }
 
-/// Fails with `ENODEV`, which lets another driver try, for a TMC that is not for us.
-fn identify(device: &amba::Device, registers: &Registers) -> Result<Caps> {
-    let generation = match device.part() {
-        SOC400_TMC => Generation::Soc400,
-        SOC600_ETR => Generation::Soc600,
-        _ => return Err(ENODEV),
-    };
-    let node = device.node().ok_or(ENODEV)?;
-    let max_burst = node.property_read(c"arm,max-burst-size").optional();
-    let reason = match Caps::probe(registers, generation, max_burst) {
-        // The stock drivers of such helpers take the sink's data for that of `coresight-tmc`.
-        Ok(_) if node.get_child_by_name(c"out-ports").is_some() => {
-            "its output goes to another device, such as a CATU"
-        }
-        Ok(caps) => return Ok(caps),
-        Err(Unsupported::NotAnEtr) => return Err(ENODEV),
-        Err(Unsupported::NotAuthorised) => "firmware does not allow non-secure invasive debug",
-        Err(Unsupported::Running) => "firmware or a debugger is capturing with it",
-        Err(Unsupported::BurstSize) => "arm,max-burst-size is more than 15",
-    };
-    dev_warn!(
-        device.as_ref(),
-        "leaving this ETR to coresight-tmc: {reason}\n"
-    );
-    Err(ENODEV)
+impl amba::Driver for EtrDriver {
+    const IDS: &'static IdTable = &IdTable::<[_; 3]>::new(&identify::PARTS);
+
+    fn probe(device: &amba::Device) -> Result<Self> {
+        Self::new(device.map()?, device.interrupt(0))
+    }
+
+    fn shutdown(&self) {
+        self.shut_down();
+    }
+}
+
+kernel::acpi_device_table!(
+    ACPI_TABLE,
+    (),
+    [
+        (acpi::DeviceId::new(c"ARMHC501"), ()),
+        (acpi::DeviceId::new(c"ARMHC97C"), ())
+    ]
+);
+
+impl platform::Driver for EtrDriver {
+    type IdInfo = ();
+    type Data<'bound> = Self;
+    const ACPI_ID_TABLE: Option<acpi::IdTable<()>> = Some(&ACPI_TABLE);
+
+    fn probe<'bound>(
+        device: &'bound platform::Device<device::Core<'_>>,
+        _: Option<&'bound ()>,
+    ) -> impl PinInit<Self, Error> + 'bound {
+        os::platform::manage_power(device).and_then(|_powered| {
+            Self::new(os::platform::map(device)?, os::platform::interrupt(device))
+        })
+    }
+}
+
+impl os::platform::Driver for EtrDriver {
+    fn shutdown(this: Pin<&Self>) {
+        this.shut_down();
+    }
 }

@@ -9,7 +9,6 @@ use crate::{
         drain::{self, Drain, Shared, Source},
     },
     os::{
-        coresight::Refusal,
         doorbell::{Answer, WithBells},
         links::Links,
         raw_lock::{new_raw_lock, RawLock},
@@ -71,18 +70,12 @@ impl<K: Kind> Sink<K> {
         )
     }
 
-    pub(super) fn explain(&self, refusal: Refusal) {
-        match refusal {
-            Refusal::NotPerf => decline!(
-                self,
-                "capture through sysfs is not supported: use perf, or the stock driver"
-            ),
-            Refusal::ForeignRing => decline!(
-                self,
-                "the ring was mapped for another sink: name one, as in cs_etm/@{}/",
-                &*self.name
-            ),
-        }
+    pub(super) fn explain_foreign_ring(&self) {
+        decline!(
+            self,
+            "the ring was mapped for another sink: name one, as in cs_etm/@{}/",
+            &*self.name
+        );
     }
 }
 

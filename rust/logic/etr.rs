@@ -7,6 +7,7 @@
 
 mod caps;
 mod regs;
+pub(crate) mod standalone;
 
 pub(crate) use caps::{Caps, Generation, Unsupported};
 
@@ -19,6 +20,7 @@ use super::{
 };
 use core::ops::Range;
 use regs::*;
+use standalone::Triggers;
 
 /// How long a flush, and then a stop, may take. The flush includes an upstream ETF.
 const STOP_TIMEOUT: Nanos = 1_000_000;
@@ -39,6 +41,8 @@ pub(crate) struct Etr<P> {
     state: State,
     /// Whether it runs as a FIFO, the mode in which FULL rises ahead of any loss.
     watermarked: bool,
+    /// What `FFCR` was at the start. Most of it must not change during a capture.
+    ffcr: u32,
 }
 
 impl<P: EtrPort> Etr<P> {
@@ -49,7 +53,18 @@ impl<P: EtrPort> Etr<P> {
             caps,
             state: State::Disabled,
             watermarked: false,
+            ffcr: 0,
         }
+    }
+
+    /// Returns the port.
+    pub(crate) fn port(&mut self) -> &mut P {
+        &mut self.port
+    }
+
+    /// Starts a circular capture that nobody drains, and that obeys the cross triggers.
+    pub(crate) fn start_standalone(&mut self, triggers: Triggers) {
+        self.enable(None, Some(triggers));
     }
 
     /// Ends the capture, if there is one, and refuses any other.
@@ -58,6 +73,38 @@ impl<P: EtrPort> Etr<P> {
             self.stop(clock);
         }
         self.state = State::ShutDown;
+    }
+
+    fn enable(&mut self, watermark: Option<usize>, triggers: Option<Triggers>) {
+        if self.state != State::Disabled {
+            return;
+        }
+        // Everything is written each time: the ETR may have been powered down since its last run.
+        self.port.write(LAR, LAR_KEY);
+        self.port.write(AXICTL, self.caps.axictl);
+        self.ffcr = FFCR_FORMAT;
+        if let Some(triggers) = triggers {
+            self.ffcr |= FFCR_CROSS_TRIGGERS;
+            if triggers.stop_on_flush {
+                self.ffcr |= FFCR_STOP_ON_FLUSH;
+            }
+            self.port.write(TRG, triggers.words_after);
+        }
+        self.port.write(FFCR, self.ffcr);
+        self.watermarked = watermark.is_some();
+        if let Some(watermark) = watermark {
+            let free_words = self.buffer_size().saturating_sub(watermark) / WORD;
+            self.port.write(MODE, self.caps.generation.fifo_mode());
+            self.port.write(BUFWM, free_words as u32);
+        } else {
+            self.port.write(MODE, MODE_CIRCULAR);
+        }
+        let keeps_state = self.caps.generation == Generation::Soc600;
+        if keeps_state {
+            self.port.write(STS, 0);
+        }
+        self.port.capture(keeps_state);
+        self.state = State::Running;
     }
 
     fn fill(&self) -> usize {
@@ -87,27 +134,7 @@ impl<P: EtrPort> Collector for Etr<P> {
     }
 
     fn start(&mut self, watermark: Option<usize>) {
-        if self.state != State::Disabled {
-            return;
-        }
-        // Everything is written each time: the ETR may have been powered down since its last run.
-        self.port.write(LAR, LAR_KEY);
-        self.port.write(AXICTL, self.caps.axictl);
-        self.port.write(FFCR, FFCR_FORMAT);
-        self.watermarked = watermark.is_some();
-        if let Some(watermark) = watermark {
-            let free_words = self.buffer_size().saturating_sub(watermark) / WORD;
-            self.port.write(MODE, self.caps.generation.fifo_mode());
-            self.port.write(BUFWM, free_words as u32);
-        } else {
-            self.port.write(MODE, MODE_CIRCULAR);
-        }
-        let keeps_state = self.caps.generation == Generation::Soc600;
-        if keeps_state {
-            self.port.write(STS, 0);
-        }
-        self.port.capture(keeps_state);
-        self.state = State::Running;
+        self.enable(watermark, None);
     }
 
     fn level(&self) -> Level {
@@ -127,16 +154,17 @@ impl<P: EtrPort> Collector for Etr<P> {
     fn stop(&mut self, clock: &impl Clock) -> Extent {
         if self.state != State::Running {
             if self.state == State::Stuck && self.is_ready() {
+                self.port.retire();
                 self.state = State::Disabled;
             }
             return Extent::nothing(Loss::FlushTimeout);
         }
 
-        let had_stopped = self.is_ready();
+        let had_stopped = self.ffcr & FFCR_STOP_ON_FLUSH == 0 && self.is_ready();
         // Two writes, so that the flush cannot finish before the stop is armed.
-        self.port.write(FFCR, FFCR_FORMAT | FFCR_STOP_ON_FLUSH);
+        self.port.write(FFCR, self.ffcr | FFCR_STOP_ON_FLUSH);
         self.port
-            .write(FFCR, FFCR_FORMAT | FFCR_STOP_ON_FLUSH | FFCR_FLUSH);
+            .write(FFCR, self.ffcr | FFCR_STOP_ON_FLUSH | FFCR_FLUSH);
         let flushed = self.wait_until_ready(clock);
         let status = self.port.read(STS);
         let fifo_filled = self.watermarked && self.fill() >= self.buffer_size();

@@ -2,7 +2,11 @@
 
 //! The AMBA bus.
 
-use super::{bus, ffi};
+use super::{
+    bus, ffi,
+    irq::Interrupt,
+    mmio::{Registers, PART_MASK},
+};
 use core::{marker::PhantomData, mem::offset_of};
 use kernel::{
     device::{self, property::FwNode},
@@ -12,9 +16,6 @@ use kernel::{
     sync::aref::ARef,
     types::Opaque,
 };
-
-/// The bits of a peripheral ID that name the designer and the part.
-const PART_MASK: u32 = 0x000f_ffff;
 
 /// The parts that a driver takes.
 ///
@@ -188,16 +189,22 @@ impl Device {
         bus::raw(&self.0)
     }
 
-    pub(super) fn raw_amba(&self) -> *mut ffi::amba_device {
+    fn raw_amba(&self) -> *mut ffi::amba_device {
         self.raw()
             .wrapping_byte_sub(offset_of!(ffi::amba_device, dev))
             .cast()
     }
 
-    /// Returns the designer and part number.
-    pub(crate) fn part(&self) -> u32 {
-        // SAFETY: The device is live, and its ID was read before any driver could match it.
-        (unsafe { (*self.raw_amba()).periphid }) & PART_MASK
+    /// Maps the device's registers.
+    pub(crate) fn map(&self) -> Result<Registers> {
+        let raw = self.raw_amba();
+        // SAFETY: The device is live. Its resource and its ID were set before any driver could
+        // match it.
+        unsafe {
+            let (start, end, part) = ((*raw).res.start, (*raw).res.end, (*raw).periphid);
+            let size = end.wrapping_sub(start).wrapping_add(1);
+            Registers::map(&self.0, start, size, Some(part & PART_MASK))
+        }
     }
 
     /// Returns the device's interrupt number `index`, if firmware describes one.
@@ -222,7 +229,3 @@ impl AsRef<device::Device> for Device {
         &self.0
     }
 }
-
-/// The number of an interrupt that belongs to one of our devices.
-#[derive(Clone, Copy)]
-pub(crate) struct Interrupt(pub(super) u32);

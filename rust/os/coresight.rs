@@ -17,21 +17,13 @@ use core::marker::PhantomData;
 use kernel::{
     container_of,
     cpu::CpuId,
-    device::Device,
+    device::{property::FwNode, Device},
     error::{from_err_ptr, to_result},
     interrupt::LocalInterruptDisabled,
     prelude::*,
     str::CString,
     sync::{aref::ARef, Arc},
 };
-
-/// Why a source could not be connected to a sink.
-pub(crate) enum Refusal {
-    /// It was enabled through sysfs.
-    NotPerf,
-    /// Its ring was mapped for another sink.
-    ForeignRing,
-}
 
 /// A sink that writes to system memory.
 pub(crate) trait Sink: Send + Sync + Sized + 'static {
@@ -63,8 +55,16 @@ pub(crate) trait Sink: Send + Sync + Sized + 'static {
     /// Called when this CPU's source has stopped, before it loses its link.
     fn source_stopped(&self, irqs_off: &LocalInterruptDisabled);
 
-    /// Called in place of [`Sink::source_starting`] for a source that gets no link.
-    fn source_refused(&self, refusal: Refusal);
+    /// Called in place of [`Sink::source_starting`] for a source whose ring was mapped for another
+    /// sink.
+    fn source_refused(&self);
+
+    /// Accepts or refuses a source that is being enabled through sysfs, in a context that may sleep.
+    /// The sink is powered from here to [`Sink::sysfs_source_stopped`].
+    fn sysfs_source_starting(&self, device: SinkDevice<'_>) -> Result;
+
+    /// Called for each such source that was accepted, if the sink is claimed for [`User::Sysfs`].
+    fn sysfs_source_stopped(&self) {}
 
     /// Called for a sink in a CPU that is about to lose power, after its source has been saved.
     fn powering_down(&self, _irqs_off: &LocalInterruptDisabled) {}
@@ -81,12 +81,24 @@ pub(crate) trait Sink: Send + Sync + Sized + 'static {
 #[derive(Clone, Copy)]
 pub(crate) struct SinkDevice<'a>(*mut ffi::coresight_device, PhantomData<&'a ()>);
 
+/// What a sink is claimed for.
+pub(crate) enum User {
+    /// Recordings.
+    Perf,
+    /// A capture through sysfs.
+    Sysfs,
+}
+
 impl SinkDevice<'_> {
-    /// Marks the sink as used by perf, and sets its claim tag. Fails if a debugger holds that.
-    pub(crate) fn claim(self) -> Result<Claim> {
+    /// Marks the sink as used by `user`, and sets its claim tag. Fails if a debugger holds that.
+    pub(crate) fn claim(self, user: User) -> Result<Claim> {
+        let mode = match user {
+            User::Perf => ffi::cs_mode_CS_MODE_PERF,
+            User::Sysfs => ffi::cs_mode_CS_MODE_SYSFS,
+        };
         // SAFETY: By the type invariant, the device is registered and powered.
         unsafe {
-            if !ffi::sluice_coresight_take_mode(self.0, ffi::cs_mode_CS_MODE_PERF) {
+            if !ffi::sluice_coresight_take_mode(self.0, mode) {
                 return Err(EBUSY);
             }
             to_result(ffi::coresight_claim_device(self.0)).inspect_err(|_| {
@@ -98,7 +110,7 @@ impl SinkDevice<'_> {
     }
 }
 
-/// The claim on a sink. Drop it in [`Sink::ring_unmapped`] at the latest, while the sink is powered.
+/// The claim on a sink. Drop it while the sink is still powered.
 ///
 /// # Invariants
 ///
@@ -119,7 +131,7 @@ impl Drop for Claim {
 /// Returns the name for the sink behind `registers`: `prefix` and the number that it has under
 /// any driver.
 pub(crate) fn device_name(registers: &Registers, prefix: &CStr) -> Result<CString> {
-    let device = registers.device().raw();
+    let device = registers.raw_device();
     // SAFETY: The prefix is terminated, and the device is live.
     let name = unsafe { ffi::coresight_alloc_device_name(prefix.as_char_ptr(), device) };
     if name.is_null() {
@@ -134,8 +146,47 @@ pub(crate) fn enable_clocks(registers: &Registers) -> Result {
     let (mut bus, mut trace) = (core::ptr::null_mut(), core::ptr::null_mut());
     // SAFETY: The device is live, and both pointers are writable.
     to_result(unsafe {
-        ffi::coresight_get_enable_clocks(registers.device().raw(), &mut bus, &mut trace)
+        ffi::coresight_get_enable_clocks(registers.raw_device(), &mut bus, &mut trace)
     })
+}
+
+/// What firmware says that a device is connected to.
+///
+/// # Invariants
+///
+/// The pointer is to platform data, which holds a reference to the far end of each output, and
+/// which the core has not been given.
+pub(crate) struct Connections(*mut ffi::coresight_platform_data);
+
+impl Connections {
+    /// Reads them for the probing device behind `registers`. Drop them before the probe returns.
+    pub(crate) fn of(registers: &Registers) -> Result<Self> {
+        // SAFETY: The device is live.
+        // INVARIANT: That is what the function returns.
+        from_err_ptr(unsafe { ffi::coresight_get_platform_data(registers.raw_device()) }).map(Self)
+    }
+
+    /// Returns the devices at the far ends of the outputs.
+    pub(crate) fn outputs(&self) -> impl Iterator<Item = &FwNode> {
+        // SAFETY: By the type invariant, the array has this many live connections to live nodes.
+        unsafe {
+            (0..(*self.0).nr_outconns as usize).map(|index| {
+                &*(**(*self.0).out_conns.add(index))
+                    .dest_fwnode
+                    .cast::<FwNode>()
+            })
+        }
+    }
+}
+
+impl Drop for Connections {
+    fn drop(&mut self) {
+        // The memory itself goes when the device is unbound.
+        for node in self.outputs() {
+            // SAFETY: By the type invariant, the reference is ours.
+            unsafe { ffi::fwnode_handle_put(core::ptr::from_ref(node).cast_mut().cast()) }
+        }
+    }
 }
 
 /// Where a sink is.
@@ -203,7 +254,7 @@ impl Place {
         desc.type_ = ffi::coresight_dev_type_CORESIGHT_DEV_TYPE_SINK;
         desc.subtype.__bindgen_anon_1.sink_subtype = match self {
             Self::Bus(registers) => {
-                desc.dev = registers.device().raw();
+                desc.dev = registers.raw_device();
                 desc.access = registers.access();
                 // SAFETY: The parent is live and powered.
                 unsafe {

@@ -9,7 +9,7 @@
 use super::{
     amba::{self, IdTable},
     ffi, firmware,
-    mmio::Registers,
+    mmio::{Powered, Registers},
 };
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
@@ -51,7 +51,7 @@ impl Drop for Binding {
 /// The registers are those of a CTI.
 pub(crate) struct Cti {
     registers: Registers,
-    binding: Binding,
+    _binding: Binding,
 }
 
 impl Cti {
@@ -72,13 +72,19 @@ impl Cti {
         // INVARIANT: Bound above.
         let binding = Binding(device.clone());
         // INVARIANT: Checked above.
-        let registers = Registers::map(device)?;
-        Ok(Arc::new(Self { registers, binding }, GFP_KERNEL)?)
+        let registers = device.map()?;
+        Ok(Arc::new(
+            Self {
+                registers,
+                _binding: binding,
+            },
+            GFP_KERNEL,
+        )?)
     }
 
-    /// Returns the device.
-    pub(crate) fn device(&self) -> &amba::Device {
-        &self.binding.0
+    /// Keeps it powered.
+    pub(crate) fn power_up(&self) -> Result<Powered> {
+        self.registers.power_up()
     }
 
     /// Reads a register. The CTI must be [`Powered`].
@@ -90,29 +96,5 @@ impl Cti {
     pub(crate) fn write(&self, offset: usize, value: u32) {
         // SAFETY: By the type invariant this is a CTI, which has no access to memory.
         unsafe { self.registers.write(offset, value) }
-    }
-}
-
-/// Keeps a CTI powered.
-///
-/// # Invariants
-///
-/// It holds one runtime PM reference.
-pub(crate) struct Powered(Arc<Cti>);
-
-impl Powered {
-    /// Powers `cti` up.
-    pub(crate) fn new(cti: &Arc<Cti>) -> Result<Self> {
-        // SAFETY: The device is live.
-        to_result(unsafe { ffi::sluice_pm_runtime_resume_and_get(cti.device().raw()) })?;
-        // INVARIANT: Taken above.
-        Ok(Self(cti.clone()))
-    }
-}
-
-impl Drop for Powered {
-    fn drop(&mut self) {
-        // SAFETY: The device is live, and by the type invariant the reference is ours.
-        unsafe { ffi::sluice_pm_runtime_put(self.0.device().raw()) }
     }
 }

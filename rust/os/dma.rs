@@ -2,9 +2,9 @@
 
 //! Cacheable memory that a device writes and the CPU reads.
 
-use super::{amba, ffi};
+use super::{bus, ffi};
 use core::ops::Range;
-use kernel::prelude::*;
+use kernel::{device::Device, prelude::*, sync::aref::ARef};
 
 /// An `etr_buf`: one contiguous buffer for trace.
 ///
@@ -16,7 +16,7 @@ use kernel::prelude::*;
 /// `memory` and `address` are a non-coherent allocation of `size` bytes for `device`. Outside
 /// [`EtrBuf::read`] it is synced for the device.
 pub(super) struct EtrBuf {
-    device: amba::Device,
+    device: ARef<Device>,
     memory: *mut u8,
     address: ffi::dma_addr_t,
     size: usize,
@@ -24,21 +24,24 @@ pub(super) struct EtrBuf {
 
 // SAFETY: The allocation can be used and freed on any CPU.
 unsafe impl Send for EtrBuf {}
+// SAFETY: Shared access only syncs and reads the memory.
+unsafe impl Sync for EtrBuf {}
 
 impl EtrBuf {
-    pub(super) fn new(device: &amba::Device, size: usize) -> Result<Self> {
+    pub(super) fn new(device: &Device, size: usize) -> Result<Self> {
         let mut address = 0;
         // SAFETY: The device is live, and `address` is writable.
-        let memory = unsafe { ffi::sluice_dma_alloc_noncoherent(device.raw(), size, &mut address) };
+        let memory =
+            unsafe { ffi::sluice_dma_alloc_noncoherent(bus::raw(device), size, &mut address) };
         if memory.is_null() {
             return Err(ENOMEM);
         }
         // SAFETY: This is the allocation just made. Zeroing it has left dirty cache lines, which
         // must not be written back over trace.
-        unsafe { ffi::sluice_dma_sync_for_device(device.raw(), address, size) };
+        unsafe { ffi::sluice_dma_sync_for_device(bus::raw(device), address, size) };
         // INVARIANT: Allocated and synced above.
         Ok(Self {
-            device: device.clone(),
+            device: device.into(),
             memory: memory.cast(),
             address,
             size,
@@ -59,7 +62,7 @@ impl EtrBuf {
     /// # Safety
     ///
     /// The device must not write to the buffer during the call.
-    pub(super) unsafe fn read(&mut self, range: Range<usize>, reader: impl FnOnce(&[u8])) {
+    pub(super) unsafe fn read(&self, range: Range<usize>, reader: impl FnOnce(&[u8])) {
         if range.is_empty() || range.end > self.size {
             return;
         }
@@ -67,12 +70,12 @@ impl EtrBuf {
         // SAFETY: The range is within the allocation, which was zeroed and so is initialised. The
         // caller guarantees that it does not change while the slice lives.
         unsafe {
-            ffi::sluice_dma_sync_for_cpu(self.device.raw(), address, len);
+            ffi::sluice_dma_sync_for_cpu(bus::raw(&self.device), address, len);
             reader(core::slice::from_raw_parts(
                 self.memory.add(range.start),
                 len,
             ));
-            ffi::sluice_dma_sync_for_device(self.device.raw(), address, len);
+            ffi::sluice_dma_sync_for_device(bus::raw(&self.device), address, len);
         }
     }
 }
@@ -82,7 +85,7 @@ impl Drop for EtrBuf {
         // SAFETY: By the type invariant, the allocation is ours.
         unsafe {
             ffi::sluice_dma_free_noncoherent(
-                self.device.raw(),
+                bus::raw(&self.device),
                 self.size,
                 self.memory.cast(),
                 self.address,

@@ -288,3 +288,18 @@ bool sluice_cpu_possible(unsigned int cpu)
 {
 	return cpu_possible(cpu);
 }
+
+void sluice_device_lock(struct device *dev)
+{
+	device_lock(dev);
+}
+
+void sluice_device_unlock(struct device *dev)
+{
+	device_unlock(dev);
+}
+
+enum cs_mode sluice_coresight_get_mode(struct coresight_device *csdev)
+{
+	return coresight_get_mode(csdev);
+}

@@ -4,7 +4,7 @@
 //!
 //! The `kernel` crate can request an interrupt only for the buses that it knows.
 
-use super::{amba, ffi};
+use super::ffi;
 use kernel::{
     error::to_result,
     interrupt::LocalInterruptDisabled,
@@ -29,6 +29,10 @@ pub(crate) fn interrupted_address(_irqs_off: &LocalInterruptDisabled) -> usize {
     }
 }
 
+/// The number of an interrupt that belongs to one of our devices.
+#[derive(Clone, Copy)]
+pub(crate) struct Interrupt(pub(super) u32);
+
 /// The owner of a [`Line`].
 pub(crate) trait Handler: Send + Sync + 'static {
     /// Returns the line, which must always be the same.
@@ -48,7 +52,7 @@ pub(crate) struct Line {
 
 impl Line {
     /// Describes `interrupt`, which a [`Request`] then enables.
-    pub(crate) fn new(interrupt: amba::Interrupt) -> Self {
+    pub(crate) fn new(interrupt: Interrupt) -> Self {
         Self {
             number: interrupt.0,
             masked: AtomicFlag::new(false),

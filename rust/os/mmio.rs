@@ -2,15 +2,23 @@
 
 //! The registers of a CoreSight component.
 
-use super::{amba, ffi};
+use super::{bus, ffi};
 use kernel::{
+    device::Device,
     error::to_result,
     io::{Io, Mmio, MmioRaw, Region},
     prelude::*,
+    sync::aref::ARef,
 };
 
 /// Every CoreSight component has this much register space.
 const SIZE: usize = 0x1000;
+
+/// The first of the peripheral ID registers, which hold one byte each.
+const PIDR0: usize = 0xfe0;
+
+/// The bits of a peripheral ID that name the designer and the part.
+pub(super) const PART_MASK: u32 = 0x000f_ffff;
 
 /// A device's registers, reserved and mapped.
 ///
@@ -19,9 +27,12 @@ const SIZE: usize = 0x1000;
 ///
 /// # Invariants
 ///
-/// `base` is a mapping of [`SIZE`] bytes of the region of `device`, which we have reserved.
+/// `base` is a mapping of [`SIZE`] bytes at `start`, in the region of `device`, which we have
+/// reserved.
 pub(crate) struct Registers {
-    device: amba::Device,
+    device: ARef<Device>,
+    part: u32,
+    start: ffi::resource_size_t,
     base: *mut c_void,
 }
 
@@ -31,28 +42,61 @@ unsafe impl Send for Registers {}
 unsafe impl Sync for Registers {}
 
 impl Registers {
-    /// Reserves and maps the registers of `device`.
-    pub(crate) fn map(device: &amba::Device) -> Result<Self> {
-        let raw = device.raw_amba();
-        // SAFETY: The device is live, and its resource does not change.
-        let (start, end) = unsafe { ((*raw).res.start, (*raw).res.end) };
-        if end.saturating_sub(start) < SIZE as u64 - 1 {
+    /// Reserves and maps the registers of the powered `device`. `part` is what its bus knows it as.
+    ///
+    /// # Safety
+    ///
+    /// `start` and `size` must describe the memory resource of `device`.
+    pub(super) unsafe fn map(
+        device: &Device,
+        start: ffi::resource_size_t,
+        size: ffi::resource_size_t,
+        part: Option<u32>,
+    ) -> Result<Self> {
+        if size < SIZE as u64 {
             return Err(EINVAL);
         }
-        // SAFETY: The device is live and has a driver, whose name labels the region.
-        to_result(unsafe { ffi::amba_request_regions(raw, core::ptr::null()) })?;
-        // SAFETY: The range is device memory that we have reserved.
-        let base = unsafe { ffi::ioremap(start, SIZE) };
-        if base.is_null() {
-            // SAFETY: The region was reserved above.
-            unsafe { ffi::amba_release_regions(raw) };
-            return Err(ENOMEM);
-        }
+        let (root, name) = (
+            &raw mut ffi::iomem_resource,
+            c"coresight_sluice".as_char_ptr(),
+        );
+        // SAFETY: The root and the name are static, and the range is device memory.
+        let base = unsafe {
+            if ffi::__request_region(root, start, SIZE as u64, name, 0).is_null() {
+                return Err(EBUSY);
+            }
+            let base = ffi::ioremap(start, SIZE);
+            if base.is_null() {
+                ffi::__release_region(root, start, SIZE as u64);
+                return Err(ENOMEM);
+            }
+            base
+        };
         // INVARIANT: Reserved and mapped above.
-        Ok(Self {
-            device: device.clone(),
+        let mut registers = Self {
+            device: device.into(),
+            part: 0,
+            start,
             base,
-        })
+        };
+        registers.part = part.unwrap_or_else(|| {
+            let byte = |index: usize| (registers.read(PIDR0 + 4 * index) & 0xff) << (8 * index);
+            (byte(0) | byte(1) | byte(2)) & PART_MASK
+        });
+        Ok(registers)
+    }
+
+    /// Returns the designer and part number.
+    pub(crate) fn part(&self) -> u32 {
+        self.part
+    }
+
+    /// Keeps the device powered.
+    pub(crate) fn power_up(&self) -> Result<Powered> {
+        // SAFETY: The device is live.
+        to_result(unsafe { ffi::sluice_pm_runtime_resume_and_get(self.raw_device()) })?;
+        // INVARIANT: Taken above.
+        Ok(Powered(self.device.clone()))
     }
 
     /// Reads the register at `offset`, or 0 if there is no such offset. Later reads of memory are
@@ -71,8 +115,13 @@ impl Registers {
         let _ = self.io().and_then(|io| io.try_write32(value, offset));
     }
 
-    pub(super) fn device(&self) -> &amba::Device {
+    /// Returns the device.
+    pub(crate) fn device(&self) -> &Device {
         &self.device
+    }
+
+    pub(super) fn raw_device(&self) -> *mut ffi::device {
+        bus::raw(&self.device)
     }
 
     /// Describes the registers to the CoreSight core. The result must not outlive `self`.
@@ -96,7 +145,21 @@ impl Drop for Registers {
         // SAFETY: By the type invariant, the mapping and the reservation are ours.
         unsafe {
             ffi::iounmap(self.base);
-            ffi::amba_release_regions(self.device.raw_amba());
+            ffi::__release_region(&raw mut ffi::iomem_resource, self.start, SIZE as u64);
         }
+    }
+}
+
+/// Keeps a device powered.
+///
+/// # Invariants
+///
+/// It holds one runtime PM reference.
+pub(crate) struct Powered(pub(super) ARef<Device>);
+
+impl Drop for Powered {
+    fn drop(&mut self) {
+        // SAFETY: The device is live, and by the type invariant the reference is ours.
+        unsafe { ffi::sluice_pm_runtime_put(bus::raw(&self.0)) }
     }
 }

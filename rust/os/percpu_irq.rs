@@ -2,11 +2,10 @@
 
 //! A level interrupt that each CPU has one of, and that masks itself.
 
-use super::{bus, ffi};
+use super::ffi;
 use kernel::{
     cpu::{nr_cpu_ids, CpuId},
     cpumask::Cpumask,
-    device::Device,
     error::to_result,
     interrupt::LocalInterruptDisabled,
     platform,
@@ -46,13 +45,10 @@ unsafe impl Sync for Lines {}
 impl Lines {
     /// Finds the first interrupt of `device`. Fails with `EINVAL` if that is not per-CPU.
     pub(crate) fn of(device: &platform::Device) -> Result<Self> {
-        let base: &Device = device.as_ref();
         let mut affinity = core::ptr::null();
-        // SAFETY: The device is the `dev` field of a live platform device, and `affinity` is
-        // writable.
+        // SAFETY: The device is live, and `affinity` is writable.
         let number = unsafe {
-            let raw = kernel::container_of!(bus::raw(base), ffi::platform_device, dev);
-            ffi::platform_get_irq_affinity(raw, 0, &mut affinity)
+            ffi::platform_get_irq_affinity(super::platform::raw(device), 0, &mut affinity)
         };
         to_result(number)?;
         // SAFETY: The function has no requirement.

@@ -1,15 +1,52 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The `kernel` crate's platform bus, with the two things that a sink needs beyond it.
+//! The `kernel` crate's platform bus, with what a sink needs beyond it.
 
-use super::ffi;
+use super::{
+    bus, ffi,
+    irq::Interrupt,
+    mmio::{Powered, Registers},
+};
 use core::marker::PhantomData;
 use kernel::{
+    device,
     driver::{self, DriverLayout, RegistrationOps},
+    error::to_result,
     platform,
     prelude::*,
     types::Opaque,
 };
+
+pub(super) fn raw(device: &platform::Device) -> *mut ffi::platform_device {
+    core::ptr::from_ref(device).cast_mut().cast()
+}
+
+/// Turns on runtime PM for a probing `device`, as the AMBA bus would, until it is unbound.
+pub(crate) fn manage_power(device: &platform::Device) -> Result<Powered> {
+    let base = bus::raw(device.as_ref());
+    // SAFETY: The device is live and has a driver.
+    unsafe {
+        ffi::sluice_pm_runtime_get_noresume(base);
+        // INVARIANT: Taken above.
+        let powered = Powered(device.as_ref().into());
+        to_result(ffi::devm_pm_runtime_set_active_enabled(base))?;
+        Ok(powered)
+    }
+}
+
+/// Maps the registers of the powered `device`.
+pub(crate) fn map(device: &platform::Device) -> Result<Registers> {
+    let resource = device.resource_by_index(0).ok_or(ENXIO)?;
+    // SAFETY: This is the device's memory resource.
+    unsafe { Registers::map(device.as_ref(), resource.start(), resource.size(), None) }
+}
+
+/// Returns the first interrupt of `device`, if firmware describes one.
+pub(crate) fn interrupt(device: &platform::Device) -> Option<Interrupt> {
+    // SAFETY: The device is live.
+    let number = unsafe { ffi::platform_get_irq_optional(raw(device), 0) };
+    u32::try_from(number).ok().map(Interrupt)
+}
 
 /// A list of one device name.
 ///
@@ -42,6 +79,9 @@ impl NameTable {
 pub(crate) trait Driver: platform::Driver + 'static {
     /// Matches a device that has no firmware node.
     const NAMES: Option<&'static NameTable> = None;
+
+    /// Stops the device before a reboot.
+    fn shutdown(_this: Pin<&Self::Data<'_>>) {}
 }
 
 /// The registration of `T` with the bus.
@@ -49,6 +89,20 @@ pub(crate) type Registration<T> = driver::Registration<Adapter<T>>;
 
 /// Connects `T` to the bus.
 pub(crate) struct Adapter<T>(PhantomData<T>);
+
+impl<T: Driver> Adapter<T> {
+    /// # Safety
+    ///
+    /// Only for the bus to call, as the `shutdown` of the driver of `T`.
+    unsafe extern "C" fn shutdown(raw: *mut ffi::platform_device) {
+        // SAFETY: The bus passes a locked device that is bound to this driver, so its probe has
+        // stored the data.
+        T::shutdown(unsafe {
+            device::Device::<device::CoreInternal<'_>>::from_raw(&raw mut (*raw).dev)
+                .drvdata_borrow::<T::Data<'_>>()
+        });
+    }
+}
 
 // SAFETY: The layout is that of the adapter that this one wraps.
 unsafe impl<T: Driver> DriverLayout for Adapter<T> {
@@ -70,6 +124,7 @@ unsafe impl<T: Driver> RegistrationOps for Adapter<T> {
             // A CoreSight path pins the module and the device, but not the binding between them.
             (*driver.get()).driver.suppress_bind_attrs = true;
             (*driver.get()).id_table = T::NAMES.map_or(core::ptr::null(), |names| names.0.as_ptr());
+            (*driver.get()).shutdown = Some(Self::shutdown);
             platform::Adapter::<T>::register(driver, name, module)
         }
     }

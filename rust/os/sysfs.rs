@@ -12,6 +12,8 @@ pub(crate) enum Value {
     Number(u64),
     /// A hexadecimal number, after a prefix.
     Hex(&'static str, u64),
+    /// The reason why it cannot be read.
+    Failure(Error),
     /// A word.
     Word(&'static str),
 }
@@ -83,6 +85,7 @@ impl<T> File<T> {
         let written = match (file.attribute.show)(&file.target) {
             Value::Number(number) => text.write_fmt(fmt!("{number}\n")),
             Value::Hex(prefix, number) => text.write_fmt(fmt!("{prefix}{number:x}\n")),
+            Value::Failure(error) => return error.to_errno() as isize,
             Value::Word(word) => text.write_fmt(fmt!("{word}\n")),
         };
         written.map_or(EOVERFLOW.to_errno() as isize, |()| {

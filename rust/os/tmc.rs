@@ -2,7 +2,7 @@
 
 //! The part of an ETR that can corrupt memory: its buffers, and the registers that aim it at them.
 
-use super::{dma::EtrBuf, ffi, mmio::Registers};
+use super::{capture_buf::CaptureBuf, dma::EtrBuf, ffi, mmio::Registers};
 use core::{mem::ManuallyDrop, ops::Range};
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
@@ -11,6 +11,7 @@ const STS: usize = 0x00c;
 const STS_READY: u32 = 1 << 2;
 const RRP: usize = 0x014;
 const RWP: usize = 0x018;
+const TRG: usize = 0x01c;
 const CTL: usize = 0x020;
 const CTL_CAPTURE: u32 = 1 << 0;
 const MODE: usize = 0x028;
@@ -32,11 +33,13 @@ pub(crate) const SOC400: u32 = 0x000b_b961;
 ///
 /// # Invariants
 ///
-/// The ETR never writes to `retired`. It writes to `active` only while `may_write` is set.
+/// The ETR never writes to `retired`. It writes only while `may_write` is set: to `guest` if there
+/// is one, and otherwise to `active`.
 pub(crate) struct Tmc {
     registers: Arc<Registers>,
     active: ManuallyDrop<EtrBuf>,
     retired: ManuallyDrop<EtrBuf>,
+    guest: Option<CaptureBuf>,
     may_write: bool,
 }
 
@@ -47,7 +50,7 @@ impl Tmc {
         let mask = u64::MAX.checked_shr(u64::BITS.saturating_sub(address_bits));
         // SAFETY: The device is live and has no DMA mapping yet.
         to_result(unsafe {
-            ffi::sluice_dma_set_mask_and_coherent(device.raw(), mask.unwrap_or(0))
+            ffi::sluice_dma_set_mask_and_coherent(registers.raw_device(), mask.unwrap_or(0))
         })?;
         let (active, retired) = (EtrBuf::new(device, size)?, EtrBuf::new(device, size)?);
         // INVARIANT: The ETR knows neither address.
@@ -55,13 +58,25 @@ impl Tmc {
             registers,
             active: ManuallyDrop::new(active),
             retired: ManuallyDrop::new(retired),
+            guest: None,
             may_write: false,
         })
     }
 
-    /// Returns the size of each buffer.
+    /// Returns the size of the buffer that the next capture goes to.
     pub(crate) fn buffer_size(&self) -> usize {
-        self.active.size()
+        self.guest
+            .as_ref()
+            .map_or(self.active.size(), CaptureBuf::size)
+    }
+
+    /// Exchanges the buffer that captures go to in place of the two, unless the ETR may be writing.
+    /// Returns whether it did.
+    pub(crate) fn swap_guest(&mut self, guest: &mut Option<CaptureBuf>) -> bool {
+        if !self.may_write {
+            core::mem::swap(&mut self.guest, guest);
+        }
+        !self.may_write
     }
 
     /// Reads a register.
@@ -72,8 +87,8 @@ impl Tmc {
     /// Writes a register, if it is one that has no say in where the ETR writes.
     pub(crate) fn write(&self, offset: usize, value: u32) {
         let value = match offset {
-            STS | MODE | BUFWM | FFCR | LAR => value,
-            AXICTL => value & !AXICTL_SCATTER_GATHER,
+            STS | TRG | MODE | BUFWM | FFCR | LAR => value,
+            AXICTL if !self.may_write => value & !AXICTL_SCATTER_GATHER,
             _ => return,
         };
         // SAFETY: None of these starts the ETR or changes the range that it writes to.
@@ -83,19 +98,28 @@ impl Tmc {
     /// Aims the disabled ETR at the active buffer and enables it. With `rewind`, also sets the
     /// read and write pointers, as it does regardless for an ETR that might keep its old ones.
     pub(crate) fn capture(&mut self, rewind: bool) {
-        let address = self.active.address();
-        let (low, high) = (address as u32, (address >> 32) as u32);
+        let own = self.active.address();
+        let (base, first) = self
+            .guest
+            .as_ref()
+            .map_or((own, own), |guest| (guest.base(), guest.first_byte()));
+        let scatters = self.guest.as_ref().is_some_and(CaptureBuf::is_scattered);
         self.may_write = true;
-        // SAFETY: Every address is that of `active`, and the size is its size in words.
+        // SAFETY: Every address is that of the one buffer, and the size is its size in words. The
+        // ETR is told whether the base is that of a table; `retire` takes that back.
         unsafe {
-            self.registers.write(RSZ, (self.active.size() / 4) as u32);
-            self.registers.write(DBALO, low);
-            self.registers.write(DBAHI, high);
-            if rewind || self.registers.device().part() != SOC400 {
-                self.registers.write(RRP, low);
-                self.registers.write(RRPHI, high);
-                self.registers.write(RWP, low);
-                self.registers.write(RWPHI, high);
+            if scatters {
+                self.registers
+                    .write(AXICTL, self.read(AXICTL) | AXICTL_SCATTER_GATHER);
+            }
+            self.registers.write(RSZ, (self.buffer_size() / 4) as u32);
+            self.registers.write(DBALO, base as u32);
+            self.registers.write(DBAHI, (base >> 32) as u32);
+            if rewind || self.registers.part() != SOC400 {
+                for (low, high) in [(RRP, RRPHI), (RWP, RWPHI)] {
+                    self.registers.write(low, first as u32);
+                    self.registers.write(high, (first >> 32) as u32);
+                }
             }
             self.registers.write(CTL, CTL_CAPTURE);
         }
@@ -110,7 +134,8 @@ impl Tmc {
     }
 
     /// Exchanges the buffers, and returns the offset of the write pointer in the one now retired.
-    /// Returns `None` if the ETR is not disabled, or if the pointer is not in that buffer.
+    /// Returns `None` if the ETR is not disabled, or if the pointer is not in that buffer. A guest
+    /// stays in place.
     pub(crate) fn retire(&mut self) -> Option<usize> {
         if self.read(CTL) & CTL_CAPTURE != 0 || self.read(STS) & STS_READY == 0 {
             return None;
@@ -118,9 +143,12 @@ impl Tmc {
         // INVARIANT: A disabled and ready ETR has no write in flight, and only `capture`, which
         // aims it anew, starts it again.
         self.may_write = false;
-        core::mem::swap(&mut self.active, &mut self.retired);
-
         let pointer = (u64::from(self.read(RWPHI)) << 32) | u64::from(self.read(RWP));
+        if let Some(guest) = &self.guest {
+            self.write(AXICTL, self.read(AXICTL));
+            return guest.offset_of(pointer);
+        }
+        core::mem::swap(&mut self.active, &mut self.retired);
         let offset = usize::try_from(pointer.checked_sub(self.retired.address())?).ok()?;
         (offset <= self.retired.size()).then_some(offset)
     }
@@ -137,7 +165,8 @@ impl Drop for Tmc {
         // SAFETY: The ETR does not write to `retired`, and the field is not used again.
         unsafe { ManuallyDrop::drop(&mut self.retired) };
         if self.may_write {
-            let device = self.registers.device().as_ref();
+            core::mem::forget(self.guest.take());
+            let device = self.registers.device();
             dev_warn!(device, "the ETR never stopped: leaking its buffer\n");
         } else {
             // SAFETY: Nor does it write to `active`, and the field is not used again.

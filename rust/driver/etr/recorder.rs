@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Who owns an ETR: one recording at a time, from its first ring to its last.
+//! Who owns an ETR: one recording, from its first ring to its last, or a capture through sysfs.
 
-use super::{route::Connection, watermark::Watermark, Etr};
+use super::{capture::Capture, route::Connection, stock_attrs, watermark::Watermark, Etr};
 use crate::{
     driver::{
         attrs::Controls,
@@ -11,13 +11,15 @@ use crate::{
         recording::{self, Recording, RingState},
         sink::{Family, Sink, SinkDrain},
     },
-    logic::ring,
+    logic::{etr::standalone::Settings, ring},
     os::{
         aux_ring::Mapping,
-        coresight::{self, Claim, Refusal, SinkDevice},
+        coresight::{self, Claim, SinkDevice, User},
         links::Links,
+        mmio::Registers,
         ring_view::RingPages,
         sysfs::Group,
+        task::Process,
     },
 };
 use kernel::{
@@ -48,38 +50,64 @@ impl Drop for Tenant {
     }
 }
 
-/// The side of an ETR that faces perf.
+/// At most one of the two has the sink.
+pub(super) struct Users {
+    tenant: Option<Tenant>,
+    pub(super) capture: Capture,
+}
+
+/// The side of an ETR that faces its users.
 #[pin_data]
 pub(super) struct Recorder {
     family: Arc<Family<Etr>>,
-    sink: Arc<Sink<Etr>>,
+    pub(super) sink: Arc<Sink<Etr>>,
+    pub(super) registers: Arc<Registers>,
     #[pin]
-    tenant: Mutex<Option<Tenant>>,
+    pub(super) users: Mutex<Users>,
     #[pin]
     vacated: CondVar,
 }
 
 impl Recorder {
-    pub(super) fn new(family: Arc<Family<Etr>>, sink: Arc<Sink<Etr>>) -> Result<Arc<Self>> {
+    pub(super) fn new(
+        family: Arc<Family<Etr>>,
+        sink: Arc<Sink<Etr>>,
+        registers: Arc<Registers>,
+        settings: Settings,
+    ) -> Result<Arc<Self>> {
+        let users = Users {
+            tenant: None,
+            capture: Capture::new(settings),
+        };
         Arc::pin_init(
             pin_init!(Self {
                 family,
                 sink,
-                tenant <- new_mutex!(None),
+                registers,
+                users <- new_mutex!(users),
                 vacated <- new_condvar!(),
             }),
             GFP_KERNEL,
         )
     }
 
-    /// Waits briefly for the sink to be free, or to belong to the current process.
-    fn wait_for_turn(&self) -> Result<MutexGuard<'_, Option<Tenant>>> {
-        let mut tenant = self.tenant.lock();
+    pub(super) fn claim(&self, device: SinkDevice<'_>, user: User) -> Result<Claim> {
+        device.claim(user).inspect_err(|_| {
+            decline!(
+                self.sink,
+                "claimed by an external debugger: detach it first"
+            );
+        })
+    }
+
+    /// Waits briefly for the sink to have no recording, other than one that `may_share` with us.
+    fn wait_for_turn(&self, may_share: fn(&Process) -> bool) -> Result<MutexGuard<'_, Users>> {
+        let mut users = self.users.lock();
         let mut patience = msecs_to_jiffies(HANDOVER_MS);
         loop {
-            let owner = (tenant.as_ref()).map(|tenant| &tenant.recording.session.reader);
-            let Some(other) = owner.filter(|owner| !owner.is_current()) else {
-                return Ok(tenant);
+            let owner = (users.tenant.as_ref()).map(|tenant| &tenant.recording.session.reader);
+            let Some(other) = owner.filter(|owner| !may_share(owner)) else {
+                return Ok(users);
             };
             if patience == 0 {
                 decline!(
@@ -92,7 +120,7 @@ impl Recorder {
             }
             patience = match self
                 .vacated
-                .wait_interruptible_timeout(&mut tenant, patience)
+                .wait_interruptible_timeout(&mut users, patience)
             {
                 CondVarTimeoutResult::Woken { jiffies } => jiffies,
                 CondVarTimeoutResult::Timeout | CondVarTimeoutResult::Signal { .. } => 0,
@@ -102,12 +130,7 @@ impl Recorder {
 
     fn move_in(&self, device: SinkDevice<'_>) -> Result<Tenant> {
         let recording = Recording::new(&self.family, &self.sink)?;
-        let claim = device.claim().inspect_err(|_| {
-            decline!(
-                self.sink,
-                "claimed by an external debugger: detach it first"
-            );
-        })?;
+        let claim = self.claim(device, User::Perf)?;
         let connected = self.family.interrupt.as_ref().and_then(|watermark| {
             watermark
                 .connect()
@@ -135,7 +158,7 @@ impl Controls for Recorder {
     }
 
     fn wake_held_tasks(&self) {
-        if let Some(tenant) = &*self.tenant.lock() {
+        if let Some(tenant) = &self.users.lock().tenant {
             tenant.recording.session.holder.wake_all();
         }
     }
@@ -144,7 +167,12 @@ impl Controls for Recorder {
 impl coresight::Sink for Recorder {
     type Ring = RingState<Etr>;
 
-    const GROUPS: &'static [Group<Self>] = &[Self::FLOW, Self::STATS];
+    const GROUPS: &'static [Group<Self>] = &[
+        Self::FLOW,
+        Self::STATS,
+        stock_attrs::CAPTURE,
+        stock_attrs::MANAGEMENT,
+    ];
 
     fn links(&self) -> &Links<Self::Ring> {
         &self.family.links
@@ -157,7 +185,15 @@ impl coresight::Sink for Recorder {
         _pages: RingPages<'_>,
     ) -> Result<Self::Ring> {
         let ring = recording::check(&self.sink, mapping, ring::MIN_SIZE)?;
-        let mut place = self.wait_for_turn()?;
+        let mut users = self.wait_for_turn(Process::is_current)?;
+        if users.capture.has_sink() {
+            decline!(
+                self.sink,
+                "busy with a capture through sysfs: write 0 to each source's enable_source"
+            );
+            return Err(EBUSY);
+        }
+        let place = &mut users.tenant;
         let tenant = match place.take() {
             Some(tenant) => tenant,
             None => self.move_in(device)?,
@@ -166,7 +202,7 @@ impl coresight::Sink for Recorder {
     }
 
     fn ring_unmapped(&self, ring: &Self::Ring) {
-        let mut place = self.tenant.lock();
+        let place = &mut self.users.lock().tenant;
         if (place.take_if(|tenant| !tenant.recording.remove_ring(ring))).is_some() {
             self.vacated.notify_all();
         }
@@ -184,7 +220,17 @@ impl coresight::Sink for Recorder {
         self.family.run(irqs_off, |drain, cpu| drain.leave(cpu));
     }
 
-    fn source_refused(&self, refusal: Refusal) {
-        self.sink.explain(refusal);
+    fn source_refused(&self) {
+        self.sink.explain_foreign_ring();
+    }
+
+    fn sysfs_source_starting(&self, device: SinkDevice<'_>) -> Result {
+        self.wait_for_turn(|_| false)?
+            .capture
+            .add_source(self, device)
+    }
+
+    fn sysfs_source_stopped(&self) {
+        self.users.lock().capture.remove_source(self);
     }
 }

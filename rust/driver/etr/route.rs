@@ -8,8 +8,10 @@ use crate::{
     logic::cti::{self, Refused, Trigger, Wiring},
     os::{
         amba,
-        cti::{is_cti, Cti, Powered},
+        cti::{is_cti, Cti},
         firmware,
+        irq::Interrupt,
+        mmio::Powered,
     },
 };
 use kernel::{device::property::FwNode, prelude::*, sync::Arc};
@@ -72,7 +74,7 @@ impl From<Error> for NoRoute {
 pub(super) struct Route {
     input: (Arc<Cti>, u32),
     output: (Arc<Cti>, u32),
-    pub(super) interrupt: amba::Interrupt,
+    pub(super) interrupt: Interrupt,
 }
 
 /// A wired route. Pass it to [`Route::disconnect`].
@@ -125,7 +127,7 @@ impl Route {
 
     /// Powers, claims and programs the CTIs.
     pub(super) fn connect(&self) -> Result<Connection, NoRoute> {
-        let powered = [Powered::new(&self.input.0)?, Powered::new(&self.output.0)?];
+        let powered = [self.input.0.power_up()?, self.output.0.power_up()?];
         Ok(Connection {
             wiring: self.triggers().connect().map_err(NoRoute::Refused)?,
             _powered: powered,

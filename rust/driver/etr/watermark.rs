@@ -3,8 +3,11 @@
 //! The way in which an ETR's FULL output reaches an interrupt.
 
 use super::route::{Connection, NoRoute, Route};
-use crate::os::{amba, irq::Line};
-use kernel::sync::atomic::{AtomicFlag, Relaxed};
+use crate::os::irq::{Interrupt, Line};
+use kernel::{
+    device::property::FwNode,
+    sync::atomic::{AtomicFlag, Relaxed},
+};
 
 pub(in crate::driver) struct Watermark {
     pub(super) line: Line,
@@ -15,11 +18,12 @@ pub(in crate::driver) struct Watermark {
 }
 
 impl Watermark {
-    pub(super) fn find(etr: &amba::Device) -> Result<Self, NoRoute> {
-        let (interrupt, route) = if let Some(interrupt) = etr.interrupt(0) {
+    /// `own` is the interrupt of the ETR itself, if it has one.
+    pub(super) fn find(etr: &FwNode, own: Option<Interrupt>) -> Result<Self, NoRoute> {
+        let (interrupt, route) = if let Some(interrupt) = own {
             (interrupt, None)
         } else {
-            let route = Route::find(etr.node().ok_or(NoRoute::NoInput)?)?;
+            let route = Route::find(etr)?;
             (route.interrupt, Some(route))
         };
         Ok(Self {

@@ -14,7 +14,7 @@ use crate::{
     logic::trbe::{Caps, MAX_WINDOW},
     os::{
         aux_ring::Mapping,
-        coresight::{self, Refusal, SinkDevice},
+        coresight::{self, SinkDevice},
         links::Links,
         ring_view::{RingPages, RingView},
         sysfs::{Attribute, Group, Value},
@@ -165,8 +165,16 @@ impl coresight::Sink for Recorder {
         });
     }
 
-    fn source_refused(&self, refusal: Refusal) {
-        self.sink.explain(refusal);
+    fn source_refused(&self) {
+        self.sink.explain_foreign_ring();
+    }
+
+    fn sysfs_source_starting(&self, _device: SinkDevice<'_>) -> Result {
+        decline!(
+            self.sink,
+            "a TRBE has no buffer of its own for capture through sysfs: use perf"
+        );
+        Err(EINVAL)
     }
 
     fn powering_down(&self, irqs_off: &LocalInterruptDisabled) {

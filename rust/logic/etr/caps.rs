@@ -44,6 +44,8 @@ pub(crate) enum Unsupported {
 pub(crate) struct Caps {
     /// The width of the addresses that it can write to.
     pub(crate) address_bits: u32,
+    /// Whether it can follow a table of pages.
+    pub(crate) scatters: bool,
     pub(super) generation: Generation,
     pub(super) axictl: u32,
 }
@@ -82,6 +84,7 @@ impl Caps {
         };
         Ok(Self {
             address_bits,
+            scatters: generation == Generation::Soc400 && devid & DEVID_NO_SCATTER_GATHER == 0,
             generation,
             axictl: AXICTL_NON_SECURE
                 | AXICTL_WRITE_CACHE

@@ -14,6 +14,9 @@ pub(super) const STS_READY: u32 = 1 << 2;
 /// A write to memory failed. Capture has stopped, and the pointers are unknown.
 pub(super) const STS_MEM_ERR: u32 = 1 << 5;
 
+/// How many words to capture after a trigger.
+pub(super) const TRG: usize = 0x01c;
+
 /// Control.
 pub(super) const CTL: usize = 0x020;
 pub(super) const CTL_CAPTURE: u32 = 1 << 0;
@@ -47,6 +50,8 @@ pub(super) const AXICTL_BURST_MAX: u32 = 0xf;
 pub(super) const FFCR: usize = 0x304;
 /// Formatting with trigger insertion: the continuous mode that decoders expect.
 pub(super) const FFCR_FORMAT: u32 = 0b11;
+/// Flush on the FLUSHIN input and after a trigger, and mark the TRIGIN input in the trace.
+pub(super) const FFCR_CROSS_TRIGGERS: u32 = (1 << 4) | (1 << 5) | (1 << 8);
 pub(super) const FFCR_FLUSH: u32 = 1 << 6;
 pub(super) const FFCR_STOP_ON_FLUSH: u32 = 1 << 12;
 
@@ -63,6 +68,7 @@ pub(super) const AUTHSTATUS_NS_INVASIVE: u32 = 0b11;
 pub(super) const DEVID: usize = 0xfc8;
 pub(super) const DEVID_TYPE: u32 = 0b11 << 6;
 pub(super) const DEVID_TYPE_ETR: u32 = 0b01 << 6;
+pub(super) const DEVID_NO_SCATTER_GATHER: u32 = 1 << 24;
 pub(super) const DEVID_ADDRESS_BITS_VALID: u32 = 1 << 16;
 pub(super) const DEVID_ADDRESS_BITS_SHIFT: u32 = 17;
 pub(super) const DEVID_ADDRESS_BITS_MASK: u32 = 0x7f;

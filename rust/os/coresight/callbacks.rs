@@ -2,7 +2,7 @@
 
 //! Answers the CoreSight core's calls to a sink.
 
-use super::{Refusal, Sink, SinkDevice};
+use super::{Sink, SinkDevice};
 use crate::os::{
     aux_ring::{Buffer, Link, Mapping},
     ffi,
@@ -13,6 +13,7 @@ use crate::os::{
 use core::marker::PhantomData;
 use kernel::{
     container_of,
+    error::from_result,
     interrupt::LocalInterruptDisabled,
     page::PAGE_SIZE,
     prelude::*,
@@ -176,8 +177,9 @@ impl<T: Sink> Callbacks<T> {
         // SAFETY: The core passes our device.
         let sink = unsafe { Self::sink(device) };
         if mode != ffi::cs_mode_CS_MODE_PERF {
-            sink.source_refused(Refusal::NotPerf);
-            return EOPNOTSUPP.to_errno();
+            // INVARIANT: The core has built a path to the sink, which powers it.
+            let device = SinkDevice(device, PhantomData);
+            return from_result(|| sink.sysfs_source_starting(device).map(|()| 0));
         }
         // SAFETY: perf starts an event with interrupts off, and the PMU driver has put its open
         // handle in the path.
@@ -199,7 +201,7 @@ impl<T: Sink> Callbacks<T> {
             Some(unsafe { &*config }.buffer.clone())
         });
         let Some(buffer) = buffer else {
-            sink.source_refused(Refusal::ForeignRing);
+            sink.source_refused();
             return EBUSY.to_errno();
         };
         // INVARIANT: This is `enable`. Only a ring that went through our `alloc_buffer` comes here,
@@ -245,9 +247,13 @@ impl<T: Sink> Callbacks<T> {
     ///
     /// Only for the CoreSight core to call, through [`Self::SINK_OPS`].
     unsafe extern "C" fn disable(device: *mut ffi::coresight_device) -> c_int {
-        // SAFETY: The core passes our device. Only perf gets past `enable`, and it stops an event
-        // on its CPU with interrupts off.
+        // SAFETY: The core passes our device. The mode is that of the source being stopped, and perf
+        // stops an event on its CPU with interrupts off.
         let (sink, irqs_off) = unsafe {
+            if ffi::sluice_coresight_get_mode(device) == ffi::cs_mode_CS_MODE_SYSFS {
+                Self::sink(device).sysfs_source_stopped();
+                return 0;
+            }
             (
                 Self::sink(device),
                 LocalInterruptDisabled::assume_disabled(),

@@ -9,5 +9,6 @@ mod pace;
 mod record;
 mod ring;
 mod stall;
+mod standalone;
 mod stats;
 mod trbe;

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Decides from its registers and from firmware whether a TMC is an ETR that we can drive.
+
+use crate::{
+    logic::etr::{
+        standalone::{Layout, Settings, Triggers},
+        Caps, Generation, Unsupported,
+    },
+    os::{coresight::Connections, firmware, mmio::Registers, tmc},
+};
+use kernel::{device::property::FwNode, prelude::*, sizes::SZ_1M};
+
+/// An ETB, an ETF or an ETR.
+const SOC400_TMC: u32 = tmc::SOC400;
+const SOC600_ETR: u32 = 0x000b_b9e8;
+pub(super) const PARTS: [u32; 2] = [SOC400_TMC, SOC600_ETR];
+
+/// The one device after an ETR whose stock driver does not take the sink for `coresight-tmc`'s.
+const TRACE_ID_FILTER: &CStr = c"qcom,sa8775p-ctcu";
+
+/// Fails with `ENODEV`, which lets another driver try, for a TMC that is not for us.
+pub(super) fn caps(registers: &Registers, node: &FwNode) -> Result<Caps> {
+    let generation = match registers.part() {
+        SOC400_TMC => Generation::Soc400,
+        SOC600_ETR => Generation::Soc600,
+        _ => return Err(ENODEV),
+    };
+    let max_burst = node.property_read(c"arm,max-burst-size").optional();
+    let is_foreign = |output: &FwNode| !firmware::is_compatible(output, TRACE_ID_FILTER);
+    let reason = match Caps::probe(registers, generation, max_burst) {
+        Ok(_) if Connections::of(registers)?.outputs().any(is_foreign) => {
+            "its output goes to another device, such as a CATU"
+        }
+        Ok(_) if node.property_present(c"memory-region") => {
+            "it has reserved memory, to keep trace across a crash"
+        }
+        Ok(caps) => return Ok(caps),
+        Err(Unsupported::NotAnEtr) => return Err(ENODEV),
+        Err(Unsupported::NotAuthorised) => "firmware does not allow non-secure invasive debug",
+        Err(Unsupported::Running) => "firmware or a debugger is capturing with it",
+        Err(Unsupported::BurstSize) => "arm,max-burst-size is more than 15",
+    };
+    dev_warn!(
+        registers.device(),
+        "leaving this ETR to coresight-tmc: {reason}\n"
+    );
+    Err(ENODEV)
+}
+
+/// Returns the first settings for capture through sysfs.
+pub(super) fn settings(node: &FwNode, caps: &Caps) -> Settings {
+    let acpi_allows = node
+        .property_read::<u8>(c"arm-armhc97c-sg-enable")
+        .optional();
+    let allowed = acpi_allows.map_or(node.property_present(c"arm,scatter-gather"), |flag| {
+        flag != 0
+    });
+    Settings {
+        buffer_size: node.property_read(c"arm,buffer-size").or(SZ_1M as u32),
+        layout: Layout::Auto,
+        may_scatter: caps.scatters && allowed,
+        triggers: Triggers::default(),
+    }
+}

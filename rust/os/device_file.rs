@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A read-only file in `/dev` whose name is chosen at run time, and that knows its owner.
+
+use core::marker::PhantomData;
+use kernel::{
+    container_of,
+    fs::{File, Kiocb},
+    iov::IovIterDest,
+    miscdevice::{MiscDevice, MiscDeviceOptions, MiscDeviceRegistration},
+    prelude::*,
+    str::CString,
+    sync::Arc,
+};
+
+/// An open file.
+pub(crate) trait Contents: Send + Sync + Sized + 'static {
+    /// What it is a file of.
+    type Owner: Send + Sync;
+
+    /// Opens the file of `owner`.
+    fn open(owner: &Arc<Self::Owner>) -> Result<Self>;
+
+    /// Lends `reader` up to `len` bytes from `position`, unless that is past the end.
+    fn read(&self, position: usize, len: usize, reader: impl FnOnce(&[u8]));
+}
+
+/// The registration of a file. The fields are dropped in order.
+#[pin_data]
+pub(crate) struct DeviceFile<T: Contents> {
+    #[pin]
+    registration: MiscDeviceRegistration<Operations<T>>,
+    name: CString,
+    owner: Arc<T::Owner>,
+}
+
+impl<T: Contents> DeviceFile<T> {
+    /// Creates `/dev/name`.
+    pub(crate) fn new(name: &CStr, owner: Arc<T::Owner>) -> Result<Pin<KBox<Self>>> {
+        let name = CString::try_from(name)?;
+        let options = MiscDeviceOptions {
+            // SAFETY: The characters do not move with `name`, and outlive the registration.
+            name: unsafe { CStr::from_char_ptr(name.as_char_ptr()) },
+        };
+        // The registration comes last, since the file can be opened at once.
+        let file = try_pin_init!(Self {
+            name,
+            owner,
+            registration <- MiscDeviceRegistration::register(options),
+        });
+        KBox::pin_init(file, GFP_KERNEL)
+    }
+}
+
+struct Operations<T>(PhantomData<T>);
+
+#[vtable]
+impl<T: Contents> MiscDevice for Operations<T> {
+    type Ptr = KBox<T>;
+
+    fn open(_file: &File, registration: &MiscDeviceRegistration<Self>) -> Result<KBox<T>> {
+        let registration = core::ptr::from_ref(registration).cast_mut();
+        // SAFETY: Every registration of this private type is part of a `DeviceFile<T>`, which
+        // cannot finish deregistering during an open.
+        let owner = unsafe { &(*container_of!(registration, DeviceFile<T>, registration)).owner };
+        Ok(KBox::write(KBox::new_uninit(GFP_KERNEL)?, T::open(owner)?))
+    }
+
+    fn read_iter(mut request: Kiocb<'_, KBox<T>>, output: &mut IovIterDest<'_>) -> Result<usize> {
+        let mut outcome = Ok(0);
+        request
+            .file()
+            .read(usize::try_from(request.ki_pos())?, output.len(), |bytes| {
+                outcome = Some(output.copy_to_iter(bytes))
+                    .filter(|&len| len > 0)
+                    .ok_or(EFAULT);
+            });
+        *request.ki_pos_mut() += outcome? as i64;
+        outcome
+    }
+}
