@@ -55,18 +55,18 @@ fn never_decrease(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
-/// perf shuffles records with equal times, so each missing instruction turns up elsewhere.
+/// perf shuffles records with equal times, so only the counts can be compared.
 fn counts_are_exact(rig: &Rig) -> Result<()> {
     need_slow_clock(rig)?;
     let report = record(rig, SMALL_RING, &one_on_each_cpu(rig)?)?.report;
     ensure!(report.records.flagged == 0, "a record is flagged");
-    for walker in &report.decoded.walkers {
-        ensure!(
-            walker.missing() == walker.invented,
-            "tid {} has the wrong number of instructions",
-            walker.tid
-        );
-    }
+    let decoded = &report.decoded;
+    let executed: Vec<u64> = decoded.walkers.iter().map(|one| one.executed).collect();
+    ensure!(
+        decoded.by_cpu.values().eq(&executed) && decoded.misattributed == 0,
+        "the CPUs have {:?} instructions, and not {executed:?}",
+        decoded.by_cpu
+    );
     Ok(())
 }
 
