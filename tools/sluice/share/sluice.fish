@@ -1,0 +1,34 @@
+# SPDX-License-Identifier: GPL-2.0
+# Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
+function __fish_sluice_global_optspecs
+    string join \n json h/help V/version
+end
+
+function __fish_sluice_needs_command
+    # Figure out if the current invocation already has a command.
+    set -l cmd (commandline -opc)
+    set -e cmd[1]
+    argparse -s (__fish_sluice_global_optspecs) -- $cmd 2>/dev/null
+    or return
+    if set -q argv[1]
+        # Also print the command, so this can be used to figure out what it is.
+        echo $argv[1]
+        return 1
+    end
+    return 0
+end
+
+function __fish_sluice_using_subcommand
+    set -l cmd (__fish_sluice_needs_command)
+    test -z "$cmd"
+    and return 1
+    contains -- $cmd[1] $argv
+end
+
+complete -c sluice -n "__fish_sluice_needs_command" -l json -d 'Print JSON, one object on each line'
+complete -c sluice -n "__fish_sluice_needs_command" -s h -l help -d 'Print help'
+complete -c sluice -n "__fish_sluice_needs_command" -s V -l version -d 'Print version'
+complete -c sluice -n "__fish_sluice_needs_command" -f -a "report" -d 'Say whether a recording is complete'
+complete -c sluice -n "__fish_sluice_using_subcommand report" -l svg -d 'Draw trace rate and gaps over time, with a panel for each FILE' -r -F
+complete -c sluice -n "__fish_sluice_using_subcommand report" -l json -d 'Print JSON, one object on each line'
+complete -c sluice -n "__fish_sluice_using_subcommand report" -s h -l help -d 'Print help (see more with \'--help\')'

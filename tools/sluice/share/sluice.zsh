@@ -1,0 +1,64 @@
+#compdef sluice
+# SPDX-License-Identifier: GPL-2.0
+
+autoload -U is-at-least
+
+_sluice() {
+    typeset -A opt_args
+    typeset -a _arguments_options
+    local ret=1
+
+    if is-at-least 5.2; then
+        _arguments_options=(-s -S -C)
+    else
+        _arguments_options=(-s -C)
+    fi
+
+    local context curcontext="$curcontext" state line
+    _arguments "${_arguments_options[@]}" : \
+'--json[Print JSON, one object on each line]' \
+'-h[Print help]' \
+'--help[Print help]' \
+'-V[Print version]' \
+'--version[Print version]' \
+":: :_sluice_commands" \
+"*::: :->sluice" \
+&& ret=0
+    case $state in
+    (sluice)
+        words=($line[1] "${words[@]}")
+        (( CURRENT += 1 ))
+        curcontext="${curcontext%:*:*}:sluice-command-$line[1]:"
+        case $line[1] in
+            (report)
+_arguments "${_arguments_options[@]}" : \
+'--svg=[Draw trace rate and gaps over time, with a panel for each FILE]:OUTPUT:_files' \
+'--json[Print JSON, one object on each line]' \
+'-h[Print help (see more with '\''--help'\'')]' \
+'--help[Print help (see more with '\''--help'\'')]' \
+'*::files -- What `perf record -e cs_etm//` wrote, or - for standard input:_files' \
+&& ret=0
+;;
+        esac
+    ;;
+esac
+}
+
+(( $+functions[_sluice_commands] )) ||
+_sluice_commands() {
+    local commands; commands=(
+'report:Say whether a recording is complete' \
+    )
+    _describe -t commands 'sluice commands' commands "$@"
+}
+(( $+functions[_sluice__subcmd__report_commands] )) ||
+_sluice__subcmd__report_commands() {
+    local commands; commands=()
+    _describe -t commands 'sluice report commands' commands "$@"
+}
+
+if [ "$funcstack[1]" = "_sluice" ]; then
+    _sluice "$@"
+else
+    compdef _sluice sluice
+fi

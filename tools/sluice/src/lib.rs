@@ -1,0 +1,7 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The `sluice` command. See Documentation/sluice.md.
+
+pub mod cli;
+pub mod report;
+mod table;

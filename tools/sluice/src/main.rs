@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Runs the command line, and turns what came of it into output and an exit status.
+
+use std::fmt::Display;
+use std::fs;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use serde::Serialize;
+use sluice::cli::{Action, Arguments, Exit};
+use sluice::report::{self, Report};
+
+fn main() -> ExitCode {
+    let Arguments { json, action } = Arguments::parse();
+    let outcome = match action {
+        Action::Report { files, svg } => report(&files, svg.as_deref(), json),
+    };
+    ExitCode::from(outcome.unwrap_or_else(complain) as u8)
+}
+
+fn complain(error: anyhow::Error) -> Exit {
+    // With standard error gone, the status is all that is left to say it.
+    let _ = writeln!(io::stderr(), "sluice: {error:#}");
+    Exit::Failed
+}
+
+fn print(value: &(impl Serialize + Display), json: bool) -> Result<()> {
+    let text = match json {
+        true => serde_json::to_string(value)? + "\n",
+        false => value.to_string(),
+    };
+    match io::stdout().write_all(text.as_bytes()) {
+        // As after `| head`, which must not change the verdict.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output"),
+    }
+}
+
+fn report(files: &[PathBuf], svg: Option<&Path>, json: bool) -> Result<Exit> {
+    let mut worst = Exit::Good;
+    let mut reports = Vec::new();
+    for file in files {
+        match Report::of(file) {
+            Ok(report) => {
+                print(&report, json)?;
+                if !report.complete {
+                    worst = worst.max(Exit::Finding);
+                }
+                reports.push(report);
+            }
+            Err(error) => worst = complain(error.context(file.display().to_string())),
+        }
+    }
+    if let Some(path) = svg.filter(|_| worst != Exit::Failed) {
+        fs::write(path, report::Picture(&reports).to_string())
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(worst)
+}

@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Walks the records of a recording in the file's order, through compression too.
+
+use anyhow::{anyhow, ensure, Context, Result};
+use byteorder::{LittleEndian, ReadBytesExt};
+use linux_perf_event_reader::PerfEventHeader;
+use zstd_safe::{DCtx, InBuffer, OutBuffer};
+
+use super::event::{self, Event};
+use super::input::Input;
+
+const HEADER_SIZE: usize = PerfEventHeader::STRUCT_SIZE;
+
+const HEADER_ATTR: u32 = 64;
+const HEADER_TRACING_DATA: u32 = 66;
+const AUXTRACE: u32 = 71;
+const COMPRESSED: u32 = 81;
+const COMPRESSED2: u32 = 83;
+
+pub fn walk(input: &Input, mut visit: impl FnMut(Event) -> Result<()>) -> Result<()> {
+    let mut layouts = input.layouts.clone();
+    let mut inflater = Inflater::default();
+    let mut body = Vec::new();
+    let mut position = input.data.start;
+    while position < input.data.end {
+        let start = position;
+        let corrupt = || format!("the file is corrupt at byte {start}");
+        let mut header = [0; HEADER_SIZE];
+        input.read_at(start, &mut header)?;
+        let (kind, size) = parse_header(&header).with_context(corrupt)?;
+        body.resize(size - HEADER_SIZE, 0);
+        input.read_at(start + HEADER_SIZE as u64, &mut body)?;
+        position += size as u64;
+
+        let mut events = |kind, body: &[u8]| {
+            let event = layouts.parse(kind, body).with_context(corrupt)?;
+            event.map_or(Ok(()), &mut visit)
+        };
+        // Two kinds of record are followed by bytes that their size leaves out.
+        match kind {
+            AUXTRACE => {
+                let (ring, chunk) = event::parse_chunk(&body, position).with_context(corrupt)?;
+                position = input.section(position, chunk.size)?.end;
+                visit(Event::Chunk(ring, chunk))?;
+            }
+            HEADER_TRACING_DATA => {
+                let size = body.as_slice().read_u32::<LittleEndian>();
+                position = input
+                    .section(position, size.with_context(corrupt)?.into())?
+                    .end;
+            }
+            HEADER_ATTR => layouts.add(&body)?,
+            COMPRESSED => inflater.feed(&body, &mut events)?,
+            COMPRESSED2 => inflater.feed(unpadded(&body).with_context(corrupt)?, &mut events)?,
+            _ => events(kind, &body)?,
+        }
+        ensure!(position <= input.data.end, corrupt());
+    }
+    ensure!(
+        inflater.pending.is_empty(),
+        "the file is cut short: its last compressed record is incomplete"
+    );
+    Ok(())
+}
+
+/// Returns a record's type and whole size.
+fn parse_header(bytes: &[u8]) -> Result<(u32, usize)> {
+    let header = PerfEventHeader::parse::<_, LittleEndian>(bytes)?;
+    let size = usize::from(header.size);
+    ensure!(size >= HEADER_SIZE, "a record has a size of {size}");
+    Ok((header.type_, size))
+}
+
+fn unpadded(mut body: &[u8]) -> Option<&[u8]> {
+    let size = body.read_u64::<LittleEndian>().ok()?;
+    body.get(..size.try_into().ok()?)
+}
+
+/// All compressed records are one Zstandard stream, cut without regard to the records in it.
+#[derive(Default)]
+struct Inflater {
+    context: DCtx<'static>,
+    pending: Vec<u8>,
+}
+
+impl Inflater {
+    fn feed(
+        &mut self,
+        data: &[u8],
+        visit: &mut impl FnMut(u32, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        const CORRUPT: &str = "the file's compressed records are corrupt";
+        let mut data = InBuffer::around(data);
+        let mut block = [0; 16 << 10];
+        loop {
+            let mut output = OutBuffer::around(block.as_mut_slice());
+            self.context
+                .decompress_stream(&mut output, &mut data)
+                .map_err(|code| anyhow!("{CORRUPT}: {}", zstd_safe::get_error_name(code)))?;
+            self.pending.extend_from_slice(output.as_slice());
+
+            let mut rest = self.pending.as_slice();
+            while rest.len() >= HEADER_SIZE {
+                let (kind, size) = parse_header(rest).context(CORRUPT)?;
+                let Some((record, after)) = rest.split_at_checked(size) else {
+                    break;
+                };
+                visit(kind, &record[HEADER_SIZE..])?;
+                rest = after;
+            }
+            self.pending.drain(..self.pending.len() - rest.len());
+            if data.pos() == data.src.len() && output.pos() < output.capacity() {
+                return Ok(());
+            }
+        }
+    }
+}

@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Opens a recording, and reads its header.
+//!
+//! `linux-perf-data` would do this and the framing, but it allocates whatever size a damaged file
+//! states, and takes a cut pipe for a whole one. Its record parser is used instead.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use anyhow::{bail, ensure, Context, Result};
+use byteorder::{ByteOrder, LittleEndian};
+
+use super::event::Layouts;
+
+const PIPE_HEADER_SIZE: u64 = 16;
+const FILE_HEADER_SIZE: u64 = 104;
+/// An offset and a size.
+const SECTION_SIZE: u64 = 16;
+/// Far more than the events and IDs of any real recording take.
+const MOST_DESCRIPTION: u64 = 16 << 20;
+
+pub struct Input {
+    file: File,
+    len: u64,
+    pub is_pipe: bool,
+    /// Where the records lie.
+    pub data: Range<u64>,
+    /// Empty in pipe mode, where the events are described by records.
+    pub layouts: Layouts,
+}
+
+impl Input {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = seekable(path)?;
+        let len = file.metadata()?.len();
+        ensure!(len > 0, "the file is empty");
+        let mut input = Self {
+            file,
+            len,
+            is_pipe: true,
+            data: PIPE_HEADER_SIZE..len,
+            layouts: Layouts::default(),
+        };
+        match input.bytes(0, len.min(8))?.as_slice() {
+            b"2ELIFREP" => bail!("it was recorded on a big-endian machine, which is not supported"),
+            magic => ensure!(b"PERFILE2".starts_with(magic), "it is not a perf.data file"),
+        }
+        match input.words(8)? {
+            [PIPE_HEADER_SIZE] => {}
+            [size] if size >= FILE_HEADER_SIZE => input.read_file_header()?,
+            [size] => bail!("the file is corrupt: its header has a size of {size}"),
+        }
+        Ok(input)
+    }
+
+    fn read_file_header(&mut self) -> Result<()> {
+        let [entry_size, attrs, attrs_size, data, data_size, _, _, features @ ..] =
+            self.words::<11>(16)?;
+        ensure!(
+            data_size > 0,
+            "perf record did not finish the file: it is still running, or was killed"
+        );
+        self.is_pipe = false;
+        self.data = self.section(data, data_size)?;
+
+        // The features follow the data, so a cut may have spared all else.
+        let features: u32 = features.iter().map(|word| word.count_ones()).sum();
+        for index in 0..u64::from(features) {
+            let [start, size] = self.words(self.data.end + index * SECTION_SIZE)?;
+            self.section(start, size)?;
+        }
+
+        let mut budget = MOST_DESCRIPTION;
+        let mut spend = |size| {
+            budget = budget
+                .checked_sub(size)
+                .context("the file is corrupt: its list of events is too long")?;
+            anyhow::Ok(size)
+        };
+        ensure!(
+            entry_size > SECTION_SIZE,
+            "the file is corrupt: its events have a size of {entry_size}"
+        );
+        let entries = self.bytes(attrs, spend(attrs_size)?)?;
+        for entry in entries.chunks_exact(entry_size.try_into()?) {
+            let (attr, ids) = entry.split_at(entry.len() - SECTION_SIZE as usize);
+            let (start, size) = (
+                LittleEndian::read_u64(ids),
+                LittleEndian::read_u64(&ids[8..]),
+            );
+            let ids = self.bytes(start, spend(size)?)?;
+            self.layouts.add(&[attr, &ids].concat())?;
+        }
+        Ok(())
+    }
+
+    /// Checks that the file has `size` bytes at `start`.
+    pub fn section(&self, start: u64, size: u64) -> Result<Range<u64>> {
+        let end = start.saturating_add(size);
+        ensure!(
+            end <= self.len,
+            "the file is cut short: it has {} bytes, and needs at least {end}",
+            self.len
+        );
+        Ok(start..end)
+    }
+
+    pub fn read_at(&self, start: u64, buffer: &mut [u8]) -> Result<()> {
+        self.section(start, buffer.len() as u64)?;
+        self.file
+            .read_exact_at(buffer, start)
+            .context("cannot read the file")
+    }
+
+    /// Gives `visit` the bytes of `range`, a block at a time. Blocks are whole formatter frames.
+    pub fn blocks(&self, range: Range<u64>, mut visit: impl FnMut(&[u8])) -> Result<()> {
+        const BLOCK: u64 = 64 << 10;
+        for start in range.clone().step_by(BLOCK as usize) {
+            visit(&self.bytes(start, BLOCK.min(range.end - start))?);
+        }
+        Ok(())
+    }
+
+    fn bytes(&self, start: u64, size: u64) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; size.try_into()?];
+        self.read_at(start, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    fn words<const N: usize>(&self, start: u64) -> Result<[u64; N]> {
+        let mut words = [0; N];
+        LittleEndian::read_u64_into(&self.bytes(start, 8 * N as u64)?, &mut words);
+        Ok(words)
+    }
+}
+
+/// A stream is copied to a temporary file, because it must be read twice.
+fn seekable(path: &Path) -> Result<File> {
+    let mut file = match path.to_str() {
+        Some("-") => io::stdin().as_fd().try_clone_to_owned()?.into(),
+        _ => File::open(path).context("cannot open the file")?,
+    };
+    let kind = file.metadata()?.file_type();
+    ensure!(
+        !kind.is_dir(),
+        "it is a directory: for a recording made with --kcore, name the file `data` in it"
+    );
+    if kind.is_file() && file.stream_position()? == 0 {
+        return Ok(file);
+    }
+    // A device such as /dev/zero never ends, so look before copying it all.
+    let mut copy = tempfile::tempfile().context("cannot create a temporary file: set TMPDIR")?;
+    let mut magic = Vec::new();
+    io::copy(&mut (&file).take(8), &mut magic).context("cannot read the stream")?;
+    let rest = if magic == b"PERFILE2" { u64::MAX } else { 0 };
+    let mut stream = magic.as_slice().chain((&file).take(rest));
+    io::copy(&mut stream, &mut copy).context("cannot copy the stream to a temporary file")?;
+    Ok(copy)
+}
