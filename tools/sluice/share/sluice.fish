@@ -28,7 +28,17 @@ end
 complete -c sluice -n "__fish_sluice_needs_command" -l json -d 'Print JSON, one object on each line'
 complete -c sluice -n "__fish_sluice_needs_command" -s h -l help -d 'Print help'
 complete -c sluice -n "__fish_sluice_needs_command" -s V -l version -d 'Print version'
+complete -c sluice -n "__fish_sluice_needs_command" -f -a "status" -d 'Show the sinks, and what would stop or degrade a recording'
+complete -c sluice -n "__fish_sluice_needs_command" -f -a "attach" -d 'Swap the stock sink drivers for Sluice'
+complete -c sluice -n "__fish_sluice_needs_command" -f -a "detach" -d 'Give the sinks back to the stock drivers'
 complete -c sluice -n "__fish_sluice_needs_command" -f -a "report" -d 'Say whether a recording is complete'
+complete -c sluice -n "__fish_sluice_using_subcommand status" -l json -d 'Print JSON, one object on each line'
+complete -c sluice -n "__fish_sluice_using_subcommand status" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c sluice -n "__fish_sluice_using_subcommand attach" -l module -d 'Load this coresight_sluice.ko, in place of the installed or the loaded one' -r -F
+complete -c sluice -n "__fish_sluice_using_subcommand attach" -l json -d 'Print JSON, one object on each line'
+complete -c sluice -n "__fish_sluice_using_subcommand attach" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c sluice -n "__fish_sluice_using_subcommand detach" -l json -d 'Print JSON, one object on each line'
+complete -c sluice -n "__fish_sluice_using_subcommand detach" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c sluice -n "__fish_sluice_using_subcommand report" -l svg -d 'Draw trace rate and gaps over time, with a panel for each FILE' -r -F
 complete -c sluice -n "__fish_sluice_using_subcommand report" -l json -d 'Print JSON, one object on each line'
 complete -c sluice -n "__fish_sluice_using_subcommand report" -s h -l help -d 'Print help (see more with \'--help\')'

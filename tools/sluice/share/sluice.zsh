@@ -30,7 +30,29 @@ _sluice() {
         (( CURRENT += 1 ))
         curcontext="${curcontext%:*:*}:sluice-command-$line[1]:"
         case $line[1] in
-            (report)
+            (status)
+_arguments "${_arguments_options[@]}" : \
+'--json[Print JSON, one object on each line]' \
+'-h[Print help (see more with '\''--help'\'')]' \
+'--help[Print help (see more with '\''--help'\'')]' \
+&& ret=0
+;;
+(attach)
+_arguments "${_arguments_options[@]}" : \
+'--module=[Load this coresight_sluice.ko, in place of the installed or the loaded one]:FILE:_files' \
+'--json[Print JSON, one object on each line]' \
+'-h[Print help (see more with '\''--help'\'')]' \
+'--help[Print help (see more with '\''--help'\'')]' \
+&& ret=0
+;;
+(detach)
+_arguments "${_arguments_options[@]}" : \
+'--json[Print JSON, one object on each line]' \
+'-h[Print help (see more with '\''--help'\'')]' \
+'--help[Print help (see more with '\''--help'\'')]' \
+&& ret=0
+;;
+(report)
 _arguments "${_arguments_options[@]}" : \
 '--svg=[Draw trace rate and gaps over time, with a panel for each FILE]:OUTPUT:_files' \
 '--json[Print JSON, one object on each line]' \
@@ -47,14 +69,32 @@ esac
 (( $+functions[_sluice_commands] )) ||
 _sluice_commands() {
     local commands; commands=(
+'status:Show the sinks, and what would stop or degrade a recording' \
+'attach:Swap the stock sink drivers for Sluice' \
+'detach:Give the sinks back to the stock drivers' \
 'report:Say whether a recording is complete' \
     )
     _describe -t commands 'sluice commands' commands "$@"
+}
+(( $+functions[_sluice__subcmd__attach_commands] )) ||
+_sluice__subcmd__attach_commands() {
+    local commands; commands=()
+    _describe -t commands 'sluice attach commands' commands "$@"
+}
+(( $+functions[_sluice__subcmd__detach_commands] )) ||
+_sluice__subcmd__detach_commands() {
+    local commands; commands=()
+    _describe -t commands 'sluice detach commands' commands "$@"
 }
 (( $+functions[_sluice__subcmd__report_commands] )) ||
 _sluice__subcmd__report_commands() {
     local commands; commands=()
     _describe -t commands 'sluice report commands' commands "$@"
+}
+(( $+functions[_sluice__subcmd__status_commands] )) ||
+_sluice__subcmd__status_commands() {
+    local commands; commands=()
+    _describe -t commands 'sluice status commands' commands "$@"
 }
 
 if [ "$funcstack[1]" = "_sluice" ]; then

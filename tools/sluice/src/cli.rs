@@ -36,6 +36,29 @@ pub struct Arguments {
 
 #[derive(Subcommand)]
 pub enum Action {
+    /// Show the sinks, and what would stop or degrade a recording
+    ///
+    /// Shows who drives each sink, and Sluice's mode, settings and counters. Then gives the cause
+    /// and the cure of whatever would stop or degrade a recording by this user on this machine.
+    #[command(after_help = EXIT_STATUS)]
+    Status,
+    /// Swap the stock sink drivers for Sluice
+    ///
+    /// Unloads the stock TMC, CTI and TRBE drivers, lets Sluice take the devices that it drives,
+    /// and loads them again for the rest. Needs root. Refuses while a recording is active, and
+    /// restores the drivers and their settings if a step fails.
+    #[command(after_help = EXIT_STATUS)]
+    Attach {
+        /// Load this coresight_sluice.ko, in place of the installed or the loaded one
+        #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+        module: Option<PathBuf>,
+    },
+    /// Give the sinks back to the stock drivers
+    ///
+    /// Unloads Sluice, until the next attach or boot. Needs root. Refuses while a recording is
+    /// active, and restores the drivers and their settings if a step fails.
+    #[command(after_help = EXIT_STATUS)]
+    Detach,
     /// Say whether a recording is complete
     ///
     /// Counts, for each CPU and in total, the records by flag, the bytes that the decoder will

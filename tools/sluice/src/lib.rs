@@ -4,4 +4,5 @@
 
 pub mod cli;
 pub mod report;
+pub mod system;
 mod table;

@@ -7,16 +7,24 @@ use std::fs;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::Parser;
 use serde::Serialize;
 use sluice::cli::{Action, Arguments, Exit};
 use sluice::report::{self, Report};
+use sluice::system::{Busy, Kmod, Status, Swap, Swapped, Sysfs, User};
 
 fn main() -> ExitCode {
     let Arguments { json, action } = Arguments::parse();
     let outcome = match action {
+        Action::Status => status(json),
+        Action::Attach { module } => {
+            let reload = module.is_some();
+            swap(module, json, |swap| swap.attach(reload))
+        }
+        Action::Detach => swap(None, json, |swap| swap.detach()),
         Action::Report { files, svg } => report(&files, svg.as_deref(), json),
     };
     ExitCode::from(outcome.unwrap_or_else(complain) as u8)
@@ -25,7 +33,11 @@ fn main() -> ExitCode {
 fn complain(error: anyhow::Error) -> Exit {
     // With standard error gone, the status is all that is left to say it.
     let _ = writeln!(io::stderr(), "sluice: {error:#}");
-    Exit::Failed
+    if error.is::<Busy>() {
+        Exit::Busy
+    } else {
+        Exit::Failed
+    }
 }
 
 fn print(value: &(impl Serialize + Display), json: bool) -> Result<()> {
@@ -38,6 +50,30 @@ fn print(value: &(impl Serialize + Display), json: bool) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to standard output"),
     }
+}
+
+fn status(json: bool) -> Result<Exit> {
+    let status = Status::of(&Sysfs("/".into()), &User::current());
+    print(&status, json)?;
+    Ok(if status.is_good() {
+        Exit::Good
+    } else {
+        Exit::Finding
+    })
+}
+
+fn swap(
+    module: Option<PathBuf>,
+    json: bool,
+    act: impl Fn(&Swap) -> Result<Swapped>,
+) -> Result<Exit> {
+    let swap = Swap {
+        sysfs: &Sysfs("/".into()),
+        kernel: &Kmod::new(module)?,
+        patience: Duration::from_secs(2),
+    };
+    print(&act(&swap)?, json)?;
+    Ok(Exit::Good)
 }
 
 fn report(files: &[PathBuf], svg: Option<&Path>, json: bool) -> Result<Exit> {

@@ -34,7 +34,7 @@ fn words(words: &[u64]) -> Vec<u8> {
 
 fn record(kind: u32, body: &[u8]) -> Vec<u8> {
     [
-        &words(&[u64::from(kind) | (body.len() as u64 + 8) << 48]),
+        &words(&[u64::from(kind) | ((body.len() as u64 + 8) << 48)]),
         body,
     ]
     .concat()
@@ -61,7 +61,7 @@ pub fn info(trace_type: u64, magic: u64, snapshot: bool) -> Vec<u64> {
             devarch,
         ]
     };
-    let header = [trace_type, 2, 9 << 32 | 2, snapshot.into()];
+    let header = [trace_type, 2, (9 << 32) | 2, snapshot.into()];
     [&header[..], &unit(0), &unit(1)].concat()
 }
 
@@ -89,9 +89,9 @@ impl Recording {
 
     pub fn announced(mut self, sinks: [u64; 2]) -> Self {
         for (cpu, sink) in (0..).zip(sinks) {
-            self.kernel(21, cpu, &[1 << 56 | sink << 8 | u64::from(id(cpu))]);
+            self.kernel(21, cpu, &[(1 << 56) | (sink << 8) | u64::from(id(cpu))]);
         }
-        self.kernel(12, 0, &[TID << 32 | TID]);
+        self.kernel(12, 0, &[(TID << 32) | TID]);
         self
     }
 
@@ -120,7 +120,7 @@ impl Recording {
         } else {
             vec![self.time]
         };
-        let body = [fields, &[TID << 32 | TID], &time, &[cpu.into(), EVENT_ID]].concat();
+        let body = [fields, &[(TID << 32) | TID], &time, &[cpu.into(), EVENT_ID]].concat();
         self.records.push((true, record(kind, &words(&body))));
     }
 
@@ -186,7 +186,7 @@ impl Recording {
 
     fn attr(&self) -> Vec<u8> {
         let time = if self.per_thread { 0 } else { 0x4 };
-        words(&[64 << 32 | 9, 0, 1, 0x1_0083 | time, 0, 1 << 18, 0, 0])
+        words(&[(64 << 32) | 9, 0, 1, 0x1_0083 | time, 0, 1 << 18, 0, 0])
     }
 
     fn data(&self) -> Vec<u8> {

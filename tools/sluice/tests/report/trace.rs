@@ -29,7 +29,7 @@ pub fn timestamp(value: u64) -> Vec<u8> {
 /// Frames that each name `id` and carry 14 bytes, filled up with Ignore packets.
 pub fn frames(id: u8, bytes: &[u8]) -> Vec<u8> {
     let frame = |bytes: &[u8]| {
-        let mut frame = [&[id << 1 | 1], bytes].concat();
+        let mut frame = [&[(id << 1) | 1], bytes].concat();
         frame.resize(15, 0x70);
         let mut low_bits = 0;
         for pair in 1..8 {
