@@ -88,6 +88,8 @@ bool sluice_cpu_possible(unsigned int cpu);
 void sluice_device_lock(struct device *dev);
 void sluice_device_unlock(struct device *dev);
 enum cs_mode sluice_coresight_get_mode(struct coresight_device *csdev);
+bool sluice_is_idle_task(void);
+bool sluice_in_serving_softirq(void);
 
 void sluice_trace_switch(const char *sink, unsigned int sources, u64 paused_ns);
 void sluice_trace_commit(const char *sink, size_t len, u64 flags, size_t room);

@@ -9,6 +9,7 @@ use crate::{
         drain::{self, Drain, Shared, Source},
     },
     os::{
+        coresight::Refusal,
         doorbell::{Answer, WithBells},
         links::Links,
         raw_lock::{new_raw_lock, RawLock},
@@ -70,12 +71,18 @@ impl<K: Kind> Sink<K> {
         )
     }
 
-    pub(super) fn explain_foreign_ring(&self) {
-        decline!(
-            self,
-            "the ring was mapped for another sink: name one, as in cs_etm/@{}/",
-            &*self.name
-        );
+    pub(super) fn explain(&self, refusal: Refusal) {
+        match refusal {
+            Refusal::ForeignRing => decline!(
+                self,
+                "the ring was mapped for another sink: name one, as in cs_etm/@{}/",
+                &*self.name
+            ),
+            Refusal::SourceInUse => decline!(
+                self,
+                "this CPU is being traced through sysfs: write 0 to its source's enable_source"
+            ),
+        }
     }
 }
 

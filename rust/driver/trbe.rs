@@ -49,9 +49,15 @@ impl percpu_irq::Handler for Family<Trbe> {
     }
 
     fn interrupted(&self, irqs_off: &LocalInterruptDisabled) {
-        self.run(irqs_off, |drain, cpu| drain.interrupted(cpu));
-        // This is the CPU that has to act, so it need not wait for its own kick.
+        let is_high = || self.run(irqs_off, |drain, _| drain.collector().is_interrupting());
+        let was_high = is_high();
         Members::answer(self, irqs_off);
+        // Masking takes locks that all CPUs share, so it is only for a line that a tick does not
+        // lower.
+        if (was_high, is_high()) != (Some(true), Some(false)) {
+            self.interrupt.mask(irqs_off);
+            self.run(irqs_off, |drain, cpu| drain.interrupted(cpu));
+        }
     }
 }
 

@@ -57,15 +57,18 @@ pub(crate) trait Collector {
     /// decode all of a record's end when the trace has timestamps.
     fn store(&mut self, parts: [Range<usize>; 2], output: &mut impl AuxRing) -> usize;
 
+    /// Writes filler to `range` past the head of `output`.
+    fn blank(output: &mut impl AuxRing, range: Range<usize>) {
+        let filler = Self::FILLER;
+        for offset in range.clone().step_by(FRAME) {
+            let rest = range.end.saturating_sub(offset);
+            output.write(offset, filler.get(..rest).unwrap_or(&filler));
+        }
+    }
+
     /// Fills `len` bytes at the head of `output`, and moves the head past them without a record.
     fn pad(output: &mut impl AuxRing, len: usize) {
-        for offset in (0..len).step_by(FRAME) {
-            let filler = Self::FILLER;
-            output.write(
-                offset,
-                filler.get(..len.saturating_sub(offset)).unwrap_or(&filler),
-            );
-        }
+        Self::blank(output, 0..len);
         output.skip(len);
     }
 }

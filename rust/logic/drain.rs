@@ -113,6 +113,7 @@ impl<C: Collector, S: Slots> Drain<C, S> {
             hold: Hold::Held,
             ticker: pace::Ticker::default(),
             parked: false,
+            absent: false,
             unsynced: false,
         });
         self.measure_room(cpu);

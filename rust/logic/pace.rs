@@ -23,12 +23,18 @@ const MAX_AGE: Nanos = 100_000_000;
 /// After this many ticks at one instruction, a CPU is given time to run.
 const MAX_STANDSTILL: u8 = 6;
 
+/// The most that is added to a period for the sake of kernel code.
+const MAX_RELIEF: Nanos = 1_000_000;
+
 /// Keeps the timer from starving its CPU.
 ///
 /// Where the way out of the interrupt takes longer than the period, the next tick is due before the
 /// interrupted code has run at all. Each such tick is late by more than the period lacks, so adding
 /// that lateness to a period is enough. If the code was only spinning, it adds one interrupt
 /// latency, which the ring's reserve allows for.
+///
+/// That leaves the code a small share of its CPU, too small for the kernel to keep up with its own
+/// interrupts. So starved kernel code gets *relief* in every period, twice as much each time.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Ticker {
     due: Option<Nanos>,
@@ -39,6 +45,7 @@ pub(crate) struct Ticker {
     /// The two greatest latenesses among them. The second counts: the greatest may be a one-off,
     /// and the least is that of a tick that the timer core ran without leaving the interrupt.
     latest: (Nanos, Nanos),
+    relief: Nanos,
 }
 
 impl Ticker {
@@ -47,13 +54,28 @@ impl Ticker {
         if address != self.address {
             *self = Self {
                 address,
+                relief: if is_in_kernel(address) {
+                    self.relief
+                } else {
+                    0
+                },
                 ..Self::default()
             };
         } else if let Some(lateness) = self.due.take().and_then(|due| now.checked_sub(due)) {
             self.standstill = self.standstill.saturating_add(1);
             let (first, second) = self.latest;
             self.latest = (first.max(lateness), second.max(first.min(lateness)));
+            if self.standstill >= MAX_STANDSTILL && is_in_kernel(address) {
+                self.standstill = 0;
+                let lateness = core::mem::take(&mut self.latest).1;
+                self.relief = self.relief.saturating_mul(2).max(lateness).min(MAX_RELIEF);
+            }
         }
+    }
+
+    /// Returns whether periods are too long for user code to run in.
+    pub(crate) fn is_relieving(&self) -> bool {
+        self.relief > 0
     }
 
     /// Returns the delay for a tick that is wanted after `period`.
@@ -62,9 +84,21 @@ impl Ticker {
             self.standstill = 0;
             period = period.saturating_add(core::mem::take(&mut self.latest).1);
         }
+        period = period.saturating_add(self.relief);
         self.due = Some(now.saturating_add(period));
         period
     }
+
+    /// Forgets the standstill of user code, which has shown that it runs.
+    pub(crate) fn note_progress(&mut self) {
+        if !is_in_kernel(self.address) {
+            *self = Self::default();
+        }
+    }
+}
+
+fn is_in_kernel(address: usize) -> bool {
+    (address as isize) < 0
 }
 
 /// Returns the time until the next tick: the time in which the peak rate fills `headroom` bytes.

@@ -147,7 +147,8 @@ pub(crate) trait Cpu: Clock + AuxRing {
     /// Returns this CPU's number.
     fn id(&self) -> usize;
 
-    /// Returns the address of the instruction that the current interrupt has interrupted.
+    /// Returns the address of the instruction that the current interrupt has interrupted, or 0 if
+    /// the CPU was idle.
     fn interrupted_address(&self) -> usize;
 
     /// Stops this CPU's source.

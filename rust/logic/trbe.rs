@@ -41,8 +41,9 @@ const SCRATCH: usize = 0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum State {
-    /// Disabled. The cause is that of the loss if a source is running.
-    Idle(Loss),
+    Disabled,
+    /// Enabled but stopped, for this cause. The trace of a disabled TRBE may go to a trace bus.
+    Discarding(Loss),
     Running,
     /// Disabled in mid-capture for a power-down, with these registers.
     Saved {
@@ -62,6 +63,10 @@ pub(crate) struct Trbe<P> {
     watermark: Option<usize>,
     /// How many captures in a row have ended in a fault.
     faults: u8,
+    /// Whether the window lies over the oldest records of a snapshot ring.
+    overwrites: bool,
+    /// How much of it the last capture may have written to, if that is more than it kept.
+    soiled: usize,
 }
 
 impl<P: TrbePort> Trbe<P> {
@@ -70,22 +75,29 @@ impl<P: TrbePort> Trbe<P> {
         Self {
             port,
             caps: None,
-            state: State::Idle(Loss::RingFull),
+            state: State::Disabled,
             window: 0..0,
             watermark: None,
             faults: 0,
+            overwrites: false,
+            soiled: 0,
         }
     }
 
     /// Takes charge of the TRBE of a CPU that has come online, in whatever state that is.
     pub(crate) fn reset(&mut self, caps: Caps) {
         self.caps = Some(caps);
-        if self.state != State::Running {
+        if self.state == State::Disabled {
             // Not drained first: it may be aimed at another kernel's memory.
             self.disable();
             self.port.set_status(0);
             self.port.barrier(Barrier::Context);
         }
+    }
+
+    /// Returns whether the TRBE is asking for its interrupt.
+    pub(crate) fn is_interrupting(&self) -> bool {
+        self.port.status() & TRBSR_INTERRUPT != 0
     }
 
     /// Returns the port.
@@ -111,6 +123,8 @@ impl<P: TrbePort> Trbe<P> {
                 status: self.port.status(),
                 trigger: self.port.trigger(),
             };
+        } else {
+            self.disable();
         }
     }
 
@@ -127,11 +141,22 @@ impl<P: TrbePort> Trbe<P> {
                 // It had stopped at the limit, or on a fault.
                 None => self.enable(self.window.start, status | TRBSR_STOPPED, trigger),
             }
+        } else if let State::Discarding(cause) = self.state {
+            self.discard(cause);
         }
     }
 
     fn errata(&self) -> caps::Errata {
         self.caps.map(|caps| caps.errata).unwrap_or_default()
+    }
+
+    /// Returns how far it may write past its limit.
+    fn overrun(&self) -> usize {
+        if self.errata().overruns {
+            P::PAGE
+        } else {
+            0
+        }
     }
 
     /// Returns the window that `ring` has room for, as offsets into the ring that may pass its end.
@@ -141,26 +166,34 @@ impl<P: TrbePort> Trbe<P> {
         // The trailer of the record comes after the limit.
         let room = ring.room(free).saturating_sub(FRAME).min(MAX_WINDOW);
         let limit = head.saturating_add(room) & !P::PAGE.wrapping_sub(1);
-        let spare = if self.errata().overruns { P::PAGE } else { 0 };
-        head.checked_next_multiple_of(align).unwrap_or(limit)..limit.saturating_sub(spare)
+        head.checked_next_multiple_of(align).unwrap_or(limit)..limit.saturating_sub(self.overrun())
     }
 
     fn enable(&mut self, pointer: usize, status: u64, trigger: u32) {
+        self.program(pointer..self.window.end, status, trigger);
+        self.state = State::Running;
+    }
+
+    fn discard(&mut self, cause: Loss) {
+        self.watermark = None;
+        self.program(SCRATCH..P::PAGE, TRBSR_STOPPED, 0);
+        self.state = State::Discarding(cause);
+    }
+
+    fn program(&mut self, window: Range<usize>, status: u64, trigger: u32) {
         self.port.set_status(status);
         self.port.set_trigger(trigger);
-        self.port.aim(SCRATCH, pointer);
+        self.port.aim(SCRATCH, window.start);
         self.port.barrier(Barrier::Context);
         let on_trigger = match self.watermark {
             Some(_) => TRBLIMITR_TRIGGER_INTERRUPTS,
             None => TRBLIMITR_TRIGGER_IGNORED,
         };
-        self.port
-            .enable(self.window.end, TRBLIMITR_FILL | on_trigger);
+        self.port.enable(window.end, TRBLIMITR_FILL | on_trigger);
         self.port.barrier(Barrier::Context);
         if self.errata().slow_to_settle {
             self.port.barrier(Barrier::Context);
         }
-        self.state = State::Running;
     }
 
     /// Has all trace so far written to memory. Tracing must be prohibited.
@@ -203,6 +236,8 @@ impl<P: TrbePort> Collector for Trbe<P> {
 
     fn aim(&mut self, ring: &Ring, output: &mut impl AuxRing) {
         self.window = 0..0;
+        self.overwrites = ring.overwrite;
+        self.soiled = 0;
         let Some(free) = output.window() else {
             return;
         };
@@ -219,11 +254,11 @@ impl<P: TrbePort> Collector for Trbe<P> {
 
     fn start(&mut self, watermark: Option<usize>) {
         if self.window.is_empty() {
-            self.state = State::Idle(Loss::RingFull);
+            self.discard(Loss::RingFull);
         } else if self.faults > 1 {
             // A fault that persists would interrupt at once, for ever. Sit one capture out.
             self.faults = 1;
-            self.state = State::Idle(Loss::BusError);
+            self.discard(Loss::BusError);
         } else {
             self.watermark =
                 watermark.filter(|_| self.caps.is_some_and(|caps| caps.has_watermark()));
@@ -255,10 +290,13 @@ impl<P: TrbePort> Collector for Trbe<P> {
     }
 
     fn stop(&mut self, _clock: &impl Clock) -> Extent {
-        match core::mem::replace(&mut self.state, State::Idle(Loss::RingFull)) {
+        match core::mem::replace(&mut self.state, State::Disabled) {
             State::Running => {}
-            State::Idle(cause) => return Extent::nothing(cause),
-            State::Saved { .. } => return Extent::nothing(Loss::BusError),
+            State::Discarding(cause) => {
+                self.disable();
+                return Extent::nothing(cause);
+            }
+            State::Disabled | State::Saved { .. } => return Extent::nothing(Loss::BusError),
         }
         self.drain();
         self.disable();
@@ -272,6 +310,9 @@ impl<P: TrbePort> Collector for Trbe<P> {
             (0 | TRBSR_STOPPED, _) => (0, Some(Loss::BusError)),
             _ => (self.window.len(), Some(Loss::RingFull)),
         };
+        if loss.is_some() && self.overwrites {
+            self.soiled = self.window.len().saturating_add(self.overrun());
+        }
         self.faults = match loss {
             Some(Loss::BusError) => self.faults.saturating_add(1),
             _ => 0,
@@ -286,10 +327,14 @@ impl<P: TrbePort> Collector for Trbe<P> {
     fn store(&mut self, [kept, _]: [Range<usize>; 2], output: &mut impl AuxRing) -> usize {
         // Only a tail that has moved back can leave less room than the window, and then the start
         // is kept.
-        if kept.is_empty() {
-            return 0;
-        }
-        output.write(kept.end, &[IGNORE]);
-        kept.end.saturating_add(1)
+        let len = if kept.is_empty() {
+            0
+        } else {
+            kept.end.saturating_add(1)
+        };
+        // The head must pass every overwritten byte, or perf would trust the records that were there.
+        let len = len.max(self.soiled);
+        Self::blank(output, kept.end..len);
+        len
     }
 }

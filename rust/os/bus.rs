@@ -24,33 +24,37 @@ pub(super) unsafe fn devices(bus: *const ffi::bus_type) -> Result<KVec<ARef<Devi
     Ok(found)
 }
 
-/// Returns the children of the devices on the AMBA and platform buses whose driver is one of
-/// `drivers`.
-pub(crate) fn children_of_devices_bound_to(drivers: &[&CStr]) -> Result<KVec<ARef<Device>>> {
-    let mut found = KVec::<ARef<Device>>::new();
-    for bus in [
-        &raw const ffi::amba_bustype,
-        &raw const ffi::platform_bus_type,
-    ] {
-        // SAFETY: Both buses are built in, and registered early.
-        for device in unsafe { devices(bus) }? {
-            // SAFETY: The device is live, and its lock keeps its driver bound. The data is the
-            // vector that `visit` expects.
-            to_result(unsafe {
-                ffi::sluice_device_lock(raw(&device));
-                let driver = (*raw(&device)).driver.as_ref();
-                let name = driver.map(|driver| CStr::from_char_ptr(driver.name));
-                let status = if name.is_some_and(|name| drivers.contains(&name)) {
-                    ffi::device_for_each_child(raw(&device), (&raw mut found).cast(), Some(visit))
-                } else {
-                    0
-                };
-                ffi::sluice_device_unlock(raw(&device));
-                status
-            })?;
-        }
+/// Lists the devices on the AMBA and platform buses.
+pub(crate) fn amba_and_platform_devices() -> Result<[KVec<ARef<Device>>; 2]> {
+    // SAFETY: Both buses are built in, and registered early.
+    unsafe {
+        Ok([
+            devices(&raw const ffi::amba_bustype)?,
+            devices(&raw const ffi::platform_bus_type)?,
+        ])
     }
+}
+
+/// Lists the children of `device`.
+pub(crate) fn children(device: &Device) -> Result<KVec<ARef<Device>>> {
+    let mut found = KVec::new();
+    // SAFETY: The device is live, and the data is the vector that `visit` expects.
+    to_result(unsafe {
+        ffi::device_for_each_child(raw(device), (&raw mut found).cast(), Some(visit))
+    })?;
     Ok(found)
+}
+
+/// Returns whether `device` is bound to a driver of another module. Waits for any probe of it.
+pub(crate) fn has_foreign_driver(device: &Device) -> bool {
+    let own = kernel::module::this_module::<crate::LocalModule>().as_ptr();
+    // SAFETY: The device is live, and its lock keeps its driver bound.
+    unsafe {
+        ffi::sluice_device_lock(raw(device));
+        let foreign = ((*raw(device)).driver.as_ref()).is_some_and(|driver| driver.owner != own);
+        ffi::sluice_device_unlock(raw(device));
+        foreign
+    }
 }
 
 /// # Safety

@@ -25,6 +25,14 @@ use kernel::{
     sync::{aref::ARef, Arc},
 };
 
+/// Why an event could not be connected to a sink.
+pub(crate) enum Refusal {
+    /// Its ring was mapped for another sink.
+    ForeignRing,
+    /// Its source is enabled through sysfs.
+    SourceInUse,
+}
+
 /// A sink that writes to system memory.
 pub(crate) trait Sink: Send + Sync + Sized + 'static {
     /// What the driver keeps for each ring.
@@ -55,9 +63,8 @@ pub(crate) trait Sink: Send + Sync + Sized + 'static {
     /// Called when this CPU's source has stopped, before it loses its link.
     fn source_stopped(&self, irqs_off: &LocalInterruptDisabled);
 
-    /// Called in place of [`Sink::source_starting`] for a source whose ring was mapped for another
-    /// sink.
-    fn source_refused(&self);
+    /// Called in place of [`Sink::source_starting`] for a source that gets no link.
+    fn source_refused(&self, refusal: Refusal);
 
     /// Accepts or refuses a source that is being enabled through sysfs, in a context that may sleep.
     /// The sink is powered from here to [`Sink::sysfs_source_stopped`].

@@ -303,3 +303,13 @@ enum cs_mode sluice_coresight_get_mode(struct coresight_device *csdev)
 {
 	return coresight_get_mode(csdev);
 }
+
+bool sluice_is_idle_task(void)
+{
+	return is_idle_task(current);
+}
+
+bool sluice_in_serving_softirq(void)
+{
+	return in_serving_softirq();
+}

@@ -16,12 +16,13 @@ use kernel::{
 };
 
 /// Returns the address of the instruction that the current interrupt has interrupted, or 0 outside
-/// an interrupt.
+/// an interrupt or if the CPU had nothing to do.
 pub(crate) fn interrupted_address(_irqs_off: &LocalInterruptDisabled) -> usize {
     // SAFETY: Interrupts are off. The registers, if any, are on this CPU's stack.
     unsafe {
         let registers = ffi::sluice_get_irq_regs();
-        if registers.is_null() {
+        if registers.is_null() || (ffi::sluice_is_idle_task() && !ffi::sluice_in_serving_softirq())
+        {
             0
         } else {
             ffi::sluice_instruction_pointer(registers)

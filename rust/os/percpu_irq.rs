@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A level interrupt that each CPU has one of, and that masks itself.
+//! A level interrupt that each CPU has one of.
 
 use super::ffi;
 use kernel::{
@@ -21,7 +21,7 @@ pub(crate) trait Handler: Send + Sync + 'static {
     /// Returns the lines, which must always be the same.
     fn lines(&self) -> &Lines;
 
-    /// Called in hard interrupt context, with this CPU's line masked.
+    /// Called in hard interrupt context. It must lower or mask this CPU's line.
     fn interrupted(&self, irqs_off: &LocalInterruptDisabled);
 }
 
@@ -94,7 +94,8 @@ impl Lines {
         }
     }
 
-    fn mask(&self, _irqs_off: &LocalInterruptDisabled) {
+    /// Masks this CPU's line.
+    pub(crate) fn mask(&self, _irqs_off: &LocalInterruptDisabled) {
         // SAFETY: By the type invariant, the interrupt is per-CPU.
         unsafe { ffi::disable_percpu_irq(self.number) }
     }
@@ -155,7 +156,6 @@ impl<T: Handler> Request<T> {
                 LocalInterruptDisabled::assume_disabled(),
             )
         };
-        owner.lines().mask(irqs_off);
         owner.interrupted(irqs_off);
         ffi::irqreturn::IRQ_HANDLED
     }

@@ -54,6 +54,15 @@ impl Source {
         sources.get(index.ok()?)
     }
 
+    /// Returns whether the source is enabled, as it can be through sysfs when an event starts.
+    pub(super) fn is_in_use(&self) -> bool {
+        // SAFETY: By the type invariant this is a live source.
+        unsafe {
+            let raw = container_of!(bus::raw(&self.device), ffi::coresight_device, dev);
+            ffi::sluice_coresight_get_mode(raw) != ffi::cs_mode_CS_MODE_DISABLED
+        }
+    }
+
     /// Returns whether the source is stopped and has sent all its trace.
     ///
     /// # Safety

@@ -70,6 +70,11 @@ impl Tmc {
             .map_or(self.active.size(), CaptureBuf::size)
     }
 
+    /// Returns whether captures go to a buffer from [`Tmc::swap_guest`].
+    pub(crate) fn has_guest(&self) -> bool {
+        self.guest.is_some()
+    }
+
     /// Exchanges the buffer that captures go to in place of the two, unless the ETR may be writing.
     /// Returns whether it did.
     pub(crate) fn swap_guest(&mut self, guest: &mut Option<CaptureBuf>) -> bool {
@@ -155,6 +160,10 @@ impl Tmc {
 
     /// Lends `range` of the retired buffer to `reader`.
     pub(crate) fn read_retired(&mut self, range: Range<usize>, reader: impl FnOnce(&[u8])) {
+        if self.has_guest() {
+            // It holds the trace of some earlier capture.
+            return;
+        }
         // SAFETY: By the type invariant, the ETR does not write to `retired`.
         unsafe { self.retired.read(range, reader) }
     }

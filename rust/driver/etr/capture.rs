@@ -50,11 +50,13 @@ impl Capture {
                 decline!(etr.sink, "/dev/{} is open: close it first", &*etr.sink.name);
                 return Err(EBUSY);
             }
-            let buffer = self.allocate(etr)?;
             let claim = etr.claim(device, User::Sysfs)?;
+            Self::evict_leftover(etr)?;
+            // Freed first: there may not be contiguous memory for two.
+            self.finished = None;
+            let buffer = self.allocate(etr)?;
             self.start(etr, buffer)?;
             self.claim = Some(claim);
-            self.finished = None;
         }
         self.sources += 1;
         Ok(())
@@ -68,6 +70,26 @@ impl Capture {
             }
             self.claim = None;
         }
+    }
+
+    /// Takes back the buffer of a capture at whose end the claimed ETR did not stop.
+    pub(super) fn evict_leftover(etr: &Recorder) -> Result {
+        let mut leftover = None;
+        let evicted = etr.configure(|drain, cpu| {
+            // This looks whether it has stopped since.
+            drain.collector().stop(cpu);
+            let port = drain.collector().port();
+            port.swap_guest(&mut leftover);
+            !port.has_guest()
+        });
+        if !evicted {
+            decline!(
+                etr.sink,
+                "the ETR has not stopped since its last capture through sysfs"
+            );
+            return Err(EBUSY);
+        }
+        Ok(())
     }
 
     fn allocate(&self, etr: &Recorder) -> Result<CaptureBuf> {

@@ -22,9 +22,9 @@ const TRACE_ID_FILTER: &CStr = c"qcom,sa8775p-ctcu";
 /// Fails with `ENODEV`, which lets another driver try, for a TMC that is not for us.
 pub(super) fn caps(registers: &Registers, node: &FwNode) -> Result<Caps> {
     let generation = match registers.part() {
-        SOC400_TMC => Generation::Soc400,
         SOC600_ETR => Generation::Soc600,
-        _ => return Err(ENODEV),
+        // ACPI can name any part.
+        _ => Generation::Soc400,
     };
     let max_burst = node.property_read(c"arm,max-burst-size").optional();
     let is_foreign = |output: &FwNode| !firmware::is_compatible(output, TRACE_ID_FILTER);

@@ -14,7 +14,7 @@ use crate::{
     logic::{etr::standalone::Settings, ring},
     os::{
         aux_ring::Mapping,
-        coresight::{self, Claim, SinkDevice, User},
+        coresight::{self, Claim, Refusal, SinkDevice, User},
         links::Links,
         mmio::Registers,
         ring_view::RingPages,
@@ -131,6 +131,7 @@ impl Recorder {
     fn move_in(&self, device: SinkDevice<'_>) -> Result<Tenant> {
         let recording = Recording::new(&self.family, &self.sink)?;
         let claim = self.claim(device, User::Perf)?;
+        Capture::evict_leftover(self)?;
         let connected = self.family.interrupt.as_ref().and_then(|watermark| {
             watermark
                 .connect()
@@ -220,8 +221,8 @@ impl coresight::Sink for Recorder {
         self.family.run(irqs_off, |drain, cpu| drain.leave(cpu));
     }
 
-    fn source_refused(&self) {
-        self.sink.explain_foreign_ring();
+    fn source_refused(&self, refusal: Refusal) {
+        self.sink.explain(refusal);
     }
 
     fn sysfs_source_starting(&self, device: SinkDevice<'_>) -> Result {

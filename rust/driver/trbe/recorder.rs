@@ -14,7 +14,7 @@ use crate::{
     logic::trbe::{Caps, MAX_WINDOW},
     os::{
         aux_ring::Mapping,
-        coresight::{self, SinkDevice},
+        coresight::{self, Refusal, SinkDevice},
         links::Links,
         ring_view::{RingPages, RingView},
         sysfs::{Attribute, Group, Value},
@@ -165,8 +165,8 @@ impl coresight::Sink for Recorder {
         });
     }
 
-    fn source_refused(&self) {
-        self.sink.explain_foreign_ring();
+    fn source_refused(&self, refusal: Refusal) {
+        self.sink.explain(refusal);
     }
 
     fn sysfs_source_starting(&self, _device: SinkDevice<'_>) -> Result {

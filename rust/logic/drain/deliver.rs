@@ -7,7 +7,7 @@ use crate::logic::{
     collector::Collector,
     port::{Cpu, Nanos},
     record::{Extent, Record},
-    ring::FRAME,
+    ring::{Window, FRAME},
     stats::{Event, Loss},
 };
 
@@ -43,7 +43,9 @@ impl<C: Collector, S: Slots> Drain<C, S> {
     pub(super) fn start_capture(&mut self, cpu: &mut impl Cpu) {
         if let Some(&own) = self.sources.get(cpu.id()).filter(|_| C::IN_PLACE) {
             // The head cannot move once the capture has begun.
-            if self.can_hold(cpu, &own) {
+            let out_of_reach = |window: Window| window.wakeup.wrapping_sub(window.head) >= own.room;
+            let unheard = !own.ring.overwrite && cpu.window().is_some_and(out_of_reach);
+            if unheard || self.can_hold(cpu, &own) {
                 self.wake_reader(cpu);
             }
             self.collector.aim(&own.ring, cpu);
@@ -86,7 +88,7 @@ impl<C: Collector, S: Slots> Drain<C, S> {
         if extent.loss == Some(Loss::RingFull) && extent.len > 0 {
             // It has filled the room that there was when it began.
             self.refresh_room(cpu);
-            if self.sources.room(cpu.id()) > extent.len.saturating_add(FRAME) {
+            if self.has_room_beyond(cpu, extent.len) {
                 extent.loss = Some(Loss::Wrap);
             }
         }
@@ -116,6 +118,17 @@ impl<C: Collector, S: Slots> Drain<C, S> {
             ),
             None => Record::plan(extent, room, false),
         }
+    }
+
+    /// Returns whether a capture that filled its `len` bytes was only late, and the ring not full.
+    fn has_room_beyond(&self, cpu: &impl Cpu, len: usize) -> bool {
+        let (Some(own), Some(window)) = (self.sources.get(cpu.id()), cpu.window()) else {
+            return false;
+        };
+        own.room > len.saturating_add(FRAME)
+            || !own
+                .ring
+                .is_short(own.ring.room(&window).saturating_sub(len))
     }
 
     /// Puts `record` in this CPU's ring and ends the transaction.

@@ -130,16 +130,21 @@ impl<C: Collector, S: Slots> Drain<C, S> {
             return Next::Return;
         };
         source.ticker.tick(cpu.now(), cpu.interrupted_address());
+        source.absent = false;
         let was_running = source.runs_user_code();
-        self.refresh_room(cpu);
+        self.refresh_capture(cpu);
+        if self.sources.get(cpu.id()).is_none() {
+            return Next::Return;
+        }
         let level = self.collector.level();
         // A running source has paced this capture. A held one may be waiting for its end.
         self.review_hold(cpu, if was_running { Level::Bytes(0) } else { level });
+        self.guard_relief(cpu);
 
         if self.rendezvous.is_open() {
             return self.attend(cpu);
         }
-        if self.is_due(cpu, level) || self.is_outgrown(cpu.id()) {
+        if self.is_due(cpu, level) && !self.awaits_absentee() {
             return self.call_rendezvous(cpu);
         }
         self.resync(cpu);
@@ -168,12 +173,16 @@ impl<C: Collector, S: Slots> Drain<C, S> {
         )
     }
 
-    /// Makes a switch at once, for a sink with one source.
-    pub(super) fn switch_alone(&mut self, cpu: &mut impl Cpu) {
-        let paused_since = cpu.now();
-        self.quiesce_source(cpu);
-        self.sources.iter_mut().for_each(|own| own.parked = true);
-        self.switch(cpu, paused_since);
+    /// Learns what the reader has freed, and ends a capture that cannot use it. That comes before
+    /// any task is released, so that none runs into the end of the old one.
+    pub(super) fn refresh_capture(&mut self, cpu: &mut impl Cpu) {
+        self.refresh_room(cpu);
+        if self.is_outgrown(cpu.id()) {
+            let paused_since = cpu.now();
+            self.quiesce_source(cpu);
+            self.sources.iter_mut().for_each(|own| own.parked = true);
+            self.switch(cpu, paused_since);
+        }
     }
 
     fn call_rendezvous(&mut self, cpu: &mut impl Cpu) -> Next {
@@ -235,6 +244,11 @@ impl<C: Collector, S: Slots> Drain<C, S> {
         self.finish(cpu)
     }
 
+    /// Returns whether a rendezvous would only time out again, with every CPU spinning meanwhile.
+    fn awaits_absentee(&self) -> bool {
+        self.sources.iter().any(|source| source.absent) && self.can_put_off()
+    }
+
     fn can_put_off(&self) -> bool {
         let Level::Bytes(fill) = self.collector.level() else {
             return false;
@@ -252,6 +266,7 @@ impl<C: Collector, S: Slots> Drain<C, S> {
         self.rendezvous.notice.open = false;
         self.rendezvous.notice.round = self.rendezvous.notice.round.wrapping_add(1);
         for source in self.sources.iter_mut() {
+            source.absent = put_off && !source.parked;
             source.parked = false;
         }
         cpu.post(self.rendezvous.notice.pack());
@@ -263,7 +278,7 @@ impl<C: Collector, S: Slots> Drain<C, S> {
         for source in self.sources.iter_mut() {
             source.unsynced = !source.parked;
             // A loud program is not starving, and cannot afford a longer period.
-            source.ticker = pace::Ticker::default();
+            source.ticker.note_progress();
         }
 
         if record.flags.truncated {
@@ -295,6 +310,7 @@ impl<C: Collector, S: Slots> Drain<C, S> {
         // The other sources have been running during the copy.
         let level = self.collector.level();
         self.review_hold(cpu, level);
+        self.guard_relief(cpu);
         self.note_free_sources();
         self.keep_pace(cpu, level);
     }

@@ -16,6 +16,8 @@ pub(crate) struct Source {
     pub(super) ticker: Ticker,
     /// It has paused for the open rendezvous.
     pub(super) parked: bool,
+    /// It missed a rendezvous, which was put off, and has not ticked since.
+    pub(super) absent: bool,
     /// The capture began while it was running, so it owes a sync.
     pub(super) unsynced: bool,
 }

@@ -5,6 +5,7 @@
 use super::{Drain, Slots, Source};
 use crate::logic::{
     collector::{Collector, Level},
+    pace::Ticker,
     port::{Cpu, Nanos},
     stall::{self, Hold, Verdict},
     stats::Event,
@@ -26,11 +27,8 @@ impl<C: Collector, S: Slots> Drain<C, S> {
     ///
     /// `lookout` says that this is the one task that watches for room on behalf of all.
     pub(crate) fn poll_hold(&mut self, cpu: &mut impl Cpu, lookout: bool) -> Option<Nanos> {
-        self.sources.get(cpu.id())?;
-        self.refresh_room(cpu);
-        if self.is_outgrown(cpu.id()) {
-            self.switch_alone(cpu);
-        }
+        self.sources.get_mut(cpu.id())?.ticker = Ticker::default();
+        self.refresh_capture(cpu);
         let level = self.collector.level();
         let waited = self.review_hold(cpu, level);
         self.rejoin_pace(cpu, level);
@@ -80,6 +78,16 @@ impl<C: Collector, S: Slots> Drain<C, S> {
         };
         self.set_hold(cpu, hold);
         wait.filter(|_| hold != Hold::Escaped)
+    }
+
+    /// While kernel code has relief from the timer, has the task pass through [`Drain::poll_hold`]
+    /// on its way to user code.
+    pub(super) fn guard_relief(&mut self, cpu: &mut impl Cpu) {
+        let own = self.sources.get(cpu.id());
+        if own.is_some_and(|own| own.ticker.is_relieving() && self.can_hold(cpu, own)) {
+            let hold = cpu.hold();
+            self.set_hold(cpu, hold);
+        }
     }
 
     fn must_wait(&mut self, cpu: &mut impl Cpu, fill: usize) -> Option<Nanos> {

@@ -2,7 +2,7 @@
 
 //! Answers the CoreSight core's calls to a sink.
 
-use super::{Sink, SinkDevice};
+use super::{Refusal, Sink, SinkDevice};
 use crate::os::{
     aux_ring::{Buffer, Link, Mapping},
     ffi,
@@ -13,6 +13,7 @@ use crate::os::{
 use core::marker::PhantomData;
 use kernel::{
     container_of,
+    cpu::CpuId,
     error::from_result,
     interrupt::LocalInterruptDisabled,
     page::PAGE_SIZE,
@@ -201,9 +202,15 @@ impl<T: Sink> Callbacks<T> {
             Some(unsafe { &*config }.buffer.clone())
         });
         let Some(buffer) = buffer else {
-            sink.source_refused();
+            sink.source_refused(Refusal::ForeignRing);
             return EBUSY.to_errno();
         };
+        if Source::of_cpu(&buffer.sources, CpuId::current().as_u32()).is_some_and(Source::is_in_use)
+        {
+            // It would fail to start, and meanwhile send us someone else's trace.
+            sink.source_refused(Refusal::SourceInUse);
+            return EBUSY.to_errno();
+        }
         // INVARIANT: This is `enable`. Only a ring that went through our `alloc_buffer` comes here,
         // so the newest entry for its address is for its AUX area.
         let link = Link {

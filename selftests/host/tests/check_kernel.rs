@@ -42,6 +42,7 @@ fn tree(name: &str, edit: impl Fn(String) -> String) -> std::path::PathBuf {
 fn expect(tree: &Path, succeeds: bool, message: &str) {
     let output = Command::new("make")
         .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."))
+        .arg("module")
         .arg(format!("KDIR={}", tree.display()))
         .arg(format!("BUILD={}", tree.join("out").display()))
         .output()

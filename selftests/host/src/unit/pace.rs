@@ -8,6 +8,29 @@ use crate::{
 };
 
 #[test]
+fn starved_kernel_code_gets_growing_relief_until_user_code_runs() {
+    const KERNEL: usize = usize::MAX << 20;
+    let mut ticker = crate::logic::pace::Ticker::default();
+    let mut now = 0;
+    let mut delays = Vec::new();
+    for _ in 0..100 {
+        ticker.tick(now, KERNEL);
+        delays.push(ticker.delay(now, 5_000));
+        now += delays.last().unwrap() + 20_000;
+    }
+    delays.dedup();
+    assert_eq!(
+        delays,
+        [5_000, 25_000, 45_000, 85_000, 165_000, 325_000, 645_000, 1_005_000]
+    );
+
+    ticker.tick(now, KERNEL + 4);
+    assert!(ticker.is_relieving());
+    ticker.tick(now, 0x40_0000);
+    assert_eq!(ticker.delay(now, 5_000), 5_000);
+}
+
+#[test]
 fn the_period_is_headroom_over_the_peak_rate_rounded_down() {
     assert_eq!(period(250_000), 100 * MICROSECOND);
     assert_eq!(period(249_999), 100 * MICROSECOND - 1);

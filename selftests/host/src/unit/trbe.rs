@@ -195,6 +195,34 @@ fn an_abort_costs_its_capture_and_a_lasting_one_does_not_storm() {
 }
 
 #[test]
+fn without_room_it_stays_enabled_and_discards() {
+    let mut rig = Rig::new(NEOVERSE_V2, RING.size + 100, RING.size - 200);
+    rig.trbe.save();
+    rig.port.0.borrow_mut().unit.lose_power();
+    rig.trbe.restore();
+    assert!(rig.port.0.borrow().unit.enabled());
+    rig.feed(2 * PAGE);
+    assert_eq!(rig.stop(), (Some(Loss::RingFull), vec![]));
+    assert!(!rig.port.0.borrow().unit.enabled());
+}
+
+#[test]
+fn a_snapshot_record_covers_all_that_was_overwritten() {
+    let ring = Ring {
+        overwrite: true,
+        ..RING
+    };
+    let mut rig = Rig::new(NEOVERSE_N2, 0, 0);
+    rig.stop();
+    rig.trbe.aim(&ring, &mut rig.port);
+    rig.trbe.start(None);
+    let mut sent = rig.feed(RING.size);
+    sent.truncate(rig.trbe.buffer_size());
+    sent.extend([IGNORE; PAGE - 1]);
+    assert_eq!(rig.stop(), (Some(Loss::RingFull), sent));
+}
+
+#[test]
 fn an_early_cortex_a510_is_given_time_to_settle() {
     let barriers = |midr| {
         let mut rig = Rig::new(midr, 0, 0);
