@@ -61,6 +61,12 @@ impl Component {
         self
     }
 
+    /// A debugger would claim it again.
+    pub fn lose_power(&mut self) {
+        self.locked = true;
+        self.tags &= u32::from(self.debugged) * DEBUGGER_TAG;
+    }
+
     pub fn violation(&self, system: &mut impl System, what: impl Display) {
         system.violation(format!("{}: {what}", self.name));
     }

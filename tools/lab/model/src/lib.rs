@@ -9,13 +9,16 @@
 
 pub mod bench;
 pub mod board;
+pub mod catu;
 mod component;
 pub mod cti;
 pub mod etm;
 pub mod faults;
 mod formatter;
 mod funnel;
+mod mapping;
 mod replicator;
+pub mod smmu;
 pub mod sysreg;
 pub mod tmc;
 pub mod trbe;

@@ -10,10 +10,10 @@ use common::*;
 use coresight_model::bench::{unformat, Bench};
 use coresight_model::board::device_tree::Value;
 use coresight_model::board::{Board, Device, Interrupt::Spi, ETR_SPI, FIRST_CPU_CTI_SPI, IRQ_NS};
-use coresight_model::cti;
 use coresight_model::etm::{regs as etm, Flow, Waypoint};
 use coresight_model::faults::Faults;
 use coresight_model::tmc::regs::*;
+use coresight_model::{catu, cti, smmu};
 use emulator::{Emulator, CPU};
 use violation::expect_violation;
 
@@ -34,6 +34,7 @@ impl Rig {
             board: Board::new(name, 2, faults.parse().unwrap()).unwrap(),
             emulator: Emulator::new(Bench::new(BASE.into(), SIZE as usize)),
         };
+        rig.set_gates(0b11);
         let etr = [
             (RSZ, SIZE / 4),
             (DBALO, BASE),
@@ -77,6 +78,13 @@ impl Rig {
                 self.board
                     .write(&mut self.emulator, address, 4, value.into());
             }
+        }
+    }
+
+    fn set_gates(&mut self, running: u64) {
+        if self.board.devices().contains(&Device::Gates) {
+            self.board
+                .write(&mut self.emulator, Device::Gates.address(), 4, running);
         }
     }
 
@@ -217,8 +225,102 @@ fn only_whole_registers_can_be_accessed() {
 }
 
 #[test]
+fn an_etr_needs_its_clocks_and_forgets_its_settings_without_them() {
+    let mut rig = Rig::tracing("soc400+gated-clocks", "");
+    rig.set_gates(0b01);
+    expect_violation(&mut rig.emulator.bench.violations, "during a capture");
+    assert_eq!(rig.etr(RSZ), SIZE / 4);
+    expect_violation(&mut rig.emulator.bench.violations, "atclk is off");
+
+    let mut rig = Rig::tracing("soc400+gated-clocks", "");
+    rig.stop();
+    rig.program(Device::Etr, &[(CTL, 0)]);
+    rig.set_gates(0b10);
+    rig.etr(STS);
+    expect_violation(&mut rig.emulator.bench.violations, "apb_pclk is off");
+    rig.set_gates(0b11);
+    assert_ne!(rig.etr(RSZ), SIZE / 4);
+    assert!(rig.emulator.bench.violations.is_empty());
+}
+
+#[test]
+fn a_catu_moves_the_etrs_pages_and_blocks_what_it_does_not_map() {
+    const PAGE: usize = 4096;
+    let traced = |entry: u64| {
+        let mut rig = Rig::tracing("soc600+catu", "");
+        // The table is in the first page of memory, and may send the ETR to the second.
+        rig.emulator.bench.memory[..8].copy_from_slice(&entry.to_le_bytes());
+        let translate = [
+            (catu::SLADDRLO, BASE),
+            (catu::INADDRLO, BASE),
+            (catu::MODE, 1),
+            (catu::CONTROL, 1),
+        ];
+        rig.program(Device::Catu, &translate);
+        rig.jump(40);
+        rig.stop();
+        rig.emulator.bench
+    };
+    let second_page = u64::from(BASE) + PAGE as u64;
+    let bench = traced(second_page | 1);
+    assert!(bench.violations.is_empty() && unformat(&bench.memory[PAGE..], ID).len() > 80);
+    expect_violation(&mut traced(second_page).violations, "not memory");
+}
+
+#[test]
+fn an_smmu_moves_the_etrs_pages_and_blocks_what_is_read_only() {
+    const PAGE: usize = 4096;
+    const ACCESSED_PAGE: u64 = 0x403;
+    const READ_ONLY: u64 = 0x80;
+    let traced = |attributes: u64| {
+        let mut rig = Rig::tracing("soc600+iommu", "");
+        // With 31 bits of input, the ETR's first page is entry 1, then 0, then 0. The table of
+        // the first two levels is the first page of memory, and that of the last is the second.
+        let (first, second) = (u64::from(BASE), u64::from(BASE) + PAGE as u64);
+        let memory = &mut rig.emulator.bench.memory;
+        memory.resize(3 * PAGE, 0);
+        for (at, descriptor) in [
+            (8, first | 3),
+            (0, second | 3),
+            (PAGE, (second + PAGE as u64) | attributes),
+        ] {
+            memory[at..][..8].copy_from_slice(&descriptor.to_le_bytes());
+        }
+        for (offset, value) in [
+            (smmu::TTBR0, first),
+            (smmu::TCR, 64 - 31),
+            (smmu::SCTLR, 1),
+            (smmu::CR0, 0),
+        ] {
+            let address = Device::Smmu(0).address() + u64::from(offset);
+            rig.board.write(&mut rig.emulator, address, 4, value);
+        }
+        rig.jump(40);
+        rig.stop();
+        rig.emulator.bench
+    };
+    let bench = traced(ACCESSED_PAGE);
+    assert!(bench.violations.is_empty() && unformat(&bench.memory[2 * PAGE..], ID).len() > 80);
+    let mut violations = traced(ACCESSED_PAGE | READ_ONLY).violations;
+    expect_violation(&mut violations, "not memory");
+}
+
+#[test]
+fn the_upper_cpus_trace_does_not_reach_the_first_of_two_etrs() {
+    let mut rig = Rig::tracing("soc600+two-etrs", "");
+    rig.jump(400);
+    rig.stop();
+    assert_eq!(unformat(&rig.emulator.bench.memory, ID), []);
+}
+
+#[test]
 fn endpoints_of_the_device_tree_point_at_each_other() {
-    for (name, links) in [("soc400", 11), ("soc400-cti", 11), ("soc600", 9)] {
+    for (name, links) in [
+        ("soc400", 11),
+        ("soc400-cti", 11),
+        ("soc600", 9),
+        ("soc600+catu+two-etrs", 11),
+    ] {
         let nodes = Board::new(name, 8, Faults::default())
             .unwrap()
             .device_tree();
@@ -239,6 +341,10 @@ fn endpoints_of_the_device_tree_point_at_each_other() {
 fn a_bad_board_or_fault_is_named_in_the_error() {
     for (name, cpus, faults, culprit) in [
         ("juno", 4, "", "'juno'"),
+        ("soc400+wings", 4, "", "'wings'"),
+        ("soc400+two-etrs", 1, "", "two CPUs"),
+        ("soc600+catu+iommu", 4, "", "not both"),
+        ("trbe+catu", 4, "", "no ETR"),
         ("soc400", 9, "", "not 9"),
         ("soc400", 4, "debugger-claim", "'cti-sys'"),
         ("soc400", 4, "flush-hang+gremlins", "'gremlins'"),

@@ -2,10 +2,13 @@
 
 //! Describes a board as nodes to add to the virt machine's device tree.
 
+use super::gates::Clock;
 use super::layout::*;
 use crate::cti::IRQ_OUTPUT;
+use crate::smmu;
 
 const CLOCK: &str = "/apb-pclk";
+const CLOCKS: [Clock; 2] = [Clock::Bus, Clock::Trace];
 
 // Signal types of the arm,coresight-cti binding.
 const SNK_FULL: u32 = 12;
@@ -19,6 +22,8 @@ pub enum Value {
     Strings(Vec<&'static str>),
     /// The phandle of the node with this path.
     Reference(String),
+    /// One after another.
+    List(Vec<Value>),
 }
 
 pub struct Node {
@@ -69,20 +74,90 @@ pub(super) fn cpu_path(cpu: usize) -> String {
 fn path(device: Device) -> String {
     let kind = match device {
         Device::Etm(_) => "etm",
-        Device::Funnel => "funnel",
+        Device::Funnel | Device::SecondFunnel => "funnel",
         Device::Etf => "etf",
         Device::Replicator => "replicator",
-        Device::Etr => "etr",
+        Device::Etr | Device::SecondEtr => "etr",
+        Device::Catu => "catu",
+        Device::Gates => "gpio",
+        Device::Smmu(_) => "iommu",
         Device::SystemCti | Device::CpuCti(_) => "cti",
     };
     format!("/{kind}@{:x}", device.address())
 }
 
-fn device_node(device: Device, design: Design) -> Node {
+fn reference_with(path: String, cells: &[u32]) -> Value {
+    Value::List(vec![Value::Reference(path), Value::Cells(cells.to_vec())])
+}
+
+fn gates_node() -> Node {
+    Node::new(path(Device::Gates))
+        .with("compatible", Value::Strings(vec!["wd,mbl-gpio"]))
+        .cells("reg", &[0, Device::Gates.address() as u32, 0, 4])
+        .with("reg-names", Value::Strings(vec!["dat"]))
+        .cells("gpio-controller", &[])
+        .cells("#gpio-cells", &[2])
+}
+
+fn smmu_node() -> Node {
+    let (smmu, size) = (Device::Smmu(0), smmu::PAGES as u64 * DEVICE_SIZE);
+    Node::new(path(smmu))
+        .with("compatible", Value::Strings(vec!["arm,smmu-v2"]))
+        .cells("reg", &[0, smmu.address() as u32, 0, size as u32])
+        .cells("interrupts", &[0, SMMU_SPI, 4, 0, SMMU_SPI + 1, 4])
+        .cells("#global-interrupts", &[1])
+        .cells("#iommu-cells", &[1])
+}
+
+fn clock_node(etr: usize, clock: Clock) -> Node {
+    let gate = reference_with(path(Device::Gates), &[clock.bit(etr), 0]);
+    Node::new(format!("/etr{etr}-{}", clock.name()))
+        .with("compatible", Value::Strings(vec!["gpio-gate-clock"]))
+        .with("clocks", Value::Reference(CLOCK.into()))
+        .cells("#clock-cells", &[0])
+        .with("enable-gpios", gate)
+}
+
+fn describe_etr(mut node: Node, etr: usize, layout: &Layout) -> Node {
+    let features = layout.features;
+    if layout.design == Design::Soc600 {
+        node = node.with_level_spi(ETR_SPI + etr as u32);
+    } else if !features.no_scatter_gather {
+        node = node.cells("arm,scatter-gather", &[]);
+    }
+    if features.iommu && etr == 0 {
+        node = node.with("iommus", reference_with(path(Device::Smmu(0)), &[0]));
+    }
+    // The virt machine's root node says that every device is coherent.
+    if features.non_coherent {
+        node = node.cells("dma-noncoherent", &[]);
+    }
+    node
+}
+
+fn with_clocks(node: Node, device: Device, layout: &Layout) -> Node {
+    let (paths, names): (Vec<_>, _) = match device.etr().filter(|_| layout.features.gated_clocks) {
+        Some(etr) => CLOCKS
+            .into_iter()
+            .map(|clock| (Value::Reference(clock_node(etr, clock).path), clock.name()))
+            .unzip(),
+        None => (
+            vec![Value::Reference(CLOCK.into())],
+            vec![Clock::Bus.name()],
+        ),
+    };
+    node.with("clocks", Value::List(paths))
+        .with("clock-names", Value::Strings(names))
+}
+
+fn device_node(device: Device, layout: &Layout) -> Option<Node> {
     let mut compatible = match device {
+        Device::Gates => return Some(gates_node()),
+        Device::Smmu(page) => return (page == 0).then(smmu_node),
+        Device::Catu => vec!["arm,coresight-catu"],
         Device::Etm(_) => vec!["arm,coresight-etm4x"],
-        Device::Funnel => vec!["arm,coresight-dynamic-funnel"],
-        Device::Etf | Device::Etr => vec!["arm,coresight-tmc"],
+        Device::Funnel | Device::SecondFunnel => vec!["arm,coresight-dynamic-funnel"],
+        Device::Etf | Device::Etr | Device::SecondEtr => vec!["arm,coresight-tmc"],
         Device::Replicator => vec!["arm,coresight-dynamic-replicator"],
         Device::SystemCti => vec!["arm,coresight-cti"],
         Device::CpuCti(_) => vec!["arm,coresight-cti-v8-arch", "arm,coresight-cti"],
@@ -90,21 +165,20 @@ fn device_node(device: Device, design: Design) -> Node {
     compatible.push("arm,primecell");
     let node = Node::new(path(device))
         .with("compatible", Value::Strings(compatible))
-        .cells("reg", &[0, device.address() as u32, 0, DEVICE_SIZE as u32])
-        .with("clocks", Value::Reference(CLOCK.into()))
-        .with("clock-names", Value::Strings(vec!["apb_pclk"]));
-    match device {
+        .cells("reg", &[0, device.address() as u32, 0, DEVICE_SIZE as u32]);
+    let node = with_clocks(node, device, layout);
+    Some(match device {
         Device::Etm(cpu) => node.on_cpu(cpu),
-        Device::Etr if design == Design::Soc600 => node.with_level_spi(ETR_SPI),
-        Device::Etr => node.cells("arm,scatter-gather", &[]),
+        Device::Etr => describe_etr(node, 0, layout),
+        Device::SecondEtr => describe_etr(node, 1, layout),
         Device::SystemCti => node.with_numbered_children(),
         Device::CpuCti(cpu) => node
             .on_cpu(cpu)
             .associated_with(Device::Etm(cpu))
             .with_level_spi(FIRST_CPU_CTI_SPI + cpu as u32)
             .cells("arm,trig-out-irqs", &[IRQ_OUTPUT]),
-        Device::Funnel | Device::Etf | Device::Replicator => node,
-    }
+        _ => node,
+    })
 }
 
 fn sink_connection(index: u32, sink: Device, triggers: &SinkTriggers) -> Node {
@@ -128,7 +202,7 @@ fn add_port(nodes: &mut Vec<Node>, device: Device, direction: &str, number: usiz
     let ports = format!("{}/{direction}-ports", path(device));
     if !matches!(
         (device, direction),
-        (Device::Funnel, "in") | (Device::Replicator, "out")
+        (Device::Funnel | Device::SecondFunnel, "in") | (Device::Replicator, "out")
     ) {
         return format!("{ports}/port/endpoint");
     }
@@ -150,19 +224,31 @@ fn connect(nodes: &mut Vec<Node>, from: Device, to: Device, input: usize) {
 
 pub fn nodes(layout: &Layout) -> Vec<Node> {
     let devices = layout.devices.iter();
-    let mut nodes: Vec<Node> = devices.map(|&d| device_node(d, layout.design)).collect();
+    let mut nodes: Vec<Node> = devices.filter_map(|&d| device_node(d, layout)).collect();
 
     for cpu in 0..layout.cpus {
-        connect(&mut nodes, Device::Etm(cpu), Device::Funnel, cpu);
+        let (funnel, port) = match cpu.checked_sub(layout.first_cluster()) {
+            None => (Device::Funnel, cpu),
+            Some(port) => (Device::SecondFunnel, port),
+        };
+        connect(&mut nodes, Device::Etm(cpu), funnel, port);
+    }
+    if layout.features.two_etrs {
+        connect(&mut nodes, Device::SecondFunnel, Device::SecondEtr, 0);
     }
     let mut from = Device::Funnel;
-    for to in [Device::Etf, Device::Replicator, Device::Etr] {
+    for to in [Device::Etf, Device::Replicator, Device::Etr, Device::Catu] {
         if layout.devices.contains(&to) {
             connect(&mut nodes, from, to, 0);
             from = to;
         }
     }
 
+    if layout.features.gated_clocks {
+        for etr in layout.devices.iter().filter_map(|device| device.etr()) {
+            nodes.extend(CLOCKS.map(|clock| clock_node(etr, clock)));
+        }
+    }
     if layout.design == Design::Soc400Cti {
         nodes.push(sink_connection(0, Device::Etr, &ETR_TRIGGERS));
         nodes.push(sink_connection(1, Device::Etf, &ETF_TRIGGERS));

@@ -4,19 +4,24 @@
 
 use std::sync::Mutex;
 
+use super::gates::{Clock, Gates};
 use super::irq::{Alarm, Interrupt, Line};
 use super::layout::*;
 use super::{lock, Machine};
+use crate::catu::Catu;
 use crate::cti::{Cti, Matrix, IRQ_OUTPUT};
 use crate::etm::Etm;
 use crate::faults::Faults;
 use crate::funnel::Funnel;
+use crate::mapping::Mapping;
 use crate::replicator::Replicator;
+use crate::smmu::Smmu;
 use crate::tmc::{Kind, Tmc};
 use crate::System;
 
 /// In the matrix, the CPUs' CTIs follow this one.
 const SYSTEM_CTI: usize = 0;
+const FIRST_MANAGEMENT_REGISTER: u32 = 0xf00;
 
 pub struct Fabric {
     design: Design,
@@ -26,6 +31,14 @@ pub struct Fabric {
     replicator: Replicator,
     matrix: Matrix,
     etr: Tmc,
+    catu: Option<Catu>,
+    /// Passes addresses on unchanged until it is programmed, so every board can have one.
+    smmu: Smmu,
+    /// The CPUs from this one on feed the second funnel and ETR.
+    first_cluster: usize,
+    second_funnel: Funnel,
+    second_etr: Tmc,
+    gates: Gates,
     lines: Vec<Line>,
     alarm: Alarm,
 }
@@ -38,7 +51,7 @@ impl Fabric {
                 Kind::Etr400,
                 FIRST_CPU_CTI_SPI..FIRST_CPU_CTI_SPI + layout.cpus as u32,
             ),
-            Design::Soc600 => (Kind::Etr600, ETR_SPI..ETR_SPI + 1),
+            Design::Soc600 => (Kind::Etr600, ETR_SPI..ETR_SPI + ETRS.len() as u32),
         };
         let mut ctis = vec![Cti::system(Device::SystemCti.name(), faults)];
         ctis.extend((0..layout.cpus).map(|cpu| Cti::cpu(Device::CpuCti(cpu).name(), faults)));
@@ -49,6 +62,15 @@ impl Fabric {
             replicator: Replicator::new(Device::Replicator.name(), faults),
             matrix: Matrix::new(ctis),
             etr: Tmc::new(Device::Etr.name(), etr_kind, faults),
+            catu: layout
+                .features
+                .catu
+                .then(|| Catu::new(Device::Catu.name(), faults)),
+            smmu: Smmu::new(),
+            first_cluster: layout.first_cluster(),
+            second_funnel: Funnel::new(Device::SecondFunnel.name(), faults),
+            second_etr: Tmc::new(Device::SecondEtr.name(), etr_kind, faults),
+            gates: Gates::new(layout.features.gated_clocks),
             lines: spis
                 .map(|spi| Line::new(Interrupt::Spi(spi), faults))
                 .collect(),
@@ -63,12 +85,18 @@ impl Fabric {
         device: Device,
         offset: u32,
     ) -> u32 {
+        self.check_clocks(machine, device, offset);
         match device {
             Device::Etm(cpu) => lock(&etms[cpu]).read(offset),
             Device::Funnel => self.funnel.read(offset),
             Device::Etf => self.etf.read(machine, offset),
             Device::Replicator => self.replicator.read(offset),
-            Device::Etr => self.etr.read(machine, offset),
+            Device::Etr => self.etr.read(&mut self.mapping().over(machine), offset),
+            Device::SecondFunnel => self.second_funnel.read(offset),
+            Device::SecondEtr => self.second_etr.read(machine, offset),
+            Device::Catu => self.catu.as_ref().map_or(0, |catu| catu.read(offset)),
+            Device::Gates => self.gates.0,
+            Device::Smmu(page) => self.smmu.read(within_smmu(page, offset)),
             Device::SystemCti => self.matrix.read(SYSTEM_CTI, offset),
             Device::CpuCti(cpu) => self.matrix.read(cpu + 1, offset),
         }
@@ -82,6 +110,7 @@ impl Fabric {
         offset: u32,
         value: u32,
     ) {
+        self.check_clocks(machine, device, offset);
         match device {
             Device::Etm(cpu) => {
                 let mut etm = lock(&etms[cpu]);
@@ -91,26 +120,82 @@ impl Fabric {
             Device::Funnel => self.funnel.write(machine, offset, value),
             Device::Etf => self.etf.write(machine, offset, value),
             Device::Replicator => self.replicator.write(machine, offset, value),
-            Device::Etr => self.etr.write(machine, offset, value),
+            Device::Etr => self
+                .etr
+                .write(&mut self.mapping().over(machine), offset, value),
+            Device::SecondFunnel => self.second_funnel.write(machine, offset, value),
+            Device::SecondEtr => self.second_etr.write(machine, offset, value),
+            Device::Catu => {
+                if let Some(catu) = &mut self.catu {
+                    catu.write(machine, offset, value);
+                }
+            }
+            Device::Gates => self.set_gates(machine, Gates(value)),
+            Device::Smmu(page) => self.smmu.write(within_smmu(page, offset), value),
             Device::SystemCti => self.matrix.write(machine, SYSTEM_CTI, offset, value),
             Device::CpuCti(cpu) => self.matrix.write(machine, cpu + 1, offset, value),
+        }
+    }
+
+    fn mapping(&self) -> Mapping {
+        let catu = self.catu.as_ref();
+        catu.map_or_else(|| self.smmu.mapping(), Catu::mapping)
+    }
+
+    /// The bus reads a device's identity with only the bus clock running.
+    fn check_clocks(&self, system: &mut impl System, device: Device, offset: u32) {
+        let Some(etr) = device.etr() else { return };
+        let needed = [
+            Some(Clock::Bus),
+            (offset < FIRST_MANAGEMENT_REGISTER).then_some(Clock::Trace),
+        ];
+        if let Some(clock) = needed
+            .into_iter()
+            .flatten()
+            .find(|&c| !self.gates.runs(etr, c))
+        {
+            let (name, clock) = (device.name(), clock.name());
+            system.violation(format!(
+                "{name}: access to {offset:#05x} while {clock} is off"
+            ));
+        }
+    }
+
+    fn set_gates(&mut self, system: &mut impl System, gates: Gates) {
+        let before = std::mem::replace(&mut self.gates, gates);
+        for (index, etr) in [&mut self.etr, &mut self.second_etr]
+            .into_iter()
+            .enumerate()
+        {
+            let stops = |clock| before.runs(index, clock) && !gates.runs(index, clock);
+            if etr.enabled() && (stops(Clock::Bus) || stops(Clock::Trace)) {
+                let name = ETRS[index].name();
+                system.violation(format!("{name}: a clock was stopped during a capture"));
+            }
+            if stops(Clock::Bus) {
+                etr.lose_power();
+            }
         }
     }
 
     /// Moves all that can move by now, but tells the GIC nothing.
     pub fn step(&mut self, machine: &mut impl Machine, etms: &[Mutex<Etm>]) {
         let now = machine.now();
+        let (etms, others) = etms.split_at(self.first_cluster);
+        if !others.is_empty() {
+            move_trace_directly(machine, others, &self.second_funnel, &mut self.second_etr);
+        }
+        let system = &mut self.mapping().over(machine);
         match self.design {
-            Design::Soc400 => self.move_trace_through_etf(machine, etms),
+            Design::Soc400 => self.move_trace_through_etf(system, etms),
             Design::Soc400Cti => {
-                self.move_trace_through_etf(machine, etms);
-                self.cross_trigger(machine);
+                self.move_trace_through_etf(system, etms);
+                self.cross_trigger(system);
             }
             Design::Soc600 => {
-                let flush = self.etr.wants_flush(now);
-                let empty = drain_sources(machine, etms, &self.funnel, flush, &mut self.etr);
-                self.etr.advance(machine, empty);
+                move_trace_directly(system, etms, &self.funnel, &mut self.etr);
                 self.lines[0].drive(self.etr.full(), now);
+                self.lines[1].drive(self.second_etr.full(), now);
             }
         }
     }
@@ -176,11 +261,28 @@ impl Fabric {
     /// Asks to be woken for the next thing that time alone will cause.
     pub fn schedule(&mut self, machine: &mut impl Machine) {
         let now = machine.now();
-        let sinks = [&self.etr, &self.etf].into_iter().filter_map(Tmc::deadline);
+        let sinks = [&self.etr, &self.etf, &self.second_etr]
+            .into_iter()
+            .filter_map(Tmc::deadline);
         let lines = self.lines.iter().filter_map(|line| line.deadline(now));
         let next = sinks.filter(|&at| at > now).chain(lines).min();
         self.alarm.set(machine, next);
     }
+}
+
+fn within_smmu(page: usize, offset: u32) -> u32 {
+    page as u32 * DEVICE_SIZE as u32 + offset
+}
+
+fn move_trace_directly(
+    system: &mut impl System,
+    etms: &[Mutex<Etm>],
+    funnel: &Funnel,
+    etr: &mut Tmc,
+) {
+    let flush = etr.wants_flush(system.now());
+    let empty = drain_sources(system, etms, funnel, flush, etr);
+    etr.advance(system, empty);
 }
 
 /// Moves trace through the funnel. Returns whether each source on an open port is now empty.

@@ -2,11 +2,17 @@
 
 //! Which devices each ETR board has, where they sit in QEMU's virt machine, and how they are wired.
 
+use super::features::Features;
+use crate::smmu;
+
 pub const DEVICE_SIZE: u64 = 0x1000;
 
 /// The virt machine leaves these addresses and interrupts unused.
 const BASE: u64 = 0x0b00_0000;
+/// A second ETR has the next.
 pub const ETR_SPI: u32 = 176;
+/// For global faults. The next is for those of its context.
+pub const SMMU_SPI: u32 = 180;
 pub const FIRST_CPU_CTI_SPI: u32 = 184;
 
 /// A TMC's trigger numbers on the system CTI.
@@ -40,7 +46,15 @@ pub enum Device {
     Etr,
     SystemCti,
     CpuCti(usize),
+    SecondFunnel,
+    SecondEtr,
+    Catu,
+    Gates,
+    /// One page of its registers.
+    Smmu(usize),
 }
+
+pub const ETRS: [Device; 2] = [Device::Etr, Device::SecondEtr];
 
 impl Device {
     pub fn address(self) -> u64 {
@@ -50,6 +64,11 @@ impl Device {
             Self::Funnel => 0x4_0000,
             Self::Replicator => 0x5_0000,
             Self::Etr => 0x7_0000,
+            Self::SecondFunnel => 0x8_0000,
+            Self::SecondEtr => 0x9_0000,
+            Self::Catu => 0xa_0000,
+            Self::Gates => 0xb_0000,
+            Self::Smmu(page) => 0xc_0000 + DEVICE_SIZE * page as u64,
             Self::Etm(cpu) => 0x10_0000 + 0x1_0000 * cpu as u64,
             Self::CpuCti(cpu) => 0x20_0000 + 0x1_0000 * cpu as u64,
         }
@@ -65,7 +84,17 @@ impl Device {
             Self::Etr => "etr".into(),
             Self::SystemCti => "cti-sys".into(),
             Self::CpuCti(cpu) => format!("cti-cpu{cpu}"),
+            Self::SecondFunnel => "funnel2".into(),
+            Self::SecondEtr => "etr2".into(),
+            Self::Catu => "catu".into(),
+            Self::Gates => "gates".into(),
+            Self::Smmu(_) => "smmu".into(),
         }
+    }
+
+    /// Which ETR it is, if it is one.
+    pub(super) fn etr(self) -> Option<usize> {
+        ETRS.iter().position(|&etr| etr == self)
     }
 }
 
@@ -78,12 +107,13 @@ pub enum Design {
 
 pub struct Layout {
     pub design: Design,
+    pub features: Features,
     pub cpus: usize,
     pub devices: Vec<Device>,
 }
 
 impl Layout {
-    pub fn new(design: Design, cpus: usize) -> Self {
+    pub fn new(design: Design, features: Features, cpus: usize) -> Self {
         let mut devices = vec![Device::Etr, Device::Funnel];
         devices.extend((0..cpus).map(Device::Etm));
         if design != Design::Soc600 {
@@ -93,10 +123,27 @@ impl Layout {
             devices.push(Device::SystemCti);
             devices.extend((0..cpus).map(Device::CpuCti));
         }
+        if features.two_etrs {
+            devices.extend([Device::SecondEtr, Device::SecondFunnel]);
+        }
+        devices.extend(features.catu.then_some(Device::Catu));
+        devices.extend(features.gated_clocks.then_some(Device::Gates));
+        if features.iommu {
+            devices.extend((0..smmu::PAGES).map(Device::Smmu));
+        }
         Self {
             design,
+            features,
             cpus,
             devices,
+        }
+    }
+
+    /// How many CPUs feed the first ETR. The others feed the second.
+    pub fn first_cluster(&self) -> usize {
+        match self.features.two_etrs {
+            true => self.cpus.div_ceil(2),
+            false => self.cpus,
         }
     }
 

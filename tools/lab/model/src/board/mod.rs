@@ -5,6 +5,8 @@
 pub mod armv9;
 pub mod device_tree;
 mod fabric;
+mod features;
+mod gates;
 mod irq;
 mod layout;
 mod soc;
@@ -12,6 +14,7 @@ mod soc;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use self::armv9::{Armv9, TSB_CSYNC};
+use self::features::Features;
 pub use self::irq::{Interrupt, IRQ_NS};
 use self::layout::{Design, Layout};
 pub use self::layout::{Device, DEVICE_SIZE, ETR_SPI, FIRST_CPU_CTI_SPI};
@@ -68,16 +71,25 @@ fn check_faults(
 }
 
 impl Board {
+    /// `name` is `BOARD[+FEATURE]...`.
     pub fn new(name: &str, cpus: usize, faults: Faults) -> Result<Self, ConfigError> {
+        let (name, features) = Features::split_from(name)?;
+        if features.two_etrs && cpus < 2 {
+            return Err(ConfigError("two ETRs need two CPUs".into()));
+        }
+        let layout = |design| Layout::new(design, features, cpus);
         if !(1..=MOST_CPUS).contains(&cpus) {
             return Err(ConfigError(format!(
                 "{name} has 1 to {MOST_CPUS} CPUs, not {cpus}"
             )));
         }
         match name {
-            "soc400" => Self::soc(name, Layout::new(Design::Soc400, cpus), faults),
-            "soc400-cti" => Self::soc(name, Layout::new(Design::Soc400Cti, cpus), faults),
-            "soc600" => Self::soc(name, Layout::new(Design::Soc600, cpus), faults),
+            "soc400" => Self::soc(name, layout(Design::Soc400), faults),
+            "soc400-cti" => Self::soc(name, layout(Design::Soc400Cti), faults),
+            "soc600" => Self::soc(name, layout(Design::Soc600), faults),
+            "trbe" | "trbe-errata" if features != Features::default() => Err(ConfigError(format!(
+                "{name} has no ETR, and so none of the features"
+            ))),
             "trbe" => Self::armv9(name, cpus, false, faults),
             "trbe-errata" => Self::armv9(name, cpus, true, faults),
             _ => Err(ConfigError(format!(

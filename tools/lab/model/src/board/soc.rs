@@ -86,7 +86,8 @@ impl Soc {
         mut word: impl FnMut(&mut Fabric, &mut M, Device, u32, u32),
     ) {
         let target = self.layout.decode(address).filter(|&(device, offset)| {
-            (size == 4 || size == 8 && matches!(device, Device::Etm(_))) && offset % size == 0
+            let has_pairs = matches!(device, Device::Etm(_) | Device::Smmu(_));
+            (size == 4 || size == 8 && has_pairs) && offset % size == 0
         });
         let Some((device, offset)) = target else {
             return machine.violation(format!("no register takes {size} bytes at {address:#x}"));

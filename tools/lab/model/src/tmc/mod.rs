@@ -150,6 +150,17 @@ impl Tmc {
         }
     }
 
+    /// Forgets what software has programmed.
+    pub(crate) fn lose_power(&mut self) {
+        self.component.lose_power();
+        self.settings = Settings::new(self.kind);
+        self.ffcr = 0;
+        self.state = State::Disabled;
+        self.full = false;
+        self.memory_error = false;
+        self.cancel_flushes();
+    }
+
     /// The FULL output, and SoC-600's buffer interrupt. Disabling the TMC does not mask it.
     pub fn full(&self) -> bool {
         self.full
@@ -270,7 +281,7 @@ impl Tmc {
         self.link.len() == 0
     }
 
-    fn enabled(&self) -> bool {
+    pub(crate) fn enabled(&self) -> bool {
         !matches!(self.state, State::Disabled | State::Disabling { .. })
     }
 

@@ -94,6 +94,7 @@ impl Host {
         match value {
             Value::Cells(cells) => cells.iter().flat_map(|cell| cell.to_be_bytes()).collect(),
             Value::Strings(strings) => strings.iter().flat_map(|s| s.bytes().chain([0])).collect(),
+            Value::List(values) => values.iter().flat_map(|value| self.encode(value)).collect(),
             Value::Reference(path) => {
                 let path = c_string(path);
                 // SAFETY: `path` is a C string that outlives the call.
