@@ -4,6 +4,7 @@
 //!
 //! Each product is copied to the run's directory, where a later build cannot change it.
 
+use crate::options::KernelFlavour;
 use crate::paths::Paths;
 use crate::scratch::Scratch;
 use crate::step::{cross_make, Step};
@@ -35,9 +36,12 @@ pub fn model(paths: &Paths, scratch: &Scratch) -> Result<PathBuf> {
     build(paths, scratch, "model", cargo.arg("--release"), &product)
 }
 
-pub fn module(paths: &Paths, scratch: &Scratch) -> Result<PathBuf> {
-    let tree = kernel::module_build_tree(paths)?;
-    let out = paths.build.join("lab-module");
+pub fn module(paths: &Paths, flavour: KernelFlavour, scratch: &Scratch) -> Result<PathBuf> {
+    let tree = kernel::module_build_tree(paths, flavour)?;
+    let out = paths.build.join(match flavour {
+        KernelFlavour::Debian => "lab-module".to_owned(),
+        other => format!("lab-module-{}", other.suffix()),
+    });
     fs::create_dir_all(&out)?;
     let mut make = cross_make();
     make.arg("-C").arg(&paths.checkout).arg("module");

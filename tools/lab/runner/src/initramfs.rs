@@ -3,7 +3,7 @@
 //! The guest's root file system for one run: init, its job, the modules and `/etc`.
 
 use crate::checkout::MODULE_FILE;
-use crate::options::{Board, RunOptions};
+use crate::options::{Board, Feature, RunOptions};
 use crate::parts::Parts;
 use crate::scratch::Scratch;
 use crate::step::Step;
@@ -65,7 +65,7 @@ pub fn build(
         symlink("/init", bin.join("on-host"))?;
     }
 
-    let names = modules_to_load(options.board, parts.module.is_some());
+    let names = modules_to_load(options, parts.module.is_some());
     let modules = stock_modules::load_order(&overlay, &parts.kernel.release, &names, &step)?;
     let job = Job {
         modules: modules
@@ -90,7 +90,8 @@ pub fn build(
 }
 
 /// Sluice comes before the stock drivers, which take whichever ETRs it declines.
-fn modules_to_load(board: Board, sluice: bool) -> Vec<&'static str> {
+fn modules_to_load(options: &RunOptions, sluice: bool) -> Vec<&'static str> {
+    let board = options.board;
     let mut names = stock_modules::PLATFORM.to_vec();
     names.push("coresight");
     names.extend(sluice.then_some("coresight_sluice"));
@@ -99,6 +100,7 @@ fn modules_to_load(board: Board, sluice: bool) -> Vec<&'static str> {
     } else {
         names.extend(["coresight_tmc", "coresight_funnel", "coresight_replicator"]);
     }
+    names.extend(options.has(Feature::Catu).then_some("coresight_catu"));
     names.push("coresight_etm4x");
     names.extend((board == Board::Soc400Cti).then_some("coresight_cti"));
     names

@@ -4,12 +4,13 @@
 
 use crate::archive::{Archive, BACKPORTS};
 use crate::cache::{self, Key};
+use crate::options::KernelFlavour;
 use crate::paths::{overridden_or, Paths};
 use crate::step::cross_make;
 use anyhow::{bail, ensure, Result};
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 const SERIES: &str = "7.3";
@@ -23,11 +24,14 @@ pub struct Kernel {
 
 impl Kernel {
     /// Backports drops old versions, so this takes the newest there is, and then keeps it.
-    pub fn fetch(paths: &Paths) -> Result<Self> {
-        let key = Key::default().with(BACKPORTS).with(SERIES);
+    pub fn fetch(paths: &Paths, flavour: KernelFlavour) -> Result<Self> {
+        let mut key = Key::default().with(BACKPORTS).with(SERIES);
+        if flavour != KernelFlavour::Debian {
+            key = key.with(flavour.suffix());
+        }
         let dir = cache::entry(&paths.cache, "kernel", key, |dir, step| {
             let archive = Archive::open(dir, &[("deb", BACKPORTS)], step)?;
-            let (release, packages) = newest_complete_release(&archive)?;
+            let (release, packages) = newest_complete_release(&archive, flavour.suffix())?;
             archive.unpack(&packages, dir)?;
             Ok(fs::write(dir.join("release"), release)?)
         })?;
@@ -44,6 +48,16 @@ impl Kernel {
         self.dir.join(self.modules_dir()).join("vmlinuz.unsigned")
     }
 
+    /// A `tar` that unpacks the source into `dest`.
+    pub fn unpack_source(&self, dest: &Path) -> Command {
+        let source = format!("usr/src/linux-source-{SERIES}.tar.xz");
+        let mut tar = Command::new("tar");
+        tar.args(["--strip-components=1", "--no-same-owner", "-xf"])
+            .arg(self.dir.join(source))
+            .current_dir(dest);
+        tar
+    }
+
     /// Debian's headers lack the Rust crates' metadata, so this makes it from the same source,
     /// configuration and compiler.
     fn prepare_tree(&self, paths: &Paths) -> Result<PathBuf> {
@@ -51,13 +65,8 @@ impl Kernel {
             .with_entry(&paths.build_root)
             .with(&self.release);
         cache::entry(&paths.cache, "kernel-tree", key, |tree, step| {
+            step.run(&mut self.unpack_source(tree))?;
             let sources = self.dir.join("usr/src");
-            step.run(
-                Command::new("tar")
-                    .args(["--strip-components=1", "--no-same-owner", "-xf"])
-                    .arg(sources.join(format!("linux-source-{SERIES}.tar.xz")))
-                    .current_dir(tree),
-            )?;
             let headers = sources.join(format!("linux-headers-{}", self.release));
             for name in [".config", "Module.symvers"] {
                 fs::copy(headers.join(name), tree.join(name))?;
@@ -81,14 +90,16 @@ impl Kernel {
 }
 
 /// The tree that the module is built against.
-pub fn module_build_tree(paths: &Paths) -> Result<PathBuf> {
-    overridden_or("KDIR", || Kernel::fetch(paths)?.prepare_tree(paths))
+pub fn module_build_tree(paths: &Paths, flavour: KernelFlavour) -> Result<PathBuf> {
+    overridden_or("KDIR", || {
+        Kernel::fetch(paths, flavour)?.prepare_tree(paths)
+    })
 }
 
 /// The newest release whose packages all exist in one version, and those packages.
-fn newest_complete_release(archive: &Archive) -> Result<(String, Vec<String>)> {
+fn newest_complete_release(archive: &Archive, suffix: &str) -> Result<(String, Vec<String>)> {
     let names = archive.names_starting_with("linux-modules-")?;
-    for release in releases_newest_first(&names) {
+    for release in releases_newest_first(&names, suffix) {
         let packages = [
             format!("linux-modules-{release}"),
             format!("linux-binary-unsigned-{release}"),
@@ -105,11 +116,11 @@ fn newest_complete_release(archive: &Archive) -> Result<(String, Vec<String>)> {
             return Ok((release.to_owned(), pinned.into()));
         }
     }
-    bail!("{BACKPORTS} has no arm64 Linux {SERIES} with binary, modules, headers and source")
+    bail!("{BACKPORTS} has no {suffix} Linux {SERIES} with binary, modules, headers and source")
 }
 
-/// Picks the plain arm64 flavour of the series out of `linux-modules-*` package names.
-fn releases_newest_first(packages: &[String]) -> Vec<&str> {
+/// Picks one flavour of the series out of `linux-modules-*` package names.
+fn releases_newest_first<'a>(packages: &'a [String], suffix: &str) -> Vec<&'a str> {
     let mut releases: Vec<(u32, &str)> = packages
         .iter()
         .filter_map(|package| {
@@ -117,7 +128,7 @@ fn releases_newest_first(packages: &[String]) -> Vec<&str> {
             let (version, flavour) = release.split_once('-')?;
             let patch = version.strip_prefix(SERIES)?.strip_prefix('.')?;
             let patch = patch.split('+').next()?.parse().ok()?;
-            (flavour == "arm64").then_some((patch, release))
+            (flavour == suffix).then_some((patch, release))
         })
         .collect();
     releases.sort();
@@ -140,8 +151,12 @@ mod tests {
         ]
         .map(|release| format!("linux-modules-{release}"));
         assert_eq!(
-            releases_newest_first(&packages),
+            releases_newest_first(&packages, "arm64"),
             ["7.3.10+deb13-arm64", "7.3.8+deb13-arm64"]
+        );
+        assert_eq!(
+            releases_newest_first(&packages, KernelFlavour::Rt.suffix()),
+            ["7.3.11+deb13-rt-arm64"]
         );
     }
 }

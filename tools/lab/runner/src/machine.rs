@@ -2,7 +2,7 @@
 
 //! A running QEMU.
 
-use crate::options::{Board, Clock, RunOptions};
+use crate::options::{Board, Clock, KernelFlavour, RunOptions};
 use crate::parts::Parts;
 use anyhow::{bail, Context, Result};
 use lab_protocol::tag;
@@ -118,20 +118,22 @@ impl Drop for Machine {
     }
 }
 
-fn cpu(board: Board) -> String {
+fn cpu(options: &RunOptions) -> String {
     // QEMU's N2 stands in for both. Pointer authentication and SVE are slow to emulate.
     let armv9 = |midr: u32| format!("neoverse-n2,pauth=off,sve=off,midr={midr:#x}");
-    match board {
-        Board::Soc400 | Board::Soc400Cti | Board::Soc600 => "cortex-a57".into(),
+    match options.board {
         Board::Trbe => armv9(NEOVERSE_V2_R0P2),
         Board::TrbeErrata => armv9(NEOVERSE_N2_R0P0),
+        // The Cortex-A57 has no 16 KiB granule.
+        _ if options.kernel == KernelFlavour::Pages16k => "cortex-a76".into(),
+        Board::Soc400 | Board::Soc400Cti | Board::Soc600 => "cortex-a57".into(),
     }
 }
 
 fn add_board(qemu: &mut Command, parts: &Parts, options: &RunOptions) {
     let mut machine = format!(
         "virt,gic-version=3,coresight-board={},coresight-model={}",
-        options.board.name(),
+        options.board_name(),
         escape(parts.model.display())
     );
     if options.board.has_trbe() {
@@ -140,7 +142,7 @@ fn add_board(qemu: &mut Command, parts: &Parts, options: &RunOptions) {
     if !options.faults.is_empty() {
         machine += &format!(",coresight-faults={}", escape(options.faults.join("+")));
     }
-    qemu.args(["-M", &machine, "-cpu", &cpu(options.board), "-m", "2G"])
+    qemu.args(["-M", &machine, "-cpu", &cpu(options), "-m", "2G"])
         .args(["-smp", &options.cpus.to_string(), "-rtc", "clock=vm"])
         .args(match options.clock {
             Clock::Icount => ["-icount", "shift=0,sleep=off", "-seed", "1"].as_slice(),

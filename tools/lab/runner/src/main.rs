@@ -14,6 +14,7 @@ mod machine;
 mod options;
 mod parts;
 mod paths;
+mod perf;
 mod qemu;
 mod run;
 mod scratch;
@@ -26,7 +27,7 @@ mod verdict;
 
 use anyhow::Result;
 use clap::Parser;
-use options::{Driver, RunOptions};
+use options::{Driver, KernelFlavour, PerfBuild, RunOptions};
 use parts::Parts;
 use paths::Paths;
 use rustix::fs::Mode;
@@ -63,9 +64,18 @@ fn perform(action: Action) -> Result<u8> {
     match action {
         Action::Run(options) => return run::run(&paths, &options),
         Action::Setup => {
-            Parts::gather(&paths, Driver::Sluice, &Scratch::new(&paths.cache)?)?;
+            Parts::gather(
+                &paths,
+                Driver::Sluice,
+                KernelFlavour::Debian,
+                PerfBuild::Debian,
+                &Scratch::new(&paths.cache)?,
+            )?;
         }
-        Action::KernelTree => println!("{}", kernel::module_build_tree(&paths)?.display()),
+        Action::KernelTree => println!(
+            "{}",
+            kernel::module_build_tree(&paths, KernelFlavour::Debian)?.display()
+        ),
     }
     Ok(0)
 }

@@ -16,12 +16,18 @@ pub struct RunOptions {
     /// The board to boot
     #[arg(long, value_name = "NAME", default_value = "soc400")]
     pub board: Board,
+    /// Vary an ETR board; may be repeated
+    #[arg(long = "with", value_name = "FEATURE")]
+    pub features: Vec<Feature>,
     /// The sink driver to load
     #[arg(long, default_value = "sluice")]
     pub driver: Driver,
     /// The kernel to boot
     #[arg(long, default_value = "debian")]
     pub kernel: KernelFlavour,
+    /// The guest's perf
+    #[arg(long, default_value = "debian")]
+    pub perf: PerfBuild,
     /// The number of CPUs, from 1 to 8
     #[arg(long, value_name = "N", default_value = "4", value_parser = value_parser!(u8).range(1..=8))]
     pub cpus: u8,
@@ -60,6 +66,30 @@ pub enum Board {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Feature {
+    /// The SoC-400 ETR's node lacks arm,scatter-gather
+    NoScatterGather,
+    /// The upper half of the CPUs has a funnel and an ETR of its own
+    TwoEtrs,
+    /// The first ETR writes through a CATU
+    Catu,
+    /// Each ETR has two clocks that Linux can gate
+    GatedClocks,
+    /// The first ETR writes through an SMMU
+    Iommu,
+    /// The ETRs are described as not cache-coherent
+    NonCoherent,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum PerfBuild {
+    /// Debian's binary
+    Debian,
+    /// Built from the kernel's source with symbols, and with objdump, for `perf test`
+    Source,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Driver {
     /// This checkout's module, loaded ahead of coresight-tmc or in place of coresight-trbe
     Sluice,
@@ -71,6 +101,11 @@ pub enum Driver {
 pub enum KernelFlavour {
     /// Debian's arm64 binary, unmodified
     Debian,
+    /// Debian's binary with 16 KiB pages
+    #[value(name = "16k")]
+    Pages16k,
+    /// Debian's binary with PREEMPT_RT
+    Rt,
     #[value(hide = true)]
     Debug,
 }
@@ -83,12 +118,23 @@ pub enum Clock {
     Real,
 }
 
-impl Board {
-    pub fn name(self) -> String {
-        let value = self.to_possible_value().expect("no variant is skipped");
-        value.get_name().to_owned()
-    }
+fn name(choice: &impl ValueEnum) -> String {
+    let value = choice.to_possible_value().expect("no variant is skipped");
+    value.get_name().to_owned()
+}
 
+impl KernelFlavour {
+    /// What follows the version in Debian's name for the release.
+    pub fn suffix(self) -> &'static str {
+        match self {
+            Self::Debian | Self::Debug => "arm64",
+            Self::Pages16k => "arm64-16k",
+            Self::Rt => "rt-arm64",
+        }
+    }
+}
+
+impl Board {
     pub fn has_trbe(self) -> bool {
         matches!(self, Self::Trbe | Self::TrbeErrata)
     }
@@ -97,10 +143,21 @@ impl Board {
 impl RunOptions {
     pub fn check_supported(&self) -> Result<()> {
         ensure!(
-            self.kernel == KernelFlavour::Debian,
+            self.kernel != KernelFlavour::Debug,
             "there is no debug kernel yet: choose --kernel debian"
         );
         Ok(())
+    }
+
+    pub fn has(&self, feature: Feature) -> bool {
+        self.features.contains(&feature)
+    }
+
+    /// The board and its features, as the model takes them.
+    pub fn board_name(&self) -> String {
+        let mut names = vec![name(&self.board)];
+        names.extend(self.features.iter().map(name));
+        names.join("+")
     }
 
     /// How long the board may run, in the host's time.

@@ -3,11 +3,11 @@
 //! Everything that a board is made of, built side by side.
 
 use crate::kernel::Kernel;
-use crate::options::Driver;
+use crate::options::{Driver, KernelFlavour, PerfBuild};
 use crate::paths::{overridden_or, Paths};
 use crate::scratch::Scratch;
 use crate::userland::Userland;
-use crate::{checkout, qemu, stock_modules};
+use crate::{checkout, perf, qemu, stock_modules};
 use anyhow::Result;
 use std::panic::resume_unwind;
 use std::path::PathBuf;
@@ -25,15 +25,31 @@ pub struct Parts {
 }
 
 impl Parts {
-    pub fn gather(paths: &Paths, driver: Driver, scratch: &Scratch) -> Result<Self> {
+    pub fn gather(
+        paths: &Paths,
+        driver: Driver,
+        flavour: KernelFlavour,
+        perf: PerfBuild,
+        scratch: &Scratch,
+    ) -> Result<Self> {
         thread::scope(|scope| {
             let qemu = scope.spawn(|| overridden_or("SLUICE_QEMU", || qemu::build(paths)));
-            let userland = scope.spawn(|| Userland::build(paths));
+            let userland = scope.spawn(|| match perf {
+                PerfBuild::Debian => Userland::build(paths, None),
+                PerfBuild::Source => {
+                    let kernel = Kernel::fetch(paths, KernelFlavour::Debian)?;
+                    Userland::build(paths, Some(&perf::build(paths, &kernel)?))
+                }
+            });
             let model = scope.spawn(|| checkout::model(paths, scratch));
             let init = scope.spawn(|| checkout::guest_init(paths, scratch));
-            let kernel = Kernel::fetch(paths)?;
+            let kernel = Kernel::fetch(paths, flavour)?;
             let module = (driver == Driver::Sluice).then(|| {
-                scope.spawn(|| overridden_or("SLUICE_MODULE", || checkout::module(paths, scratch)))
+                scope.spawn(|| {
+                    overridden_or("SLUICE_MODULE", || {
+                        checkout::module(paths, flavour, scratch)
+                    })
+                })
             });
             Ok(Self {
                 stock_modules: stock_modules::build(paths, &kernel)?,

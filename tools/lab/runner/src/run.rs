@@ -21,7 +21,13 @@ pub fn run(paths: &Paths, options: &RunOptions) -> Result<u8> {
     options.check_supported()?;
     let time_limit = options.time_limit()?;
     let scratch = Scratch::new(&paths.cache)?;
-    let parts = Parts::gather(paths, options.driver, &scratch)?;
+    let parts = Parts::gather(
+        paths,
+        options.driver,
+        options.kernel,
+        options.perf,
+        &scratch,
+    )?;
 
     let share = match &options.share {
         Some(share) => share.clone(),

@@ -9,7 +9,7 @@ use anyhow::Result;
 use lab_protocol::path::OVERLAID;
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 const PACKAGES: &str = "bash coreutils dash debianutils diffutils findutils grep gzip kmod \
@@ -24,14 +24,25 @@ const TREE: &str = "tree";
 pub struct Userland(PathBuf);
 
 impl Userland {
-    pub fn build(paths: &Paths) -> Result<Self> {
+    /// `own_perf` is a root directory whose perf replaces Debian's.
+    pub fn build(paths: &Paths, own_perf: Option<&Path>) -> Result<Self> {
         let perf = format!("linux-perf/{BACKPORTS}");
-        let packages: Vec<_> = PACKAGES.split(' ').chain([perf.as_str()]).collect();
+        let mut packages: Vec<_> = PACKAGES.split(' ').chain([perf.as_str()]).collect();
+        packages.extend(own_perf.and(Some("binutils")));
         let key = Key::default().with(format!("{packages:?} {ALTERNATIVES:?} {OVERLAID:?}"));
+        let key = own_perf.into_iter().fold(key, Key::with_entry);
         cache::entry(&paths.cache, "userland", key, |dir, step| {
             let tree = dir.join(TREE);
             Archive::open(dir, &[("deb", SUITE), ("deb", BACKPORTS)], step)?
                 .unpack_with_dependencies(&packages, &tree)?;
+            if let Some(root) = own_perf {
+                step.run(
+                    Command::new("cp")
+                        .args(["-r", "--remove-destination"])
+                        .arg(root.join("usr"))
+                        .arg(&tree),
+                )?;
+            }
             for (program, name) in ALTERNATIVES {
                 symlink(program, tree.join("usr/bin").join(name))?;
             }
