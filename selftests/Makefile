@@ -45,7 +45,8 @@ include $(LIB_MK)
 export kselftest_override_timeout ?= $(shell sed -n 's/^timeout=//p' settings)
 
 # Static, so that perf needs no other file to decode it.
-$(OUTPUT)/sluice_workload: $(addprefix workload/,main.c options.c walk.S options.h walk.h) | $(OUTPUT)
+$(OUTPUT)/sluice_workload: $(addprefix workload/,main.c options.c self_trace.c walk.S options.h \
+		self_trace.h walk.h) | $(OUTPUT)
 	$(call msg,CC,,$@)
 	$(Q)$(LINK.c) -static -pthread $(filter-out %.h,$^) -o $@
 

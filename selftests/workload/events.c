@@ -54,6 +54,13 @@ static long map(struct event *event, const long *arg)
 	return event->aux == MAP_FAILED ? -1 : 0;
 }
 
+static long close_event(struct event *event)
+{
+	if (munmap(event->aux, event->aux_size) || munmap(event->page, DATA_SIZE))
+		return -1;
+	return close(event->fd);
+}
+
 /* Arguments: the start and the end of a range of the AUX ring. */
 static long checksum(const struct event *event, const long *arg)
 {
@@ -73,6 +80,8 @@ static long run(const char *command, struct event *event, const long *arg)
 		return map(event, arg);
 	if (!strcmp(command, "unmap-aux"))
 		return munmap(event->aux, event->aux_size);
+	if (!strcmp(command, "close"))
+		return close_event(event);
 	if (!strcmp(command, "enable"))
 		return ioctl(event->fd, PERF_EVENT_IOC_ENABLE, 0);
 	if (!strcmp(command, "disable"))

@@ -22,6 +22,7 @@
 #include <unistd.h>
 
 #include "options.h"
+#include "self_trace.h"
 #include "walk.h"
 
 struct walker {
@@ -143,12 +144,49 @@ static const uint32_t *pads(void)
 	return options.far ? walk_far_pads : walk_near_pads;
 }
 
+/* A tracer can find these two by their system calls or by their addresses. */
+static __attribute__((noipa)) void mark_start(void)
+{
+	syscall(SYS_getppid);
+}
+
+static __attribute__((noipa)) void mark_stop(void)
+{
+	syscall(SYS_getpgid, 0);
+}
+
+static void wait_for_line(void)
+{
+	char byte = 0;
+	long got;
+
+	do
+		got = read(STDIN_FILENO, &byte, 1);
+	while (interrupted(got, "wait for input") || (got && byte != '\n'));
+}
+
+static void wait_for_next_round(uint32_t index)
+{
+	if (index == 0)
+		wait_for_line();
+	pthread_barrier_wait(&start_line);
+}
+
 static void walk_round(struct walker *self, uint32_t round)
 {
 	uint32_t first = self->first + round * options.steps;
 	uint64_t start = now_ns(), took;
+	int marked = options.mark && round % 2;
 
+	if (marked)
+		mark_start();
+	if (options.self_trace)
+		self_trace_start();
 	walk(first, first + options.steps, pads(), walk_leaf - options.filler);
+	if (options.self_trace)
+		self_trace_stop();
+	if (marked)
+		mark_stop();
 	took = now_ns() - start;
 	if (took > self->longest_round_ns)
 		self->longest_round_ns = took;
@@ -178,20 +216,19 @@ static void walk_rounds(uint32_t index)
 			run->priority_changes++;
 		if (options.ping_pong)
 			sem_post(&run->walkers[(index + 1) % options.walkers].turn);
+		if (options.lockstep)
+			wait_for_next_round(index);
 	}
 	self->elapsed_ns = now_ns() - start;
 }
 
 static void wait_at_gate(void)
 {
-	char byte;
-
 	if (!options.gate)
 		return;
 	puts("ready");
 	fflush(stdout);
-	while (interrupted(read(STDIN_FILENO, &byte, 1), "wait at the gate"))
-		;
+	wait_for_line();
 }
 
 static void *run_thread(void *index)
@@ -269,6 +306,8 @@ int main(int argc, char **argv)
 	progress = map_shared(options.walkers * sizeof(*progress), options.progress);
 	must(!sched_getaffinity(0, sizeof(allowed_cpus), &allowed_cpus), "list the allowed CPUs");
 	watch_signals();
+	if (options.self_trace)
+		self_trace_open(options.self_trace);
 
 	/* Walkers count through disjoint ranges, so no step fits two of them. */
 	for (uint32_t i = 0; i < options.walkers; i++) {

@@ -30,9 +30,11 @@ static const struct setting {
 	{ "migrate", &options.migrate, 0, 0, "move to the next allowed CPU for each round" },
 	{ "ping-pong", &options.ping_pong, 0, 0, "let the walkers take turns, a round each" },
 	{ "gate", &options.gate, 0, 0, "print \"ready\", then wait for input before walking" },
+	{ "lockstep", &options.lockstep, 0, 0, "wait for a line of input after each round" },
+	{ "mark", &options.mark, 0, 0, "call getppid before each odd round, and getpgid after it" },
 };
 
-enum { SETTINGS = sizeof(settings) / sizeof(*settings), PROGRESS = SETTINGS, HELP, OPTIONS };
+enum { SETTINGS = sizeof(settings) / sizeof(*settings), PROGRESS = SETTINGS, SELF_TRACE, HELP, OPTIONS };
 
 static void print_help(void)
 {
@@ -41,6 +43,7 @@ static void print_help(void)
 	for (const struct setting *s = settings; s < settings + SETTINGS; s++)
 		printf("  --%-9s %-4s  %s\n", s->name, s->max ? "N" : "", s->help);
 	puts("  --progress  FILE  keep each walker's finished rounds there, 32 bits each");
+	puts("  --self-trace FILE  trace each round of the one walker, and save it there");
 }
 
 static uint32_t parse_value(const struct setting *setting, const char *text)
@@ -58,6 +61,7 @@ struct options parse_options(int argc, char **argv)
 {
 	struct option table[OPTIONS + 1] = {
 		[PROGRESS] = { "progress", required_argument, NULL, PROGRESS },
+		[SELF_TRACE] = { "self-trace", required_argument, NULL, SELF_TRACE },
 		[HELP] = { "help", no_argument, NULL, HELP },
 	};
 	int i;
@@ -70,6 +74,8 @@ struct options parse_options(int argc, char **argv)
 			*settings[i].value = optarg ? parse_value(&settings[i], optarg) : 1;
 		} else if (i == PROGRESS) {
 			options.progress = optarg;
+		} else if (i == SELF_TRACE) {
+			options.self_trace = optarg;
 		} else if (i == HELP) {
 			print_help();
 			exit(0);
@@ -81,5 +87,9 @@ struct options parse_options(int argc, char **argv)
 		errx(2, "unexpected argument \"%s\"", argv[optind]);
 	if ((uint64_t)options.rounds * options.steps > UINT32_MAX / options.walkers)
 		errx(2, "walkers times rounds times steps must be below 2^32");
+	if (options.lockstep && (options.fork || options.ping_pong))
+		errx(2, "--lockstep goes with neither --fork nor --ping-pong");
+	if (options.self_trace && options.walkers > 1)
+		errx(2, "--self-trace takes one walker");
 	return options;
 }

@@ -8,8 +8,8 @@
 
 struct options {
 	uint32_t seed, walkers, rounds, steps, filler, quiet_us, sleep_us;
-	uint32_t far, fork, spread, migrate, ping_pong, gate;
-	const char *progress;
+	uint32_t far, fork, spread, migrate, ping_pong, gate, lockstep, mark;
+	const char *progress, *self_trace;
 };
 
 /* Exits with status 2, naming the cause, if the command line is wrong. */
