@@ -28,10 +28,17 @@ impl Events {
 
     /// Opens event `number` for the user code of `task` and its future children on `cpu`.
     pub fn open(&mut self, number: usize, task: &Process, cpu: usize) -> Result<()> {
+        self.open_for(number, &format!("{} {cpu}", task.pid().as_raw_nonzero()))
+    }
+
+    /// Opens event `number` for the reader's own user code, on any CPU.
+    pub fn open_on_itself(&mut self, number: usize) -> Result<()> {
+        self.open_for(number, "0 -1")
+    }
+
+    fn open_for(&mut self, number: usize, target: &str) -> Result<()> {
         let pmu = system::read("/sys/bus/event_source/devices/cs_etm/type")?;
-        let pid = task.pid().as_raw_nonzero();
-        self.run(&format!("open {number} {pmu} {pid} {cpu}"))
-            .map(drop)
+        self.run(&format!("open {number} {pmu} {target}")).map(drop)
     }
 
     /// Runs a command of `workload/events.c`, which must succeed.

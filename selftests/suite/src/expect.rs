@@ -2,6 +2,8 @@
 
 //! The driver's promise, as assertions.
 
+use std::ops::Range;
+
 use anyhow::{ensure, Result};
 use sluice_check::compare::Verdict;
 
@@ -9,14 +11,33 @@ use crate::record::Outcome;
 use crate::sink::Driver;
 
 impl Outcome {
+    /// The stretch of each walker's path that `rounds` cover.
+    pub fn positions(&self, rounds: Range<u64>) -> Range<u64> {
+        let length = self.report.decoded.walkers[0].executed / u64::from(self.manifest.rounds);
+        rounds.start * length..rounds.end * length
+    }
+
+    pub fn expect_nothing_invented(&self) -> Result<()> {
+        ensure!(
+            self.report.decoded.verdict() != Verdict::Invented,
+            "perf decodes what did not run"
+        );
+        Ok(())
+    }
+
+    pub fn expect_no_flag(&self) -> Result<()> {
+        ensure!(
+            self.report.records.flagged == 0 && self.report.warnings.is_empty(),
+            "there is a flag or a warning"
+        );
+        Ok(())
+    }
+
     /// What holds for any recording: nothing invented, no gap without a flag, no flag without a
     /// counter, and a workload that noticed nothing.
     pub fn expect_honest(&self) -> Result<()> {
         let (report, manifest) = (&self.report, &self.manifest);
-        ensure!(
-            report.decoded.verdict() != Verdict::Invented,
-            "perf decodes what did not run"
-        );
+        self.expect_nothing_invented()?;
         ensure!(report.unflagged_gaps == 0, "trace was lost without a flag");
         ensure!(
             (

@@ -3,14 +3,17 @@
 //! Sluice's kselftests. They record `sluice_workload` with stock perf, and have `sluice-check`
 //! judge what stock perf decodes.
 
+mod control;
 mod demo;
 mod events;
 mod expect;
 mod ktap;
 mod process;
+mod raw;
 mod record;
 mod rig;
 mod sink;
+mod source;
 mod system;
 mod tests;
 mod workload;

@@ -28,6 +28,14 @@ pub fn wait_until(what: &str, mut is_done: impl FnMut() -> Result<bool>) -> Resu
     Ok(start.elapsed())
 }
 
+/// The standard output of a command that must succeed.
+pub fn output_of(command: &mut Command) -> Result<String> {
+    let output = command.output()?;
+    let messages = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{command:?} failed: {messages}");
+    Ok(String::from_utf8(output.stdout)?)
+}
+
 /// A child in a process group of its own, all of which is killed if it is dropped unfinished.
 pub struct Process {
     name: &'static str,

@@ -20,6 +20,7 @@ use crate::rig::Rig;
 use crate::sink::{Driver, Stats};
 use crate::system;
 use crate::workload::{Watch, Workload};
+use crate::{KIB, MIB};
 
 pub const NOBODY: u32 = 65534;
 
@@ -29,6 +30,10 @@ pub struct Perf {
     /// Bytes in each AUX ring, if not perf's default.
     pub ring: Option<u64>,
     pub kernel: bool,
+    /// What goes between the event's slashes.
+    pub terms: String,
+    /// Address filters.
+    pub filter: Option<String>,
     /// More options, separated by spaces.
     pub options: String,
     /// The CPU to which perf, and so what it starts, is pinned.
@@ -48,6 +53,14 @@ impl Perf {
             ring: Some(bytes),
             ..Self::default()
         }
+    }
+
+    /// A ring with which the loaded driver loses none of a megabyte of trace.
+    pub fn lossless(rig: &Rig) -> Self {
+        Self::with_ring(match rig.sink.driver() {
+            Some(Driver::Sluice) => 128 * KIB,
+            _ => 4 * MIB,
+        })
     }
 
     pub fn options(self, options: impl Into<String>) -> Self {
@@ -71,10 +84,16 @@ impl Perf {
             // The last argument is the list of pids.
             command.args(["bash", "-c", r#"exec "${@:1:$#-1}" "${!#},$$""#, "bash"]);
         }
-        let sink = rig.options.sink.as_ref().map(|name| format!("@{name}"));
+        let sink = rig
+            .options
+            .sink
+            .iter()
+            .filter(|_| !self.terms.contains('@'));
+        let mut terms: Vec<_> = sink.map(|name| format!("@{name}")).collect();
+        terms.extend(self.terms.split_terminator(',').map(str::to_owned));
         let event = format!(
             "cs_etm/{}/{}",
-            sink.unwrap_or_default(),
+            terms.join(","),
             if self.kernel { "" } else { "u" }
         );
         // Build IDs and BPF events are of no use here, and slow to gather under emulation.
@@ -86,6 +105,7 @@ impl Perf {
             "-e",
             &event,
         ]);
+        command.args(self.filter.iter().map(|list| format!("--filter={list}")));
         command.args(
             self.ring
                 .map(|bytes| format!("--mmap-pages=,{}K", bytes / 1024)),
@@ -283,6 +303,10 @@ impl Finished<'_> {
         report
             .warnings
             .extend(warnings.map(|line| format!("{line} (while recording)")));
+        // perf has a line for each record that a snapshot's ring has lost.
+        report
+            .warnings
+            .dedup_by_key(|line| line.split(" for ").next().map(str::to_owned));
         note(format!("{report}\n{}", self.stats));
         Ok(Outcome {
             report,

@@ -111,6 +111,10 @@ impl<'a> Rig<'a> {
             .join(format!("{}.{number}.{extension}", self.name))
     }
 
+    pub fn last_cpu(&self) -> usize {
+        self.cpus[self.cpus.len() - 1]
+    }
+
     pub fn need_cpus(&self, count: usize) -> Result<()> {
         skip_unless(self.cpus.len() >= count, format!("needs {count} CPUs"))
     }

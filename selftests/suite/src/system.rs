@@ -12,6 +12,7 @@ use anyhow::{Context, Result};
 use rustix::fs::OFlags;
 
 use crate::ktap::note;
+use crate::KIB;
 
 pub fn read(path: impl AsRef<Path>) -> Result<String> {
     let path = path.as_ref();
@@ -24,6 +25,31 @@ pub fn write(path: impl AsRef<Path>, value: impl Display) -> Result<()> {
     let path = path.as_ref();
     fs::write(path, format!("{value}\n"))
         .with_context(|| format!("cannot write {value} to {}", path.display()))
+}
+
+/// A line of /proc/meminfo, in bytes.
+pub fn memory(name: &str) -> Result<u64> {
+    let text = read("/proc/meminfo")?;
+    let line = text
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    let kib = line.and_then(|line| line.split_whitespace().next());
+    Ok(kib
+        .with_context(|| format!("/proc/meminfo has no {name}"))?
+        .parse::<u64>()?
+        * KIB)
+}
+
+/// In bytes, with the pages that each CPU keeps at hand, which MemFree leaves out.
+pub fn free_memory() -> Result<u64> {
+    let zones = read("/proc/zoneinfo")?;
+    let counts = zones
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("count:"));
+    let pages = counts
+        .map(|count| count.trim().parse::<u64>())
+        .sum::<Result<u64, _>>()?;
+    Ok(memory("MemFree")? + pages * rustix::param::page_size() as u64)
 }
 
 /// Gives a kernel file back its old value when dropped.

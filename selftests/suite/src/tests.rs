@@ -2,19 +2,28 @@
 
 //! The tests, one module for each group.
 
+mod autofdo;
 mod board;
 mod burst;
+mod capture;
+mod choice;
+mod command;
+mod described;
 mod held;
 mod loss;
 mod module;
 mod owner;
+mod reader;
+mod select;
 mod shared;
 mod single;
+mod snapshot;
 mod stock;
 mod sysfs;
 mod throttle;
 mod times;
 mod trbe;
+mod upstream;
 mod wide;
 
 use anyhow::Result;
@@ -44,6 +53,17 @@ impl Test {
         }
     }
 
+    /// For what the stock driver can do too.
+    fn with_any_driver(
+        name: impl Into<String>,
+        run: impl Fn(&Rig) -> Result<()> + 'static,
+    ) -> Self {
+        Self {
+            driver: None,
+            ..Self::new(name, run)
+        }
+    }
+
     /// Whether `group` is its name, or its name up to a dot.
     pub fn is_in(&self, group: &str) -> bool {
         self.name
@@ -67,7 +87,16 @@ pub fn all() -> Vec<Test> {
         times::tests(),
         wide::tests(),
         trbe::tests(),
+        snapshot::tests(),
+        select::tests(),
+        autofdo::tests(),
+        choice::tests(),
+        reader::tests(),
+        capture::tests(),
+        described::tests(),
+        upstream::tests(),
         owner::tests(),
+        command::tests(),
         module::tests(),
     ];
     groups.into_iter().flatten().collect()

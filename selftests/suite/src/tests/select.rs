@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Ways to trace only part of a run. What is chosen is all there, and nothing else is.
+
+use anyhow::{ensure, Result};
+
+use super::{Test, SMALL_RING};
+use crate::control::Control;
+use crate::record::{Outcome, Perf};
+use crate::rig::{Rig, WORKLOAD};
+use crate::sink::Driver;
+use crate::workload::Workload;
+
+const ROUNDS: u64 = 4;
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        Test::with_any_driver("select.pause.by_tracepoint", |rig| {
+            pause_by_tracepoint(rig, 1)
+        }),
+        Test::new("select.pause.threads", |rig| pause_by_tracepoint(rig, 3)),
+        Test::with_any_driver("select.pause.by_counter", pause_by_counter),
+        Test::with_any_driver("select.filter.range", range),
+        Test::with_any_driver("select.filter.start_stop", start_stop),
+        Test::with_any_driver("select.control", control),
+    ]
+}
+
+/// Each round overfills a small ring, so the sink is switched while the choice is in force.
+fn workload(rig: &Rig) -> Workload {
+    Workload::of(ROUNDS * 3 * SMALL_RING / 2)
+        .rounds(ROUNDS)
+        .on(&[rig.last_cpu()])
+}
+
+fn expect_odd_rounds_only(outcome: &Outcome) -> Result<()> {
+    outcome.expect_nothing_invented()?;
+    outcome.expect_no_flag()?;
+    let even = (0..ROUNDS).step_by(2);
+    let even: Vec<_> = even.map(|n| outcome.positions(n..n + 1)).collect();
+    for walker in &outcome.report.decoded.walkers {
+        ensure!(walker.gaps == even, "the gaps should be {even:?}");
+    }
+    Ok(())
+}
+
+fn pause_by_tracepoint(rig: &Rig, walkers: usize) -> Result<()> {
+    rig.need_cpus(walkers)?;
+    let perf = Perf {
+        terms: "aux-action=start-paused".into(),
+        ..Perf::lossless(rig).options(
+            "-e syscalls:sys_enter_getppid/aux-action=resume/ \
+             -e syscalls:sys_enter_getpgid/aux-action=pause/",
+        )
+    };
+    let workload = workload(rig)
+        .walkers(walkers as u64)
+        .on(&rig.cpus[..walkers]);
+    expect_odd_rounds_only(&perf.record(rig, &workload.with("--mark --spread"))?)
+}
+
+/// The PMU's interrupt pauses the source at moments that nobody chose.
+fn pause_by_counter(rig: &Rig) -> Result<()> {
+    // Counting only the kernel keeps these events' own samples out of the walk.
+    let perf = Perf::lossless(rig).options(
+        "--sample-cpu -e cycles/aux-action=pause,period=170003/k \
+         -e cycles/aux-action=resume,period=230003/k",
+    );
+    let outcome = perf.record(rig, &workload(rig).rounds(64).with("--quiet-us=100"))?;
+    outcome.expect_nothing_invented()?;
+    outcome.expect_no_flag()?;
+    let decoded = &outcome.report.decoded;
+    ensure!(
+        decoded.gaps() >= 5 && (0.1..0.9).contains(&decoded.share()),
+        "the trace should come and go all through the run"
+    );
+    Ok(())
+}
+
+fn filtered(rig: &Rig, filters: &[&str], workload: &Workload) -> Result<Outcome> {
+    let program = rig.scratch().join(WORKLOAD);
+    let in_program = |filter| format!("{filter} @ {}", program.display());
+    // With timestamps perf drops the end of a record's last frame, which only Sluice pads.
+    let is_stock = rig.sink.driver() == Some(Driver::Stock);
+    let perf = Perf {
+        terms: if is_stock { "timestamp=0" } else { "" }.into(),
+        filter: Some(filters.iter().map(in_program).collect::<Vec<_>>().join(",")),
+        ..Perf::lossless(rig)
+    };
+    perf.record(rig, workload)
+}
+
+fn range(rig: &Rig) -> Result<()> {
+    filtered(rig, &["filter walk"], &workload(rig))?.expect_complete()?;
+    let elsewhere = filtered(rig, &["filter main"], &workload(rig))?;
+    elsewhere.expect_no_flag()?;
+    let bytes = elsewhere.report.records.bytes;
+    ensure!(
+        elsewhere.report.decoded.share() == 0.0 && (1..SMALL_RING).contains(&bytes),
+        "only main() should be traced"
+    );
+    Ok(())
+}
+
+fn start_stop(rig: &Rig) -> Result<()> {
+    let filters = ["start mark_start", "stop mark_stop"];
+    expect_odd_rounds_only(&filtered(rig, &filters, &workload(rig).with("--mark"))?)
+}
+
+fn control(rig: &Rig) -> Result<()> {
+    let control = Control::new(rig)?;
+    let perf = Perf::lossless(rig).options(format!("--delay=-1 {}", control.option));
+    let recording = perf.start(rig, &workload(rig).with("--lockstep"))?;
+    for round in 0..ROUNDS {
+        control.run(["disable", "enable"][round as usize % 2])?;
+        recording.open_gate()?;
+        recording.watch.wait_for_round(round + 1)?;
+    }
+    recording.open_gate()?;
+    expect_odd_rounds_only(&recording.finish()?.check(&[])?)
+}
