@@ -6,6 +6,11 @@ KDIR ?= /lib/modules/$(shell uname -r)/build
 BUILD ?= build
 ARCH ?= arm64
 
+PREFIX ?= /usr/local
+MODULES_DIR ?= /lib/modules
+MODPROBE_DIR ?= /etc/modprobe.d
+CARGO_TARGET_DIR ?= $(BUILD)/target
+
 # Build with the same kind of compiler as the kernel.
 ifneq ($(shell grep -s '^CONFIG_CC_IS_CLANG=y' $(KDIR)/include/config/auto.conf),)
 LLVM ?= 1
@@ -13,23 +18,43 @@ else ifneq ($(shell uname -m),aarch64)
 CROSS_COMPILE ?= aarch64-linux-gnu-
 endif
 
-kbuild = $(MAKE) -C $(KDIR) M=$(CURDIR) MO=$(abspath $(BUILD)) ARCH=$(ARCH) \
+toolchain = ARCH=$(ARCH) \
 	$(if $(CROSS_COMPILE),CROSS_COMPILE=$(CROSS_COMPILE)) $(if $(LLVM),LLVM=$(LLVM))
+
+target := aarch64-unknown-linux-gnu
+linker := $(or $(CROSS_COMPILE),$(if $(filter aarch64,$(shell uname -m)),,aarch64-linux-gnu-))gcc
 
 MAKEFLAGS += --no-print-directory
 
-.PHONY: module clean help demo test test-full lint
+.PHONY: all module command install uninstall deb clean help demo test test-full lint
+
+all: module command
 
 module:
-	@tools/check-kernel $(KDIR)
-	@mkdir -p $(BUILD)
-	@$(kbuild) modules
+	@tree=$$($(toolchain) tools/package/kernel-tree $(KDIR) $(BUILD)) && \
+		tools/check-kernel "$$tree" && mkdir -p $(BUILD) && \
+		$(MAKE) -C "$$tree" M=$(CURDIR) MO=$(abspath $(BUILD)) $(toolchain) modules
+
+command:
+	@CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=$(linker) cargo build --locked --release \
+		--package sluice --target $(target) --target-dir $(CARGO_TARGET_DIR)
+	@install -D $(CARGO_TARGET_DIR)/$(target)/release/sluice $(BUILD)/sluice
+
+install uninstall:
+	@BUILD='$(BUILD)' DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' MODULES_DIR='$(MODULES_DIR)' \
+		MODPROBE_DIR='$(MODPROBE_DIR)' tools/package/install $@
+
+deb: all
+	@tools/package/deb $(BUILD)
 
 clean:
 	rm -rf build
 
 help:
-	@echo 'make [KDIR=TREE] [BUILD=DIR]  build DIR/coresight_sluice.ko (default: build/)'
+	@echo 'make [KDIR=TREE] [BUILD=DIR]  build coresight_sluice.ko and sluice in DIR (default: build/)'
+	@echo 'make module     build only the first; make command, only the second'
+	@echo 'make install [DESTDIR=ROOT] [PREFIX=DIR]  install what was built; make uninstall removes it'
+	@echo 'make deb        build both, and pack them for Debian'
 	@echo 'make demo       record with the stock driver and with Sluice, in the lab'
 	@echo 'make test       run the host tests, and the kselftests in the lab'
 	@echo 'make test-full  the same, with the whole matrix of kselftests'
@@ -51,6 +76,7 @@ demo:
 test test-full:
 	@tools/lab/lab setup
 	cargo test --locked --workspace
+	@tools/package/test
 	@$(MAKE) -C selftests $(subst test,lab,$@)
 
 lint:
