@@ -22,6 +22,7 @@ pub(crate) mod cti;
 pub(crate) mod drain;
 pub(crate) mod etr;
 pub(crate) mod flow;
+pub(crate) mod overload;
 pub(crate) mod pace;
 pub(crate) mod port;
 pub(crate) mod record;

@@ -25,8 +25,8 @@ use kernel::{
 
 impl<K: Kind> Observer for Family<K> {
     fn task_arrived(&self) {
-        let holding = self.holding.get(CpuId::current().as_u32() as usize);
-        if holding.is_some_and(|holding| holding.load(Relaxed)) {
+        let own = self.cpus.get(CpuId::current().as_u32() as usize);
+        if own.is_some_and(|own| own.holding.load(Relaxed)) {
             self.run(&local_interrupt_disable(), |drain, cpu| {
                 drain.task_arrived(cpu)
             });

@@ -97,8 +97,8 @@ impl<'a, K: Kind> ThisCpu<'a, K> {
     }
 
     fn set_holding(&self, value: bool) {
-        if let Some(holding) = self.family.holding.get(self.id) {
-            holding.store(value, Relaxed);
+        if let Some(own) = self.family.cpus.get(self.id) {
+            own.holding.store(value, Relaxed);
         }
     }
 }

@@ -7,8 +7,10 @@ use crate::{
     logic::{
         collector::Collector,
         drain::{self, Drain, Shared, Source},
+        overload::Load,
     },
     os::{
+        clock,
         coresight::Refusal,
         doorbell::{Answer, WithBells},
         links::Links,
@@ -21,7 +23,7 @@ use kernel::{
     prelude::*,
     str::CString,
     sync::{
-        atomic::{Atomic, AtomicFlag},
+        atomic::{Atomic, AtomicFlag, Relaxed},
         Arc,
     },
 };
@@ -101,9 +103,39 @@ pub(super) type Family<K> = WithBells<Members<K>>;
 pub(super) struct Members<K: Kind> {
     sinks: KVec<Arc<Sink<K>>>,
     pub(super) links: Links<RingState<K>>,
-    /// For each CPU, whether arriving tasks are to be held. It spares the scheduler the lock.
-    pub(super) holding: KVec<AtomicFlag>,
+    pub(super) cpus: KVec<Unlocked>,
     pub(super) interrupt: K::Interrupt,
+}
+
+/// What one CPU keeps for itself, and needs without the sink's lock.
+#[repr(align(64))]
+pub(super) struct Unlocked {
+    /// Whether arriving tasks are to be held.
+    pub(super) holding: AtomicFlag,
+    away_from: Atomic<u64>,
+    debt: Atomic<u64>,
+}
+
+impl Unlocked {
+    fn new() -> Self {
+        Self {
+            holding: AtomicFlag::new(false),
+            away_from: Atomic::new(0),
+            debt: Atomic::new(0),
+        }
+    }
+
+    fn load(&self) -> Load {
+        Load {
+            away_from: self.away_from.load(Relaxed),
+            debt: self.debt.load(Relaxed),
+        }
+    }
+
+    fn set_load(&self, load: Load) {
+        self.away_from.store(load.away_from, Relaxed);
+        self.debt.store(load.debt, Relaxed);
+    }
 }
 
 impl<K: Kind> Members<K> {
@@ -112,14 +144,14 @@ impl<K: Kind> Members<K> {
         sinks: KVec<Arc<Sink<K>>>,
         interrupt: K::Interrupt,
     ) -> Result<Arc<Family<K>>> {
-        let mut holding = KVec::new();
+        let mut cpus = KVec::new();
         for _ in 0..nr_cpu_ids() {
-            holding.push(AtomicFlag::new(false), GFP_KERNEL)?;
+            cpus.push(Unlocked::new(), GFP_KERNEL)?;
         }
         WithBells::new(Ok(Self {
             sinks,
             links: Links::new()?,
-            holding,
+            cpus,
             interrupt,
         }))
     }
@@ -161,8 +193,16 @@ impl<K: Kind> Family<K> {
 
 impl<K: Kind> Answer for Members<K> {
     fn answer(family: &Family<K>, irqs_off: &LocalInterruptDisabled) {
-        if let Some(sink) = family.local(irqs_off) {
-            drain::service(&**sink, &mut ThisCpu::new(family, sink, irqs_off));
+        let own = family.cpus.get(CpuId::current().as_u32() as usize);
+        let (Some(own), Some(sink)) = (own, family.local(irqs_off)) else {
+            return;
+        };
+        let (mut load, start) = (own.load(), clock::now());
+        if let Some(rest) = load.rest(start) {
+            return family.arm(irqs_off, rest);
         }
+        drain::service(&**sink, &mut ThisCpu::new(family, sink, irqs_off));
+        load.visit(start, clock::now());
+        own.set_load(load);
     }
 }

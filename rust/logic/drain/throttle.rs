@@ -69,7 +69,22 @@ impl<C: Collector, S: Slots> Drain<C, S> {
     /// Decides whether this CPU's tasks may add to a capture at `level`. If they may not, returns
     /// for how long the reader has freed nothing.
     pub(super) fn review_hold(&mut self, cpu: &mut impl Cpu, level: Level) -> Option<Nanos> {
-        let wait = self.must_wait(cpu, self.fill(level));
+        self.review_hold_within(cpu, level, self.flow.throttle_timeout())
+    }
+
+    /// The same for a source that joins. It never gives up on the reader, who may have freed room
+    /// since perf opened the transaction.
+    pub(super) fn review_first_hold(&mut self, cpu: &mut impl Cpu, level: Level) {
+        self.review_hold_within(cpu, level, Nanos::MAX);
+    }
+
+    fn review_hold_within(
+        &mut self,
+        cpu: &mut impl Cpu,
+        level: Level,
+        timeout: Nanos,
+    ) -> Option<Nanos> {
+        let wait = self.must_wait(cpu, self.fill(level), timeout);
         let hold = if wait.is_some() {
             cpu.hold()
         } else {
@@ -90,14 +105,14 @@ impl<C: Collector, S: Slots> Drain<C, S> {
         }
     }
 
-    fn must_wait(&mut self, cpu: &mut impl Cpu, fill: usize) -> Option<Nanos> {
+    fn must_wait(&mut self, cpu: &mut impl Cpu, fill: usize, timeout: Nanos) -> Option<Nanos> {
         let window = cpu.window()?;
         let source = *self.sources.get(cpu.id())?;
         if !source.ring.is_throttled() {
             return None;
         }
         let short = source.is_short() && self.flow.throttles();
-        let (tail, timeout) = (source.ring.tail(&window), self.flow.throttle_timeout());
+        let tail = source.ring.tail(&window);
         let verdict = cpu.with_progress(|progress, patience| {
             patience.observe(progress, tail, short, cpu.now(), timeout)
         })?;

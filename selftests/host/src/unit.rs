@@ -5,6 +5,7 @@
 mod cti;
 mod etr;
 mod flow;
+mod overload;
 mod pace;
 mod record;
 mod ring;
