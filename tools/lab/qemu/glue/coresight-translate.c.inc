@@ -55,6 +55,11 @@ static void gen_coresight_direct(DisasContext *s, int slot, int64_t offset)
 /* Returns a branch-to-register's own address, which it will overwrite. */
 static TCGv_i64 gen_coresight_before(DisasContext *s)
 {
+    bool yield_or_wfe = s->insn == 0xd503203f || s->insn == 0xd503205f;
+
+    if (yield_or_wfe && !(tb_cflags(s->base.tb) & CF_USE_ICOUNT)) {
+        gen_helper_coresight_spin();
+    }
     if (coresight_wants_instruction(s->insn)) {
         translator_io_start(&s->base);
         gen_helper_coresight_instruction(tcg_env, tcg_constant_i32(s->insn));

@@ -47,6 +47,12 @@ void HELPER(coresight_instruction)(CPUARMState *env, uint32_t instruction)
     model.instruction(board, env_cpu(env)->cpu_index, instruction);
 }
 
+/* The CPU that this one waits for may be waiting for a core of the host. */
+void HELPER(coresight_spin)(void)
+{
+    g_thread_yield();
+}
+
 bool coresight_wants_instruction(uint32_t instruction)
 {
     for (GSList *item = wanted_instructions; item; item = item->next) {
