@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{bail, Context, Result};
 use clap::Parser;
 use serde::Serialize;
 use sluice::cli::{Action, Arguments, Exit};
@@ -77,6 +77,13 @@ fn swap(
 }
 
 fn report(files: &[PathBuf], svg: Option<&Path>, json: bool) -> Result<Exit> {
+    // `--svg perf.data` is an easy slip.
+    if let Some(path) = svg.filter(|path| report::is_recording(path)) {
+        bail!(
+            "{} is a recording: --svg takes the name of the picture to write",
+            path.display()
+        );
+    }
     let mut worst = Exit::Good;
     let mut reports = Vec::new();
     for file in files {

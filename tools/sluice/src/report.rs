@@ -24,6 +24,7 @@ use anyhow::{ensure, Result};
 use serde::Serialize;
 
 pub use counts::Counts;
+pub use input::is_recording;
 pub use picture::Picture;
 
 #[derive(Serialize)]

@@ -3,14 +3,16 @@
 //! The `sluice` command, against the real kernel and perf.
 
 use std::fs::{self, File};
-use std::path::Path;
-use std::process::Command;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use anyhow::{ensure, Context, Result};
+use rustix::process::{kill_process_group, Signal};
 use serde_json::Value;
 
 use super::{Test, SMALL_RING};
 use crate::ktap::{note, skip_unless};
+use crate::process::{wait_until, Process};
 use crate::record::{Outcome, Perf, Reader};
 use crate::rig::Rig;
 use crate::sink::Driver;
@@ -28,27 +30,37 @@ pub fn tests() -> Vec<Test> {
         Test::new("command.report.formats", report_formats),
         Test::new("command.swap.both_ways", both_ways),
         Test::new("command.swap.refused_while_recording", refused),
-        Test::new("command.swap.restores", restores),
+        Test::new("command.swap.restores.stock", restores_stock),
+        Test::new("command.swap.restores.sluice", restores_sluice),
+        Test::new("command.swap.wrong_file", wrong_file),
+        Test::new("command.swap.interrupted", interrupted),
         Test::new("command.swap.after_late_load", after_late_load),
     ]
 }
 
-/// Runs the command, which must exit with `status`. Returns its JSON, or null if it printed none.
+/// The command beside this program, or else the installed one.
+fn command() -> Result<Command> {
+    let beside = std::env::current_exe()?.with_file_name("sluice");
+    Ok(Command::new(match beside.is_file() {
+        true => beside,
+        false => "sluice".into(),
+    }))
+}
+
+/// Runs the command, which must exit with `status`. Returns its JSON, or else its complaint.
 fn sluice(arguments: &[&str], status: i32) -> Result<Value> {
-    let output = Command::new("sluice")
-        .arg("--json")
-        .args(arguments)
-        .output();
+    let output = command()?.arg("--json").args(arguments).output();
     skip_unless(output.is_ok(), "needs sluice on the PATH")?;
     let output = output?;
-    note(String::from_utf8_lossy(&output.stderr));
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    note(&complaint);
     ensure!(
         output.status.code() == Some(status),
         "sluice {arguments:?} ended with {}, not {status}: {}",
         output.status,
         String::from_utf8_lossy(&output.stdout)
     );
-    Ok(serde_json::from_slice(&output.stdout).unwrap_or_default())
+    Ok(serde_json::from_slice(&output.stdout).unwrap_or_else(|_| complaint.into()))
 }
 
 fn report(data: &Path, status: i32) -> Result<Value> {
@@ -192,16 +204,87 @@ fn refused(rig: &Rig) -> Result<()> {
     detached(rig, || during("attach"))
 }
 
-fn restores(rig: &Rig) -> Result<()> {
-    let junk = rig.new_file("ko");
+fn installed_module(name: &str) -> Result<PathBuf> {
+    let found = Command::new("modinfo").args(["-n", name]).output()?;
+    skip_unless(found.status.success(), format!("needs {name} installed"))?;
+    Ok(String::from_utf8(found.stdout)?.trim().into())
+}
+
+/// A copy of `module` that only the kernel can tell from a good one.
+fn unloadable(rig: &Rig, module: &Path) -> Result<PathBuf> {
+    let mut bytes = fs::read(module)?;
+    let mut at = 0;
+    for text in ["vermagic=", "aarch64"] {
+        let mut windows = bytes[at..].windows(text.len());
+        let found = windows.position(|window| window == text.as_bytes());
+        at += found.with_context(|| format!("the module has no {text}"))?;
+    }
+    bytes[at] = b'x';
+    let copy = rig.new_file("ko");
+    fs::write(&copy, bytes)?;
+    Ok(copy)
+}
+
+/// Requires that attaching `module` fails with `words`, and leaves the sinks as they were.
+fn attach_fails(module: &Path, words: &str, status: i32) -> Result<()> {
+    let sinks = || {
+        let mut sinks = sluice(&["status"], status)?["sinks"].take();
+        // A driver that is loaded again counts from 0.
+        for sink in sinks.as_array_mut().context("no sinks")? {
+            sink["stats"].take();
+        }
+        anyhow::Ok(sinks)
+    };
+    let before = sinks()?;
+    let complaint = sluice(&["attach", "--module", &module.to_string_lossy()], FAILED)?;
+    let after = sinks()?;
+    ensure!(after == before, "{before} became {after}");
+    ensure!(
+        complaint.to_string().contains(words),
+        "it did not say '{words}'"
+    );
+    Ok(())
+}
+
+fn restores_stock(rig: &Rig) -> Result<()> {
+    let module = match &rig.options.module {
+        Some(file) => unloadable(rig, file)?,
+        None => unloadable(rig, &installed_module("coresight_sluice")?)?,
+    };
+    detached(rig, || attach_fails(&module, "back as they were", FINDING))
+}
+
+fn restores_sluice(rig: &Rig) -> Result<()> {
+    let module = unloadable(rig, &installed_module("coresight_sluice")?)?;
+    let _setting = rig.sink.set_flow("throttle_timeout_ms", 1234)?;
+    attach_fails(&module, "back as they were", 0)
+}
+
+fn wrong_file(rig: &Rig) -> Result<()> {
+    let (junk, other) = (rig.new_file("ko"), rig.new_file("ko"));
     fs::write(&junk, "not a module")?;
-    detached(rig, || {
-        let before = sluice(&["status"], FINDING)?;
-        sluice(&["attach", "--module", &junk.to_string_lossy()], FAILED)?;
-        let after = sluice(&["status"], FINDING)?;
-        ensure!(after == before, "{before} became {after}");
-        Ok(())
-    })
+    attach_fails(&junk, "not a kernel module", 0)?;
+    // kmod knows a compressed module by its first bytes.
+    fs::copy(installed_module("coresight_funnel")?, &other)?;
+    attach_fails(&other, "not Sluice, but coresight_funnel", 0)
+}
+
+fn interrupted(rig: &Rig) -> Result<()> {
+    sluice(&["status"], 0)?;
+    let mut detach = Process::spawn("sluice", command()?.arg("detach").stdout(Stdio::null()))?;
+    wait_until("Sluice has let go", || {
+        Ok(rig.sink.driver() != Some(Driver::Sluice))
+    })?;
+    let was_half_way = rig.sink.driver().is_none();
+    // As a terminal would, to kmod's programs too.
+    kill_process_group(detach.pid(), Signal::INT)?;
+    let (status, driver) = (detach.wait()?, rig.sink.driver());
+    attach(rig)?;
+    ensure!(
+        status.success() && driver == Some(Driver::Stock),
+        "it ended with {status}, and the sink's driver is {driver:?}"
+    );
+    skip_unless(was_half_way, "the swap was over before the signal")
 }
 
 fn after_late_load(rig: &Rig) -> Result<()> {

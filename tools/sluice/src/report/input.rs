@@ -17,6 +17,7 @@ use byteorder::{ByteOrder, LittleEndian};
 
 use super::event::Layouts;
 
+const MAGIC: &[u8; 8] = b"PERFILE2";
 const PIPE_HEADER_SIZE: u64 = 16;
 const FILE_HEADER_SIZE: u64 = 104;
 /// An offset and a size.
@@ -48,7 +49,7 @@ impl Input {
         };
         match input.bytes(0, len.min(8))?.as_slice() {
             b"2ELIFREP" => bail!("it was recorded on a big-endian machine, which is not supported"),
-            magic => ensure!(b"PERFILE2".starts_with(magic), "it is not a perf.data file"),
+            magic => ensure!(MAGIC.starts_with(magic), "it is not a perf.data file"),
         }
         match input.words(8)? {
             [PIPE_HEADER_SIZE] => {}
@@ -139,17 +140,26 @@ impl Input {
     }
 }
 
+/// Whether `path` is a file that perf wrote.
+pub fn is_recording(path: &Path) -> bool {
+    let mut magic = [0; MAGIC.len()];
+    // Opening a FIFO would wait for a writer.
+    path.is_file()
+        && File::open(path).is_ok_and(|mut file| file.read_exact(&mut magic).is_ok())
+        && magic == *MAGIC
+}
+
 /// A stream is copied to a temporary file, because it must be read twice.
 fn seekable(path: &Path) -> Result<File> {
+    // `perf record --kcore` makes a directory.
+    let inner = path.join("data");
     let mut file = match path.to_str() {
         Some("-") => io::stdin().as_fd().try_clone_to_owned()?.into(),
+        _ if inner.is_file() => File::open(inner).context("cannot open its file `data`")?,
         _ => File::open(path).context("cannot open the file")?,
     };
     let kind = file.metadata()?.file_type();
-    ensure!(
-        !kind.is_dir(),
-        "it is a directory: for a recording made with --kcore, name the file `data` in it"
-    );
+    ensure!(!kind.is_dir(), "it is a directory without a recording");
     if kind.is_file() && file.stream_position()? == 0 {
         return Ok(file);
     }
@@ -157,7 +167,7 @@ fn seekable(path: &Path) -> Result<File> {
     let mut copy = tempfile::tempfile().context("cannot create a temporary file: set TMPDIR")?;
     let mut magic = Vec::new();
     io::copy(&mut (&file).take(8), &mut magic).context("cannot read the stream")?;
-    let rest = if magic == b"PERFILE2" { u64::MAX } else { 0 };
+    let rest = if magic == MAGIC { u64::MAX } else { 0 };
     let mut stream = magic.as_slice().chain((&file).take(rest));
     io::copy(&mut stream, &mut copy).context("cannot copy the stream to a temporary file")?;
     Ok(copy)

@@ -2,13 +2,15 @@
 
 //! Changes the running kernel, with kmod's programs.
 
+use std::ffi::c_int;
 use std::fs::{self, File};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{ensure, Context, Result};
 use rustix::fs::{flock, FlockOperation};
+use rustix::process::Signal;
 
 use super::{Device, Kernel, SLUICE};
 
@@ -21,7 +23,8 @@ pub struct Kmod {
 }
 
 impl Kmod {
-    /// Waits for any other `sluice` that is changing the kernel.
+    /// Waits for any other `sluice` that is changing the kernel. From then on, this process runs
+    /// to its end.
     pub fn new(file: Option<PathBuf>) -> Result<Self> {
         ensure!(
             rustix::process::geteuid().is_root(),
@@ -34,11 +37,27 @@ impl Kmod {
             .open(LOCK);
         let lock = lock.with_context(|| format!("cannot open {LOCK}"))?;
         flock(&lock, FlockOperation::LockExclusive)?;
+        ignore_interrupts();
         Ok(Self { file, _lock: lock })
     }
 }
 
-fn run(command: &mut Command) -> Result<()> {
+/// A swap that stopped half way would leave devices without a driver, and nothing would know
+/// which modules to load again. kmod's programs inherit this.
+#[allow(unsafe_code)]
+fn ignore_interrupts() {
+    const SIG_IGN: usize = 1;
+    extern "C" {
+        fn signal(number: c_int, handler: usize) -> usize;
+    }
+    for which in [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM] {
+        // SAFETY: the declaration is the C library's, and this installs no handler.
+        unsafe { signal(which.as_raw(), SIG_IGN) };
+    }
+}
+
+/// Returns what the command printed.
+fn output(command: &mut Command) -> Result<String> {
     // Root's PATH need not have them, as after a plain `su`.
     let path = std::env::var("PATH").unwrap_or_default() + ":/usr/sbin:/sbin";
     let output = command.env("PATH", path.trim_start_matches(':')).output();
@@ -50,6 +69,24 @@ fn run(command: &mut Command) -> Result<()> {
         complaint.trim(),
         output.status
     );
+    Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    output(command).map(drop)
+}
+
+/// Another module would load, and no undoing would know its name.
+fn check_is_sluice(file: &Path) -> Result<()> {
+    let path = file.display();
+    File::open(file).with_context(|| format!("cannot open {path}"))?;
+    // modinfo takes any other name for an alias.
+    if file.extension().is_some_and(|extension| extension == "ko") {
+        let mut modinfo = Command::new("modinfo");
+        let name = output(modinfo.args(["--field", "name", "--"]).arg(file));
+        let name = name.with_context(|| format!("{path} is not a kernel module"))?;
+        ensure!(name == SLUICE, "{path} is not Sluice, but {name}");
+    }
     Ok(())
 }
 
@@ -66,9 +103,7 @@ fn modprobe(module: &str) -> Command {
 impl Kernel for Kmod {
     fn find(&self, module: &str) -> Result<()> {
         match &self.file {
-            Some(file) if module == SLUICE => File::open(file)
-                .map(drop)
-                .with_context(|| format!("cannot open {}", file.display())),
+            Some(file) if module == SLUICE => check_is_sluice(file),
             None if module == SLUICE => run(modprobe(module).arg("--dry-run"))
                 .context("Sluice is not installed for this kernel: install it, or use --module"),
             _ => run(modprobe(module).arg("--dry-run")),
@@ -82,6 +117,16 @@ impl Kernel for Kmod {
                 run(Command::new("insmod").arg("--").arg(file))
             }
             _ => run(&mut modprobe(module)),
+        }
+    }
+
+    fn restore(&self, module: &str) -> Result<()> {
+        // The file is a replacement, and is likely to be what failed.
+        match self.file {
+            Some(_) if module == SLUICE => {
+                run(&mut modprobe(module)).or_else(|_| self.load(module))
+            }
+            _ => self.load(module),
         }
     }
 

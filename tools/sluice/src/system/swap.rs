@@ -41,6 +41,10 @@ pub trait Kernel {
     /// Fails if there is no such module to load.
     fn find(&self, module: &str) -> Result<()>;
     fn load(&self, module: &str) -> Result<()>;
+    /// Loads again a module that a failed swap unloaded.
+    fn restore(&self, module: &str) -> Result<()> {
+        self.load(module)
+    }
     fn unload(&self, module: &str) -> Result<()>;
     /// Lets the loaded drivers probe a device that has none.
     fn offer(&self, device: &Device) -> Result<()>;
@@ -78,6 +82,7 @@ impl Display for Swapped {
 
 enum Step {
     Load(String),
+    Restore(String),
     Unload(String),
     Offer(Vec<Device>),
 }
@@ -252,6 +257,9 @@ impl Swap<'_> {
             Step::Load(module) => kernel
                 .load(module)
                 .with_context(|| format!("cannot load {module}")),
+            Step::Restore(module) => kernel
+                .restore(module)
+                .with_context(|| format!("cannot load {module}")),
             Step::Unload(module) => kernel
                 .unload(module)
                 .with_context(|| format!("cannot unload {module}")),
@@ -281,15 +289,15 @@ impl Swap<'_> {
         let mut outcome = Ok(());
         for step in done.iter().rev() {
             let inverse = match step {
-                Step::Load(module) => Step::Unload(module.clone()),
-                Step::Unload(module) => Step::Load(module.clone()),
+                Step::Load(module) | Step::Restore(module) => Step::Unload(module.clone()),
+                Step::Unload(module) => Step::Restore(module.clone()),
                 Step::Offer(devices) if self.has_taken(devices) => Step::Unload(SLUICE.into()),
                 Step::Offer(_) => continue,
             };
             outcome = outcome.and(self.take(&inverse));
         }
         if was_loaded && !self.sysfs.is_loaded(SLUICE) {
-            outcome = outcome.and(self.take(&Step::Load(SLUICE.into())));
+            outcome = outcome.and(self.take(&Step::Restore(SLUICE.into())));
         }
         outcome?;
         self.wait_for(|| {

@@ -106,6 +106,24 @@ fn the_picture_puts_rate_and_loss_where_they_were() {
     assert!(picture.contains("a&lt;b: complete"));
 }
 
+#[test]
+fn the_picture_never_replaces_a_recording() {
+    let recording = Recording::flawless().file();
+    let file = saved(&recording);
+    let path = file.path().to_str().unwrap();
+    let (status, _, errors) = run(&["--svg", path, path], b"");
+    assert_eq!(fs::read(path).unwrap(), recording);
+    assert_eq!(status, 3);
+    assert!(errors.contains("is a recording"), "{errors}");
+}
+
+#[test]
+fn a_recording_with_kcore_is_named_by_its_directory() {
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join("data"), lossy().file()).unwrap();
+    assert_eq!(run(&[directory.path().to_str().unwrap()], b"").0, 1);
+}
+
 /// The command's peak memory in KiB, read while it waits for a second file.
 fn peak_memory(recording: &Recording) -> u64 {
     let file = saved(&recording.file());
