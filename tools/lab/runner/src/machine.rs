@@ -65,6 +65,9 @@ impl Machine {
             .stderr(File::create(&files.qemu_log)?);
         add_board(&mut qemu, parts, options);
         add_software(&mut qemu, parts, options, files);
+        if let Some(plugin) = &options.plugin {
+            qemu.arg("-plugin").arg(plugin);
+        }
 
         let (port, _qemu_port) = add_socket(&mut qemu, "port")?;
         qemu.args(["-device", "virtio-serial-device,max_ports=2"])

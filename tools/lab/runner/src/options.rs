@@ -46,6 +46,9 @@ pub struct RunOptions {
     /// Give the guest `on-host COMMAND`, which runs COMMAND on the host, as you
     #[arg(long)]
     pub host_commands: bool,
+    /// Load a TCG plugin, as QEMU's -plugin does
+    #[arg(long, value_name = "FILE[,NAME=VALUE]...")]
+    pub plugin: Option<OsString>,
     /// What to run as root in /share [default: a shell]
     #[arg(last = true)]
     pub command: Vec<OsString>,
