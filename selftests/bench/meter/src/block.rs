@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What can be known of a straight run of instructions before it executes.
+
+use crate::symbols::{Role, Symbols};
+
+const VECTOR_SIZE: u64 = 0x80;
+const VECTORS: u64 = 16;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Start {
+    User,
+    Function(Role),
+    Trap,
+    Interrupt,
+    Other,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum End {
+    Call,
+    Return,
+    ExceptionReturn,
+    /// Another branch, or a system call.
+    Jump,
+    /// An instruction that has no effect if a trap follows it.
+    Other,
+}
+
+pub struct Block {
+    pub(crate) start: Start,
+    pub(crate) end: End,
+    pub(crate) length: u64,
+    /// An index into the symbols. It means nothing in user code.
+    pub(crate) function: usize,
+    /// The positions of the instructions that read or write a trace system register.
+    trace_accesses: Box<[u64]>,
+}
+
+impl Block {
+    pub fn new(symbols: &Symbols, address: u64, code: &[u32]) -> Self {
+        let function = symbols.find(address);
+        let vector_offset = address.wrapping_sub(symbols.vectors);
+        let start = if address >> 63 == 0 {
+            Start::User
+        } else if vector_offset < VECTORS * VECTOR_SIZE && vector_offset % VECTOR_SIZE == 0 {
+            match vector_offset / VECTOR_SIZE % 4 {
+                0 => Start::Trap,
+                _ => Start::Interrupt,
+            }
+        } else {
+            let function = &symbols.functions[function];
+            let role = function.role.filter(|_| function.address == address);
+            role.map_or(Start::Other, Start::Function)
+        };
+        let accesses = (0..).zip(code).filter(|(_, &word)| is_trace_access(word));
+        Self {
+            start,
+            end: code.last().map_or(End::Other, |&word| classify(word)),
+            length: code.len() as u64,
+            function,
+            trace_accesses: accesses.map(|(position, _)| position).collect(),
+        }
+    }
+
+    pub(crate) fn trace_accesses_in_first(&self, instructions: u64) -> u64 {
+        self.trace_accesses.partition_point(|&at| at < instructions) as u64
+    }
+}
+
+/// Whether a block can stop at this instruction, short of its end: a load, a store or a system
+/// instruction.
+pub fn can_stop_block(word: u32) -> bool {
+    word & 0x0a00_0000 == 0x0800_0000 || word >> 24 == 0xd5
+}
+
+fn classify(word: u32) -> End {
+    match (word >> 25, word >> 21 & 7) {
+        // Branches to a register, with or without pointer authentication.
+        (0x6b, 1) => End::Call,
+        (0x6b, 2) => End::Return,
+        (0x6b, 4) => End::ExceptionReturn,
+        _ if word >> 26 == 0x25 => End::Call,
+        // The group of branches, exception generation and system instructions, less the last.
+        _ if word >> 26 & 7 == 5 && word >> 24 != 0xd5 => End::Jump,
+        _ => End::Other,
+    }
+}
+
+/// An `MRS` or `MSR` of a register of the trace unit, of the TRBE, or of `TRFCR`.
+fn is_trace_access(word: u32) -> bool {
+    let field = |shift: u32, bits: u32| word >> shift & ((1 << bits) - 1);
+    let (op0, op1, op2) = (field(19, 2), field(16, 3), field(5, 3));
+    let (crn, crm) = (field(12, 4), field(8, 4));
+    word >> 22 == 0x354
+        && matches!(
+            (op0, op1, crn, crm, op2),
+            (2, 1, ..) | (3, 0, 9, 11, _) | (3, _, 1, 2, 1)
+        )
+}

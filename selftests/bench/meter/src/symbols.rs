@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The guest's functions, and which of them mean something to the meter.
+
+use anyhow::{ensure, Context, Result};
+
+const SINK_MODULES: [&str; 3] = ["coresight_sluice", "coresight_tmc", "coresight_trbe"];
+
+/// What it means that a function is entered.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Role {
+    SinkDriver,
+    /// Any other CoreSight function.
+    CoreSight,
+    PauseSource,
+    ResumeSource,
+    DisableSource,
+    Schedule,
+    SwitchTask,
+    NewTask,
+    Exec,
+    Copy,
+    AllocateOrder,
+    AllocateBulk,
+    AllocateContiguous,
+}
+
+const ROLES: [(&str, Role); 11] = [
+    ("etm4_pause_perf", Role::PauseSource),
+    ("etm4_resume_perf", Role::ResumeSource),
+    ("etm4_disable", Role::DisableSource),
+    ("__schedule", Role::Schedule),
+    ("cpu_switch_to", Role::SwitchTask),
+    ("wake_up_new_task", Role::NewTask),
+    ("begin_new_exec", Role::Exec),
+    // `memmove` is an alias.
+    ("memcpy", Role::Copy),
+    ("__alloc_frozen_pages_noprof", Role::AllocateOrder),
+    ("alloc_pages_bulk_noprof", Role::AllocateBulk),
+    ("cma_alloc", Role::AllocateContiguous),
+];
+
+pub(crate) struct Function {
+    pub address: u64,
+    pub name: String,
+    pub role: Option<Role>,
+}
+
+pub struct Symbols {
+    /// In order of address, without aliases.
+    pub(crate) functions: Vec<Function>,
+    /// The address of the exception vectors.
+    pub(crate) vectors: u64,
+}
+
+impl Symbols {
+    /// Fails if a function that the meter relies on is missing, or its count would silently be 0.
+    pub fn parse(kallsyms: &str) -> Result<Self> {
+        let mut functions = Vec::new();
+        for line in kallsyms.lines() {
+            functions.extend(parse_line(line).with_context(|| format!("bad symbol {line:?}"))?);
+        }
+        let address_of = |name| {
+            let function = functions.iter().find(|function| function.name == name);
+            let address = function.map_or(0, |function| function.address);
+            ensure!(address != 0, "the kernel shows no address for {name}");
+            Ok(address)
+        };
+        let vectors = address_of("vectors")?;
+        for (name, _) in ROLES {
+            address_of(name)?;
+        }
+        functions.sort_by_key(|function| (function.address, function.role.is_none()));
+        functions.dedup_by_key(|function| function.address);
+        Ok(Self { functions, vectors })
+    }
+
+    /// The index of the function that holds `address`.
+    pub(crate) fn find(&self, address: u64) -> usize {
+        let after = self.functions.partition_point(|f| f.address <= address);
+        after.saturating_sub(1)
+    }
+}
+
+fn parse_line(line: &str) -> Result<Option<Function>> {
+    let mut words = line.split_whitespace();
+    let mut word = || words.next().context("too few fields");
+    let (address, kind, name) = (u64::from_str_radix(word()?, 16)?, word()?, word()?);
+    let module = word().unwrap_or("").trim_matches(['[', ']']);
+    let role = match ROLES.iter().find(|(known, _)| *known == name) {
+        Some(&(_, role)) => Some(role),
+        None if SINK_MODULES.contains(&module) => Some(Role::SinkDriver),
+        None => module.starts_with("coresight").then_some(Role::CoreSight),
+    };
+    Ok(matches!(kind, "t" | "T" | "w" | "W").then(|| Function {
+        address,
+        name: name.to_owned(),
+        role,
+    }))
+}

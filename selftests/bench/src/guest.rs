@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The guest's side: makes one boot's recordings under the meter. It runs in `/share`.
+
+mod flush;
+mod memory;
+mod meter;
+mod sinks;
+
+use crate::plan::{Case, Mode, KIB};
+use crate::results::Sample;
+use crate::workload::{Workload, GZIP_INPUT, WALK};
+use anyhow::{ensure, Context, Result};
+use sinks::Sinks;
+use sluice_check::manifest::Manifest;
+use sluice_check::records::Records;
+use std::fs::{self, File};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+pub const PLAN_FILE: &str = "plan.json";
+pub const SAMPLES_FILE: &str = "samples.json";
+/// Has the guest's programs at the guest's paths, for `perf --symfs`.
+pub const ROOT: &str = "root";
+
+const DATA: &str = "/tmp/perf.data";
+const OUTPUT: &str = "/tmp/output";
+const MESSAGES: &str = "/tmp/messages";
+
+pub fn run() -> Result<()> {
+    let cases: Vec<Case> = serde_json::from_slice(&fs::read(PLAN_FILE)?)?;
+    let first = *cases.first().context("the plan is empty")?;
+    let sinks = Sinks::list()?;
+    prepare()?;
+    // A first use of a file waits for the host, and the guest's clock races meanwhile.
+    record(first.empty(), &sinks)?;
+
+    let mut samples = Vec::new();
+    for case in cases {
+        samples.push(record(case, &sinks).with_context(|| case.to_string())?);
+        if case.is_decoded() {
+            fs::copy(DATA, case.to_string())?;
+        }
+    }
+    let resident_bytes = memory::freed_by_unloading(first)?;
+    for sample in &mut samples {
+        sample.resident_bytes = resident_bytes;
+    }
+    Ok(fs::write(SAMPLES_FILE, serde_json::to_vec(&samples)?)?)
+}
+
+fn prepare() -> Result<()> {
+    fs::copy(format!("{ROOT}{WALK}"), WALK)?;
+    fs::read(GZIP_INPUT)?;
+    execute(&["gzip", "--stdout", "/etc/passwd"])?;
+    let link = format!(r#"ln -sfn "$(readlink "$SLUICE_GUEST_ROOT/usr")" {ROOT}/usr"#);
+    execute(&["on-host", "sh", "-c", &link])?;
+    meter::publish_symbols()?;
+    // Or perf reads every kernel symbol at each start, though it traces no kernel code.
+    fs::write("/proc/sys/kernel/kptr_restrict", "2")?;
+    // Or each recording waits for several ticks, which blurs its time by milliseconds.
+    Ok(fs::write("/sys/kernel/rcu_expedited", "1")?)
+}
+
+fn execute(words: &[&str]) -> Result<()> {
+    let mut command = Command::new(words[0]);
+    let status = command.args(&words[1..]).stdout(Stdio::null()).status()?;
+    ensure!(status.success(), "{words:?} failed ({status})");
+    Ok(())
+}
+
+fn record(case: Case, sinks: &Sinks) -> Result<Sample> {
+    let keeps_trace = case.mode != Mode::Unthrottled;
+    sinks.set_throttle(keeps_trace)?;
+    if fs::exists(DATA)? {
+        fs::remove_file(DATA)?;
+    }
+    let mut perf = Command::new("perf");
+    perf.args(["record", "--no-buildid", "--no-bpf-event", "-e", "cs_etm//u"])
+        .arg(format!("--mmap-pages=,{}K", case.ring / KIB))
+        .args(["-o", if keeps_trace { DATA } else { "/dev/null" }, "--"])
+        .args(case.workload.command(case.platform.cpus))
+        .stdout(File::create(OUTPUT)?)
+        .stderr(File::create(MESSAGES)?);
+
+    let stats_before = sinks.stats()?;
+    let ((status, time), counts) = meter::measure(|| {
+        let start = Instant::now();
+        let mut perf = perf.spawn()?;
+        if case.mode == Mode::Flushed {
+            flush::until_exit(&perf, case.workload.time_to_trace(case.ring / 4))?;
+        }
+        Ok((perf.wait()?, start.elapsed()))
+    })?;
+    let messages = fs::read_to_string(MESSAGES)?;
+    ensure!(status.success(), "perf failed ({status}): {messages}");
+
+    let mut stats = sinks.stats()?;
+    for (name, count) in &mut stats {
+        *count -= stats_before[name];
+    }
+    let records = keeps_trace.then(|| Records::read(DATA.as_ref()));
+    let walk_ns = match case.workload {
+        Workload::Gzip => None,
+        _ => {
+            let manifest = Manifest::parse(&fs::read_to_string(OUTPUT)?)?;
+            let times = manifest.walkers.iter().map(|walker| walker.elapsed_ns);
+            times.max()
+        }
+    };
+    Ok(Sample {
+        case,
+        guest_ns: time.as_nanos().try_into()?,
+        counts,
+        records: records.transpose()?.map(|records| records.totals()),
+        stats,
+        walk_ns,
+        resident_bytes: 0,
+        sinks: sinks.count(),
+        decode: None,
+    })
+}

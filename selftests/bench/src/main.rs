@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Measures Sluice and the stock drivers side by side. See Documentation/benchmark.md.
+
+mod decode;
+mod guest;
+mod host;
+mod measures;
+mod plan;
+mod profile;
+mod results;
+mod table;
+mod workload;
+
+use anyhow::{ensure, Context, Result};
+use clap::{Parser, Subcommand};
+use host::Lab;
+use plan::{Platform, Selection};
+use results::Results;
+use std::path::{Path, PathBuf};
+use std::{fs, process::ExitCode};
+use table::Table;
+
+/// Measures Sluice and the stock drivers side by side, in the lab
+#[derive(Parser)]
+struct Arguments {
+    #[command(subcommand)]
+    role: Option<Role>,
+    #[command(flatten)]
+    selection: Selection,
+    /// Where to write the figures and every recording's counts
+    #[arg(long, value_name = "FILE", default_value = "build/bench.json")]
+    json: PathBuf,
+    /// Take the recordings that are not selected from an earlier run's JSON; may be repeated
+    #[arg(long, value_name = "FILE")]
+    from: Vec<PathBuf>,
+    /// Record nothing, and only print what --from has
+    #[arg(long, requires = "from")]
+    no_run: bool,
+    /// Skip perf script, and the figures that need it
+    #[arg(long)]
+    no_decode: bool,
+    /// Print each selected recording's instructions by symbol, in place of the figures
+    #[arg(long)]
+    profile: bool,
+}
+
+#[derive(Subcommand)]
+enum Role {
+    #[command(hide = true)]
+    Guest,
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let result = match arguments.role {
+        Some(Role::Guest) => guest::run(),
+        None => benchmark(&arguments),
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("bench: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn benchmark(arguments: &Arguments) -> Result<()> {
+    let mut results = Results::default();
+    for path in &arguments.from {
+        let earlier = load(path).with_context(|| format!("cannot read {}", path.display()))?;
+        earlier.samples.into_iter().for_each(|s| results.add(s));
+    }
+    if !arguments.no_run {
+        record(arguments, &mut results)?;
+    }
+    if arguments.profile {
+        let selection = &arguments.selection;
+        for sample in results.samples.iter().filter(|s| selection.has(&s.case)) {
+            println!("## {}\n", sample.case);
+            profile::tables(sample).iter().for_each(|t| print!("{t}"));
+        }
+        return Ok(());
+    }
+    let tables = measures::tables(&results);
+    tables.iter().for_each(|table| print!("{table}"));
+    let figures = || tables.iter().flat_map(Table::figures);
+    let count = |met| figures().filter(|figure| figure.met == Some(met)).count();
+    println!("{} targets met, {} missed", count(true), count(false));
+    Ok(())
+}
+
+fn record(arguments: &Arguments, results: &mut Results) -> Result<()> {
+    let plans = Platform::all().map(|platform| (platform, arguments.selection.cases(platform)));
+    let plans: Vec<_> = plans.filter(|(_, cases)| !cases.is_empty()).collect();
+    ensure!(!plans.is_empty(), "no recording matches: see --help");
+    let (lab, path) = (Lab::build()?, &arguments.json);
+    for (platform, cases) in plans {
+        for sample in lab.measure(platform, &cases, !arguments.no_decode)? {
+            results.add(sample);
+        }
+        // What is done so far survives an interruption.
+        save(results, path).with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    eprintln!("bench: wrote {}", path.display());
+    Ok(())
+}
+
+fn load(path: &Path) -> Result<Results> {
+    Ok(serde_json::from_slice(&fs::read(path)?)?)
+}
+
+fn save(results: &Results, path: &Path) -> Result<()> {
+    let json = serde_json::json!({
+        "tables": measures::tables(results),
+        "samples": results.samples,
+    });
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    Ok(fs::write(path, serde_json::to_vec_pretty(&json)?)?)
+}
