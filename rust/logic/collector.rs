@@ -53,8 +53,8 @@ pub(crate) trait Collector {
     fn stop(&mut self, clock: &impl Clock) -> Extent;
 
     /// Makes `parts` of the capture that has ended the next bytes of `output`, and returns their
-    /// length. Unless there are none, that includes a trailer of at most one frame: perf does not
-    /// decode all of a record's end when the trace has timestamps.
+    /// length. That may include a trailer of at most one frame: perf does not decode all of a
+    /// record's end when the trace has timestamps.
     fn store(&mut self, parts: [Range<usize>; 2], output: &mut impl AuxRing) -> usize;
 
     /// Writes filler to `range` past the head of `output`.

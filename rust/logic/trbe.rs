@@ -67,6 +67,8 @@ pub(crate) struct Trbe<P> {
     overwrites: bool,
     /// How much of it the last capture may have written to, if that is more than it kept.
     soiled: usize,
+    /// The length of the last capture, if a flush ended it between two packets.
+    flushed: Option<usize>,
 }
 
 impl<P: TrbePort> Trbe<P> {
@@ -81,6 +83,7 @@ impl<P: TrbePort> Trbe<P> {
             faults: 0,
             overwrites: false,
             soiled: 0,
+            flushed: None,
         }
     }
 
@@ -238,6 +241,7 @@ impl<P: TrbePort> Collector for Trbe<P> {
         self.window = 0..0;
         self.overwrites = ring.overwrite;
         self.soiled = 0;
+        self.flushed = None;
         let Some(free) = output.window() else {
             return;
         };
@@ -313,6 +317,7 @@ impl<P: TrbePort> Collector for Trbe<P> {
         if loss.is_some() && self.overwrites {
             self.soiled = self.window.len().saturating_add(self.overrun());
         }
+        self.flushed = loss.is_none().then_some(len);
         self.faults = match loss {
             Some(Loss::BusError) => self.faults.saturating_add(1),
             _ => 0,
@@ -326,15 +331,17 @@ impl<P: TrbePort> Collector for Trbe<P> {
 
     fn store(&mut self, [kept, _]: [Range<usize>; 2], output: &mut impl AuxRing) -> usize {
         // Only a tail that has moved back can leave less room than the window, and then the start
-        // is kept.
-        let len = if kept.is_empty() {
-            0
+        // is kept. A decoder would take filler for the rest of a packet that was cut.
+        let (trace, len) = if !kept.is_empty() && self.flushed == Some(kept.end) {
+            (kept.end, kept.end.saturating_add(1))
+        } else if self.soiled > kept.end {
+            // The head must pass every overwritten byte, or perf would trust the records that were
+            // there.
+            (0, self.soiled)
         } else {
-            kept.end.saturating_add(1)
+            (kept.end, kept.end)
         };
-        // The head must pass every overwritten byte, or perf would trust the records that were there.
-        let len = len.max(self.soiled);
-        Self::blank(output, kept.end..len);
+        Self::blank(output, trace..len);
         len
     }
 }

@@ -74,7 +74,8 @@ impl Rig {
         self.port.0.borrow().unit.irq()
     }
 
-    /// Stops the capture, and returns its loss and its record without the trailer.
+    /// Stops the capture, and returns its loss and its record without the trailer. A capture that
+    /// was cut has none.
     fn stop(&mut self) -> (Option<Loss>, Vec<u8>) {
         let window = self.port.window().unwrap();
         let extent = self.trbe.stop(&self.port);
@@ -87,7 +88,9 @@ impl Rig {
             .0
             .borrow_mut()
             .bytes(window.head..window.head + len);
-        assert!(bytes.pop().is_none_or(|trailer| trailer == IGNORE));
+        if extent.loss.is_none() {
+            assert!(bytes.pop().is_none_or(|trailer| trailer == IGNORE));
+        }
         assert!(!self.interrupts());
         (extent.loss, bytes)
     }
@@ -216,10 +219,9 @@ fn a_snapshot_record_covers_all_that_was_overwritten() {
     rig.stop();
     rig.trbe.aim(&ring, &mut rig.port);
     rig.trbe.start(None);
-    let mut sent = rig.feed(RING.size);
-    sent.truncate(rig.trbe.buffer_size());
-    sent.extend([IGNORE; PAGE - 1]);
-    assert_eq!(rig.stop(), (Some(Loss::RingFull), sent));
+    rig.feed(RING.size);
+    let filler = vec![IGNORE; rig.trbe.buffer_size() + PAGE];
+    assert_eq!(rig.stop(), (Some(Loss::RingFull), filler));
 }
 
 #[test]
