@@ -33,21 +33,25 @@ impl Formatter {
     }
 
     /// Appends to `out` the frames that `bytes` complete.
-    pub fn push(&mut self, id: u8, bytes: &[u8], out: &mut Vec<u8>) {
-        for &byte in bytes {
-            if self.bypassed {
-                self.fill_slot(byte, out);
-                continue;
-            }
+    pub fn push(&mut self, id: u8, mut bytes: &[u8], out: &mut Vec<u8>) {
+        if self.bypassed {
+            return bytes.iter().for_each(|&byte| self.fill_slot(byte, out));
+        }
+        while !bytes.is_empty() {
             if self.id != Some(id) {
                 self.change_id(id, out);
             }
-            if self.slot % 2 == 0 {
-                self.frame[FLAGS] |= (byte & 1) << (self.slot / 2);
-                self.fill_slot(byte & !1, out);
-            } else {
-                self.fill_slot(byte, out);
+            let (run, rest) = bytes.split_at(bytes.len().min(FLAGS - self.slot));
+            let end = self.slot + run.len();
+            self.frame[self.slot..end].copy_from_slice(run);
+            let mut flags = self.frame[FLAGS];
+            for flag in self.slot.div_ceil(2)..end.div_ceil(2) {
+                flags |= (self.frame[2 * flag] & 1) << flag;
+                self.frame[2 * flag] &= !1;
             }
+            self.frame[FLAGS] = flags;
+            self.advance_to(end, out);
+            bytes = rest;
         }
     }
 
@@ -92,7 +96,11 @@ impl Formatter {
 
     fn fill_slot(&mut self, byte: u8, out: &mut Vec<u8>) {
         self.frame[self.slot] = byte;
-        self.slot += 1;
+        self.advance_to(self.slot + 1, out);
+    }
+
+    fn advance_to(&mut self, slot: usize, out: &mut Vec<u8>) {
+        self.slot = slot;
         if self.slot == if self.bypassed { FRAME } else { FLAGS } {
             out.extend_from_slice(&std::mem::take(&mut self.frame));
             self.slot = 0;
