@@ -4,16 +4,17 @@
 
 use crate::logic::ring::{Ring, Window};
 
-struct Transaction {
-    window: Window,
-    written: Vec<u8>,
-}
-
 pub struct Aux {
     ring: Ring,
     head: usize,
     tail: usize,
-    transaction: Option<Transaction>,
+    transaction: Option<Window>,
+    /// How far past the head the last transaction allowed writes.
+    granted: usize,
+    /// What has been written past the head.
+    written: Vec<u8>,
+    /// A device has written some of that.
+    in_place: bool,
     /// perf has woken the reader, which has not yet found the ring empty.
     pub woken: bool,
     /// No further transaction can begin.
@@ -28,11 +29,22 @@ impl Aux {
             head: read,
             tail: read,
             transaction: None,
+            granted: 0,
+            written: Vec::new(),
+            in_place: false,
             woken: false,
             unmapped: false,
         };
         aux.advance(unread);
         aux
+    }
+
+    pub fn size(&self) -> usize {
+        self.ring.size
+    }
+
+    pub fn granted(&self) -> usize {
+        self.granted
     }
 
     pub fn unread(&self) -> usize {
@@ -46,7 +58,7 @@ impl Aux {
 
     /// Returns the open transaction, which knows nothing of what was read since it began.
     pub fn window(&self) -> Option<Window> {
-        Some(self.transaction.as_ref()?.window)
+        self.transaction
     }
 
     pub fn begin(&mut self) {
@@ -58,47 +70,59 @@ impl Aux {
             free: 0,
             wakeup: 0,
         };
+        self.granted = self.ring.size;
         if !self.ring.overwrite {
             assert!(self.free() > 0, "perf disables an event on a full ring");
             window.free = self.free();
             window.wakeup = self.next_wakeup();
+            self.granted = window.free;
         }
-        let written = Vec::new();
-        self.transaction = Some(Transaction { window, written });
+        self.transaction = Some(window);
     }
 
+    /// Stores the driver's `bytes` at `offset` past the head.
     pub fn write(&mut self, offset: usize, bytes: &[u8]) {
-        let open = self.transaction.as_mut().expect("no transaction to write");
-        let granted = if self.ring.overwrite {
-            self.ring.size
-        } else {
-            open.window.free
-        };
-        assert!(offset + bytes.len() <= granted, "write outside the window");
-        assert_eq!(offset, open.written.len(), "a hole or an overlap");
-        open.written.extend_from_slice(bytes);
+        assert!(self.transaction.is_some(), "no transaction to write");
+        assert!(self.in_place || offset >= self.written.len(), "an overlap");
+        self.store(offset, bytes);
+    }
+
+    /// Stores a device's `bytes` at `offset` in the ring. They outlast an empty transaction.
+    pub fn write_in_place(&mut self, offset: usize, bytes: &[u8]) {
+        self.in_place = true;
+        self.store(offset.wrapping_sub(self.head) & (self.size() - 1), bytes);
     }
 
     /// Publishes `len` bytes without a record, and returns them.
     pub fn skip(&mut self, len: usize) -> Vec<u8> {
         let before = self.window().expect("no transaction to skip in");
         let skipped = self.end(len);
-        let window = Window {
+        let mut window = Window {
             head: self.head,
-            free: before.free - len,
-            wakeup: self.next_wakeup(),
+            ..before
         };
-        let written = Vec::new();
-        self.transaction = Some(Transaction { window, written });
+        if !self.ring.overwrite {
+            self.granted -= len;
+            (window.free, window.wakeup) = (self.granted, self.next_wakeup());
+        }
+        self.transaction = Some(window);
         skipped
     }
 
     /// Ends the transaction with `len` bytes, and returns them.
     pub fn end(&mut self, len: usize) -> Vec<u8> {
-        let open = self.transaction.take().expect("no transaction to end");
-        assert_eq!(len, open.written.len(), "published other than was written");
+        self.transaction.take().expect("no transaction to end");
+        if len == 0 && self.in_place {
+            return Vec::new();
+        }
+        let mut written = std::mem::take(&mut self.written);
+        assert!(len <= written.len(), "published what was never written");
+        // In a snapshot ring, the rest would lie over records that perf still trusts.
+        let may_leave_some = std::mem::take(&mut self.in_place) && !self.ring.overwrite;
+        assert!(may_leave_some || len == written.len(), "left unpublished");
         self.advance(len);
-        open.written
+        written.truncate(len);
+        written
     }
 
     /// Frees up to `len` bytes. Stock perf sleeps again only once it has found the ring empty.
@@ -107,6 +131,15 @@ impl Aux {
         self.tail += len;
         self.woken &= self.unread() > 0;
         len
+    }
+
+    fn store(&mut self, offset: usize, bytes: &[u8]) {
+        let end = offset + bytes.len();
+        assert!(end <= self.granted, "write outside the window");
+        let old = self.written.get_mut(offset..).expect("a hole");
+        let (over, new) = bytes.split_at(bytes.len().min(old.len()));
+        old[..over.len()].copy_from_slice(over);
+        self.written.extend_from_slice(new);
     }
 
     /// The reader is woken at multiples of the watermark, wherever its tail is.

@@ -5,7 +5,6 @@
 use std::{cell::RefCell, ops::Range, rc::Rc};
 
 use coresight_model::{
-    bench::Bench,
     faults::Faults,
     tmc::{regs::*, Kind, Tmc},
     BusError, System,
@@ -20,14 +19,26 @@ use crate::logic::{
 const BASE: u64 = 0x8_8000_0000;
 
 /// Memory of which the ETR may write to one range only.
+#[derive(Default)]
 struct Memory {
-    bench: Bench,
+    now: Nanos,
+    /// Each grows as it is written, since clearing a whole one takes longer than a short test.
+    buffers: [Vec<u8>; 2],
+    active: usize,
     granted: Range<u64>,
+}
+
+impl Memory {
+    fn bytes(&mut self, buffer: usize, range: Range<usize>) -> &mut [u8] {
+        let buffer = &mut self.buffers[buffer];
+        buffer.resize(buffer.len().max(range.end), 0);
+        &mut buffer[range]
+    }
 }
 
 impl System for Memory {
     fn now(&self) -> u64 {
-        self.bench.now
+        self.now
     }
 
     fn read_memory(&mut self, address: u64, _: &mut [u8]) -> Result<(), BusError> {
@@ -39,7 +50,9 @@ impl System for Memory {
             self.granted.start <= address && address + data.len() as u64 <= self.granted.end,
             "the ETR wrote outside the active buffer, at {address:#x}"
         );
-        self.bench.write_memory(address, data)
+        let offset = (address - self.granted.start) as usize;
+        (self.bytes(self.active, offset..offset + data.len())).copy_from_slice(data);
+        Ok(())
     }
 
     fn violation(&mut self, message: String) {
@@ -62,7 +75,6 @@ pub struct Hardware {
     generation: Generation,
     memory: Memory,
     buffer_size: usize,
-    active: usize,
     overflowed: bool,
     /// `STS.TMCReady` reads as 0 until then, as when memory does not answer a write.
     pub wedged_until: Nanos,
@@ -76,12 +88,8 @@ impl Hardware {
                 Kind::Etr600 => Generation::Soc600,
                 Kind::Etr400 | Kind::Etf => Generation::Soc400,
             },
-            memory: Memory {
-                bench: Bench::new(BASE, 2 * buffer_size),
-                granted: 0..0,
-            },
+            memory: Memory::default(),
             buffer_size,
-            active: 0,
             overflowed: false,
             wedged_until: 0,
         }
@@ -92,7 +100,7 @@ impl Hardware {
     }
 
     pub fn pass(&mut self, time: Nanos) {
-        self.memory.bench.now += time;
+        self.memory.now += time;
         self.tmc.advance(&mut self.memory, true);
     }
 
@@ -134,7 +142,7 @@ impl Hardware {
     }
 
     fn aim(&mut self, (low, high): (u32, u32)) {
-        let address = self.address(self.active);
+        let address = self.address(self.memory.active);
         self.write(low, address as u32);
         self.write(high, (address >> 32) as u32);
     }
@@ -209,7 +217,7 @@ impl<O: Owner> EtrPort for Port<O> {
 
     fn capture(&mut self, rewind: bool) {
         self.with(|hardware| {
-            let active = hardware.active;
+            let active = hardware.memory.active;
             hardware.memory.granted = hardware.address(active)..hardware.address(active + 1);
             hardware.write(RSZ, (hardware.buffer_size / 4) as u32);
             hardware.aim((DBALO, DBAHI));
@@ -234,8 +242,8 @@ impl<O: Owner> EtrPort for Port<O> {
         let end = self.with(|hardware| {
             let idle = hardware.read(CTL) == 0 && hardware.read(STS) & STS_READY != 0;
             assert!(idle, "retired a buffer that the ETR may still write to");
-            let start = hardware.address(hardware.active);
-            hardware.active ^= 1;
+            let start = hardware.address(hardware.memory.active);
+            hardware.memory.active ^= 1;
             hardware.memory.granted = 0..0;
             let pointer = (u64::from(hardware.read(RWPHI)) << 32) | u64::from(hardware.read(RWP));
             Some(pointer.checked_sub(start)? as usize).filter(|&end| end <= hardware.buffer_size)
@@ -248,8 +256,11 @@ impl<O: Owner> EtrPort for Port<O> {
     fn read_retired(&mut self, range: Range<usize>, reader: impl FnOnce(&[u8])) {
         // A copy, because the reader comes back to the owner.
         let bytes = self.with(|hardware| {
-            let mut buffers = hardware.memory.bench.memory.chunks(hardware.buffer_size);
-            buffers.nth(hardware.active ^ 1).unwrap()[range].to_vec()
+            assert!(range.end <= hardware.buffer_size, "read past the buffer");
+            hardware
+                .memory
+                .bytes(hardware.memory.active ^ 1, range)
+                .to_vec()
         });
         reader(&bytes);
     }

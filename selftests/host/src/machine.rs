@@ -7,13 +7,18 @@
 
 mod check;
 mod cpu;
+mod device;
 mod duty;
+mod etr;
 mod finish;
+mod frames;
 mod ledger;
 mod packet;
 mod setup;
+mod sinks;
 mod step;
 mod task;
+mod trbe;
 mod world;
 
 use std::{
@@ -21,21 +26,24 @@ use std::{
     rc::Rc,
 };
 
-use corosensei::Coroutine;
+use corosensei::{stack::DefaultStack, Coroutine};
 
 use self::{
-    cpu::{Pause, Sink, ThisCpu},
+    cpu::{Pause, ThisCpu},
+    device::Driver,
     duty::Duty,
+    etr::EtrDriver,
+    sinks::Counters,
     task::State,
+    trbe::TrbeDriver,
     world::World,
 };
 pub use self::{
     finish::Ending,
-    setup::{Mode, Setup},
+    setup::{Board, Mode, Setup},
     step::Step,
 };
 use crate::{
-    hardware::Port,
     logic::{drain::Drain, port::Nanos, stats::Stats},
     MICROSECOND,
 };
@@ -45,6 +53,11 @@ const SLICE_BYTES: u64 = 512;
 
 /// How often a spinning CPU looks at the clock.
 const SPIN: Nanos = 20 * MICROSECOND;
+
+thread_local! {
+    /// Stacks for the next machine, since mapping one takes longer than a short schedule.
+    static STACKS: RefCell<Vec<DefaultStack>> = RefCell::default();
+}
 
 /// A CPU runs up to its next pause.
 #[derive(Clone, Copy, Debug)]
@@ -56,28 +69,45 @@ pub struct Move {
 
 pub struct Machine {
     world: Rc<RefCell<World>>,
-    sink: Rc<RefCell<Sink>>,
+    sinks: Rc<dyn Counters>,
     cpus: Vec<Coroutine<Option<Duty>, Pause, ()>>,
     pauses: Vec<Pause>,
     neglected_since: Option<Nanos>,
+    /// The moves since time last passed.
+    moves_at_once: usize,
+    /// Whether any CPU has moved since all were last checked at rest.
+    driver_ran: bool,
 }
 
 impl Machine {
     pub fn new(setup: Setup) -> Self {
-        let (cpus, has_interrupt) = (setup.cpus, setup.has_interrupt);
+        match setup.board {
+            Board::Etr { .. } => Self::boot::<EtrDriver>(setup),
+            Board::Trbe { .. } => Self::boot::<TrbeDriver>(setup),
+        }
+    }
+
+    fn boot<D: Driver>(setup: Setup) -> Self {
+        let (cpus, sinks, board) = (setup.cpus, setup.sinks(), setup.board);
         let world = Rc::new(RefCell::new(World::new(setup)));
-        let mut sink = Drain::new(Port(world.clone()).into_etr(), vec![None; cpus]);
-        sink.begin_recording(has_interrupt);
-        let sink = Rc::new(RefCell::new(sink));
+        let probe = |index| {
+            let mut sink = Drain::new(D::probe(&world, index), vec![None; cpus / sinks]);
+            sink.begin_recording(board.has_interrupt());
+            RefCell::new(sink)
+        };
+        let sinks: Rc<Vec<_>> = Rc::new((0..sinks).map(probe).collect());
         let boot = |id| {
-            let (world, sink) = (world.clone(), sink.clone());
-            Coroutine::new(move |yielder, mut next| {
+            let sink = world.borrow().setup.sink_of(id);
+            let (world, sinks) = (world.clone(), sinks.clone());
+            let stack = STACKS.with_borrow_mut(Vec::pop).unwrap_or_default();
+            Coroutine::with_stack(stack, move |yielder, mut next| {
                 while let Some(duty) = next {
-                    let (world, sink) = (&world, &*sink);
+                    let (world, sinks) = (&world, &sinks[..]);
                     ThisCpu {
                         id,
-                        world,
                         sink,
+                        world,
+                        sinks,
                         yielder,
                     }
                     .perform(duty);
@@ -89,8 +119,10 @@ impl Machine {
             cpus: (0..cpus).map(boot).collect(),
             pauses: vec![Pause::Done; cpus],
             neglected_since: None,
+            moves_at_once: 0,
+            driver_ran: false,
             world,
-            sink,
+            sinks,
         }
     }
 
@@ -99,7 +131,7 @@ impl Machine {
     }
 
     pub fn stats(&self) -> Stats {
-        self.sink.borrow().stats()
+        self.sinks.total()
     }
 
     /// Returns whether nothing has happened that would excuse a loss.
@@ -112,7 +144,7 @@ impl Machine {
         self.pauses.iter().all(|&pause| pause == Pause::Done)
     }
 
-    /// Returns whether a CPU is waiting for the ETR or for a copy.
+    /// Returns whether a CPU is waiting for hardware or for a copy.
     pub fn is_switching(&self) -> bool {
         let is_busy = |pause: &Pause| matches!(*pause, Pause::Until(time) if time > self.now());
         self.pauses.iter().any(is_busy)
@@ -134,9 +166,9 @@ impl Machine {
                     );
                     false
                 }
-                Pause::Lock => world.lock_owner.is_none(),
+                Pause::Lock(sink) => world.sinks[sink].lock_owner.is_none(),
                 Pause::Until(time) => time <= world.now(),
-                Pause::Spin(seen) => seen != world.posted,
+                Pause::Spin(seen) => seen != world.sinks[world.setup.sink_of(cpu)].posted,
             };
             if can_go_on {
                 moves.push(Move { cpu, duty: None });
@@ -155,13 +187,14 @@ impl Machine {
                 self.pauses[cpu]
             )),
         }
-        self.pauses[cpu] = self.cpus[cpu].resume(duty).as_yield().unwrap();
-        if self.world().setup.restless {
-            for cpu in self.in_user_mode() {
-                self.world().execute(cpu, 1, false);
+        self.resume(cpu, duty);
+        self.moves_at_once += 1;
+        let mut world = self.world();
+        for cpu in 0..self.cpus.len() {
+            if world.setup.restless && self.is_in_user_mode(&world, cpu) {
+                world.execute(cpu, 1, false);
             }
         }
-        let mut world = self.world();
         if world.setup.prompt_reader && world.is_reader_awake() {
             world.read_all();
         }
@@ -171,31 +204,35 @@ impl Machine {
 
     /// Lets time pass until something happens, or until `limit`.
     pub fn pass_time(&mut self, limit: Nanos) {
-        let mut busy = self.in_user_mode();
         let mut world = self.world();
-        busy.retain(|&cpu| world.task(cpu).work > 0);
+        let has_work = |task: usize| world.tasks[task].work > 0;
+        let busy: Vec<_> = (0..self.cpus.len())
+            .filter(|&cpu| world.cores[cpu].current.is_some_and(has_work))
+            .filter(|&cpu| self.is_in_user_mode(&world, cpu))
+            .collect();
         let mut time = self.next_event(&world).min(limit) - world.now();
         if !busy.is_empty() {
             time = time.min(SLICE_BYTES * MICROSECOND / world.setup.rate);
             let bytes = (time * world.setup.rate / MICROSECOND) as usize;
-            // The rate is that of formatted trace, of which up to an eighth is framing.
-            let share = bytes * 7 / 8 / packet::SIZE / busy.len();
+            let share = match world.setup.board {
+                // The rate is that of formatted trace, of which up to an eighth is framing.
+                Board::Etr { .. } => bytes * 7 / 8 / packet::SIZE / busy.len(),
+                Board::Trbe { .. } => bytes / packet::SIZE,
+            };
             for cpu in busy {
                 let packets = share.min(world.task(cpu).work);
                 world.task(cpu).work -= packets;
                 world.execute(cpu, packets, false);
             }
         }
-        world.hardware.pass(time);
-        let now = world.now();
-        world.wake_tasks(now);
-        (0..self.cpus.len()).for_each(|cpu| world.drain_source(cpu, now));
+        world.pass(time);
         drop(world);
+        self.moves_at_once = 0;
 
         // A look at the clock changes nothing for the other CPUs, so its order is no choice.
         for cpu in 0..self.pauses.len() {
-            if self.pauses[cpu] == Pause::Spin(self.world().posted) {
-                self.pauses[cpu] = self.cpus[cpu].resume(None).as_yield().unwrap();
+            if self.pauses[cpu] == Pause::Spin(self.world().sink(cpu).posted) {
+                self.resume(cpu, None);
             }
         }
         self.check();
@@ -217,47 +254,54 @@ impl Machine {
         true
     }
 
+    fn resume(&mut self, cpu: usize, duty: Option<Duty>) {
+        self.pauses[cpu] = self.cpus[cpu].resume(duty).as_yield().unwrap();
+        self.driver_ran = true;
+    }
+
     fn world(&self) -> RefMut<'_, World> {
         self.world.borrow_mut()
     }
 
-    fn in_user_mode(&self) -> Vec<usize> {
-        let world = self.world();
-        (0..self.pauses.len())
-            .filter(|&cpu| self.pauses[cpu] == Pause::Done && world.cores[cpu].current.is_some())
-            .filter(|&cpu| world.cores[cpu].is_back(world.now()) && world.chore(cpu).is_none())
-            .collect()
+    fn is_in_user_mode(&self, world: &World, cpu: usize) -> bool {
+        let core = &world.cores[cpu];
+        (self.pauses[cpu] == Pause::Done && core.current.is_some())
+            && (core.is_back(world.now()) && world.chore(cpu).is_none())
     }
 
     fn next_event(&self, world: &World) -> Nanos {
         let now = world.now();
-        let pauses = self.pauses.iter().filter_map(|pause| match pause {
-            Pause::Until(time) => Some(*time),
-            Pause::Spin(_) => Some(now + SPIN),
-            Pause::Done | Pause::Lock => None,
-        });
-        let naps = world.tasks.iter().filter_map(|task| match task.state {
-            State::Napping(until) => Some(until),
-            State::Blocked | State::Runnable => None,
-        });
-        (world.cores.iter())
-            .flat_map(|core| [core.timer, core.kick, core.drains_at])
-            .flatten()
-            .chain((world.cores.iter()).flat_map(|core| [core.deaf_until, core.absent_until]))
-            .chain([world.line.lost_until])
-            .chain(pauses.chain(naps))
-            .filter(|&time| time > now)
-            .min()
-            .unwrap_or(Nanos::MAX)
+        let mut next = Nanos::MAX;
+        let mut note = |time: Nanos| next = if time > now { next.min(time) } else { next };
+        for (core, pause) in world.cores.iter().zip(&self.pauses) {
+            for time in [core.timer, core.kick, core.drains_at] {
+                note(time.unwrap_or(0));
+            }
+            note(core.deaf_until);
+            note(core.absent_until);
+            match *pause {
+                Pause::Until(time) => note(time),
+                Pause::Spin(_) => note(now + SPIN),
+                Pause::Done | Pause::Lock(_) => {}
+            }
+        }
+        for task in &world.tasks {
+            if let State::Napping(until) = task.state {
+                note(until);
+            }
+        }
+        note(world.lines.lost_until);
+        next
     }
 }
 
 impl Drop for Machine {
     /// Returning is much cheaper than the unwinding with which a coroutine is dropped.
     fn drop(&mut self) {
-        for (cpu, pause) in self.cpus.iter_mut().zip(&self.pauses) {
+        for (mut cpu, pause) in self.cpus.drain(..).zip(&self.pauses) {
             if *pause == Pause::Done && !cpu.done() {
                 cpu.resume(None);
+                STACKS.with_borrow_mut(|stacks| stacks.push(cpu.into_stack()));
             }
         }
     }

@@ -2,17 +2,17 @@
 
 //! Random schedules. The machine checks the invariants, and proptest shrinks what breaks one.
 
-mod crowded;
 mod draw;
+mod etr;
+mod trbe;
 
 use std::cell::Cell;
 
 use proptest::{
     prelude::*,
-    test_runner::{Config, RngSeed, TestError, TestRunner},
+    test_runner::{Config, RngAlgorithm, RngSeed, TestError, TestRunner},
 };
 
-use self::draw::{harmful_step, ordinary_step, schedule, setup};
 use crate::{
     from_environment,
     logic::{port::Nanos, stats::Stats},
@@ -21,7 +21,10 @@ use crate::{
 };
 
 /// The number of schedules in all, unless `SLUICE_SCHEDULES` gives one.
-const SCHEDULES: u32 = 1_600;
+const SCHEDULES: u32 = 3_200;
+
+/// The number of tests that share them.
+const TESTS: u32 = 8;
 
 /// What comes between two steps.
 #[derive(Clone, Copy, Debug)]
@@ -63,11 +66,35 @@ impl Schedule {
 /// Something that a fair share of the schedules must reach, lest they check nothing.
 type Goal = (&'static str, fn(&Machine, Stats) -> bool);
 
-/// Plays a quarter of all the schedules.
+const COMPLETE: &[Goal] = &[
+    ("complete, with switches", |machine, stats| {
+        machine.is_promised_complete() && stats.switches > 3
+    }),
+    ("complete, with holds", |machine, stats| {
+        machine.is_promised_complete() && stats.throttles > 1
+    }),
+];
+
+const HELD_OFTEN: Goal = ("complete, with several holds", |machine, stats| {
+    machine.is_promised_complete() && stats.throttles > 2
+});
+
+/// The losses that either kind of sink can have.
+const LOSSES: &[Goal] = &[
+    ("TRUNCATED", |_, stats| stats.truncated_records > 0),
+    ("wrap", |_, stats| stats.wraps > 0),
+    ("flush timeout", |_, stats| stats.flush_timeouts > 0),
+    ("bus error", |_, stats| stats.bus_errors > 0),
+    ("throttle timeout", |_, stats| stats.throttle_timeouts > 0),
+];
+
+/// Plays one test's share of the schedules.
 fn simulate(schedules: impl Strategy<Value = Schedule>, goals: &[Goal]) {
-    let cases = from_environment("SLUICE_SCHEDULES").unwrap_or(SCHEDULES) / 4;
+    let cases = from_environment("SLUICE_SCHEDULES").unwrap_or(SCHEDULES) / TESTS;
     let mut runner = TestRunner::new(Config {
         cases,
+        // proptest forks its generator at each choice, which takes longer than playing with ChaCha.
+        rng_algorithm: RngAlgorithm::XorShift,
         rng_seed: RngSeed::Fixed(from_environment("SLUICE_SEED").unwrap_or(0)),
         max_shrink_iters: 5_000,
         failure_persistence: None,
@@ -92,45 +119,4 @@ fn simulate(schedules: impl Strategy<Value = Schedule>, goals: &[Goal]) {
         println!("{name}: {} of {cases} schedules", count.get());
         assert!(count.get() >= cases / 400, "too few reach: {name}");
     }
-}
-
-#[test]
-fn ordinary_schedules_are_complete() {
-    let setups = setup(&["", "stop-padding=3", "flush-delay=40"]);
-    simulate(
-        schedule(setups, ordinary_step()),
-        &[
-            ("complete, with switches", |machine, stats| {
-                machine.is_promised_complete() && stats.switches > 3
-            }),
-            ("complete, with holds", |machine, stats| {
-                machine.is_promised_complete() && stats.throttles > 1
-            }),
-        ],
-    );
-}
-
-#[test]
-fn every_loss_is_flagged_and_counted() {
-    let setups = setup(&[
-        "",
-        "",
-        "",
-        "flush-hang=3",
-        "bus-error=30000",
-        "flush-delay=900",
-    ]);
-    let steps = prop_oneof![4 => ordinary_step(), 1 => harmful_step()];
-    simulate(
-        schedule(setups, steps),
-        &[
-            ("full ring", |_, stats| stats.lost_bytes > 0),
-            ("TRUNCATED", |_, stats| stats.truncated_records > 0),
-            ("wrap", |_, stats| stats.wraps > 0),
-            ("flush timeout", |_, stats| stats.flush_timeouts > 0),
-            ("bus error", |_, stats| stats.bus_errors > 0),
-            ("forced switch", |_, stats| stats.forced_switches > 0),
-            ("throttle timeout", |_, stats| stats.throttle_timeouts > 0),
-        ],
-    );
 }

@@ -5,7 +5,7 @@
 use super::{run, values, Cue::Do, Scenario, NO_TICKS};
 use crate::{
     logic::stats::Stats,
-    machine::{Ending, Mode, Setup, Step, Step::*},
+    machine::{Board, Ending, Mode, Setup, Step, Step::*},
     KIB, MICROSECOND, MILLISECOND,
 };
 
@@ -20,7 +20,7 @@ fn three_cpus() -> Setup {
     Setup {
         cpus: 3,
         tasks: 3,
-        has_interrupt: true,
+        board: Board::soc400(true),
         ..Setup::default()
     }
 }

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     logic::{flow::Setting, port::Nanos, stats::Stats},
-    machine::{Ending, Setup, Step, Step::*},
+    machine::{Board, Ending, Setup, Step, Step::*},
     KIB, MICROSECOND,
 };
 
@@ -23,7 +23,7 @@ const BRINK: usize = 40 * KIB - 16;
 fn rings(unread: [usize; 2]) -> Setup {
     Setup {
         tasks: 3,
-        has_interrupt: true,
+        board: Board::soc400(true),
         aux_watermark: 60 * KIB,
         backlog: unread.map(|unread| (0, unread)).into(),
         ..Setup::default()
@@ -59,15 +59,27 @@ fn tasks_that_meet_short_rings_wake_the_reader() {
 fn a_task_on_its_way_to_sleep_does_not_miss_the_lookout_leaving() {
     let (ring, bytes) = (0, 64 * KIB);
     let scripts: &[&[Cue]] = &[&[Wait, Do(run(1, 1, 64))], &[Do(Read { ring, bytes })]];
-    let outcomes = explore(short_rings(), &[(run(0, 0, 64), 0)], scripts);
-    assert_eq!(holds(&outcomes), [2]);
+    for board in [Board::soc400(true), Board::Trbe { errata: false }] {
+        let setup = Setup {
+            board,
+            ..short_rings()
+        };
+        let outcomes = explore(setup, &[(run(0, 0, 64), 0)], scripts);
+        assert_eq!(holds(&outcomes), [2]);
+    }
 }
 
 #[test]
 fn another_task_takes_over_from_a_lookout_that_is_killed() {
     let scripts: &[&[Cue]] = &[&[Do(Kill { task: 0 })], &[Do(run(1, 1, 64))]];
-    let outcomes = explore(short_rings(), &[(run(0, 0, 64), 0)], scripts);
-    assert_eq!(holds(&outcomes), [2]);
+    for board in [Board::soc400(true), Board::Trbe { errata: false }] {
+        let setup = Setup {
+            board,
+            ..short_rings()
+        };
+        let outcomes = explore(setup, &[(run(0, 0, 64), 0)], scripts);
+        assert_eq!(holds(&outcomes), [2]);
+    }
 }
 
 #[test]
@@ -112,7 +124,7 @@ fn a_held_source_that_outlives_its_capture_sends_a_sync_on_release() {
 #[test]
 fn a_large_capture_is_not_left_to_a_ring_that_joins() {
     let setup = Setup {
-        has_interrupt: false,
+        board: Board::soc400(false),
         ..rings([0, BRINK])
     };
     let scenario = Scenario {

@@ -2,9 +2,8 @@
 
 //! The invariants that hold after every move. The ledger has those that concern records.
 
-use super::{task::State, Machine};
+use super::{sinks::sum, task::State, world::SinkState, Machine};
 use crate::{logic::port::Nanos, MICROSECOND, MILLISECOND};
-use coresight_model::tmc::regs::CTL;
 
 /// A rendezvous, then sources, a flush and a stop that all time out, and as long a wait for the lock.
 const LONGEST_STAY: Nanos = 2 * (500 * MICROSECOND + 2 * MILLISECOND + 500 * MICROSECOND);
@@ -15,19 +14,24 @@ const LONGEST_NEGLECT: Nanos = 120 * MILLISECOND;
 /// The first interrupt of a capture, and one for each time that the line is unmasked.
 const MOST_INTERRUPTS: usize = 5;
 
+/// The logic takes no time here, so an interrupt that always comes again would stop the clock.
+const MOST_MOVES_AT_ONCE: usize = 2_000;
+
 impl Machine {
     pub(super) fn check(&mut self) {
+        assert!(self.moves_at_once <= MOST_MOVES_AT_ONCE, "a livelock");
         self.check_reader_is_woken();
         let world = self.world();
-        let lost = world.ledger.lost_user_packets;
+        let lost = world.lost_user_packets();
         assert!(!world.promised || lost == 0, "incomplete: lost {lost}");
-        let interrupts = world.line.taken_in_capture;
-        assert!(interrupts <= MOST_INTERRUPTS, "an interrupt storm");
+        let is_calm = |sink: &SinkState| sink.interrupts_in_capture <= MOST_INTERRUPTS;
+        assert!(world.sinks.iter().all(is_calm), "an interrupt storm");
         for since in world.cores.iter().filter_map(|core| core.entered) {
             assert!(world.now() - since <= LONGEST_STAY, "a CPU hangs");
         }
         drop(world);
-        if self.is_at_rest() {
+        if self.driver_ran && self.is_at_rest() {
+            self.driver_ran = false;
             self.check_at_rest();
         }
     }
@@ -36,8 +40,8 @@ impl Machine {
         let world = self.world.borrow();
         let ring = world.setup.ring();
         let waits_for_room = (world.tasks.iter().enumerate()).any(|(index, task)| {
-            let free = world.rings[world.setup.ring_of(index, task.cpu)].free();
-            task.keep.is_some() && ring.is_short(free)
+            let free = || world.rings[world.setup.ring_of(index, task.cpu)].free();
+            task.keep.is_some() && ring.is_short(free().saturating_sub(world.setup.unusable_room()))
         });
         let neglected = waits_for_room && ring.can_wake_reader() && !world.is_reader_awake();
         self.neglected_since = neglected.then(|| self.neglected_since.unwrap_or(world.now()));
@@ -50,7 +54,8 @@ impl Machine {
     /// Checks what holds while no CPU is in the kernel.
     fn check_at_rest(&self) {
         let mut world = self.world();
-        let (counted, seen) = (self.stats(), world.ledger.expected);
+        let seen = world.ledgers.iter().map(|ledger| ledger.expected);
+        let (counted, seen) = (self.stats(), seen.reduce(sum).unwrap());
         assert_eq!(
             [counted.bytes, counted.records],
             [seen.bytes, seen.records],
@@ -71,8 +76,10 @@ impl Machine {
                 "a timer runs without a source"
             );
         }
-        if world.cores.iter().all(|core| !core.enabled) {
-            assert_eq!(world.hardware.read(CTL), 0, "the ETR runs without a source");
+        for sink in 0..world.sinks.len() {
+            let feeds = |cpu| world.setup.sink_of(cpu) == sink && world.cores[cpu].enabled;
+            let is_in_order = (0..world.cores.len()).any(feeds) || !world.devices.is_enabled(sink);
+            assert!(is_in_order, "a sink runs without a source");
         }
 
         let napping = (world.tasks.iter()).any(|task| matches!(task.state, State::Napping(_)));

@@ -9,15 +9,13 @@ use std::{
 
 use corosensei::Yielder;
 
-use super::{duty::Duty, world::World};
+use super::{device::Driver, duty::Duty, sinks::Sink, world::World};
 use crate::{
-    hardware::Port,
     logic::{
-        drain::{Drain, Shared, Source},
-        etr::Etr,
+        drain::{Shared, Source},
         port::{AuxRing, Clock, Cpu, Nanos},
-        record::{Flags, NULL_FRAME},
-        ring::{Window, FRAME},
+        record::Flags,
+        ring::Window,
         stall::{Hold, Patience, Progress},
         stats::Event,
     },
@@ -30,30 +28,37 @@ const BYTES_PER_NANOSECOND: usize = 10;
 /// How often a CPU polls hardware that is not about to change.
 const POLL: Nanos = 50 * MICROSECOND;
 
-pub type Sink = Drain<Etr<Port<World>>, Vec<Option<Source>>>;
-
 /// Why a CPU has stopped running.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pause {
     /// It has left the kernel.
     Done,
-    /// It wants the sink's lock.
-    Lock,
+    /// It wants the lock of this sink.
+    Lock(usize),
     /// It is busy until this time.
     Until(Nanos),
     /// It is spinning on the posted word, which it last saw with this value.
     Spin(u32),
 }
 
-#[derive(Clone, Copy)]
-pub struct ThisCpu<'a> {
+pub struct ThisCpu<'a, D> {
     pub id: usize,
+    /// The sink that it is working on.
+    pub sink: usize,
     pub world: &'a Rc<RefCell<World>>,
-    pub sink: &'a RefCell<Sink>,
+    pub sinks: &'a [RefCell<Sink<D>>],
     pub yielder: &'a Yielder<Option<Duty>, Pause>,
 }
 
-impl ThisCpu<'_> {
+impl<D> Clone for ThisCpu<'_, D> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<D> Copy for ThisCpu<'_, D> {}
+
+impl<D: Driver> ThisCpu<'_, D> {
     pub fn world(&self) -> RefMut<'_, World> {
         self.world.borrow_mut()
     }
@@ -63,29 +68,29 @@ impl ThisCpu<'_> {
     }
 
     /// Runs `f` with the sink locked.
-    pub fn run<R>(mut self, f: impl FnOnce(&mut Sink, &mut Self) -> R) -> R {
+    pub fn run<R>(mut self, f: impl FnOnce(&mut Sink<D>, &mut Self) -> R) -> R {
         { self }.with(|sink| f(sink, &mut self))
     }
 
     fn has_lock(&self) -> bool {
-        self.world().lock_owner == Some(self.id)
+        self.world().sinks[self.sink].lock_owner == Some(self.id)
     }
 }
 
-impl Shared for ThisCpu<'_> {
-    type Collector = Etr<Port<World>>;
+impl<D: Driver> Shared for ThisCpu<'_, D> {
+    type Collector = D;
     type Slots = Vec<Option<Source>>;
 
-    fn with<R>(&self, f: impl FnOnce(&mut Sink) -> R) -> R {
-        self.yielder.suspend(Pause::Lock);
-        self.world().lock_owner = Some(self.id);
-        let result = f(&mut self.sink.borrow_mut());
-        self.world().lock_owner = None;
+    fn with<R>(&self, f: impl FnOnce(&mut Sink<D>) -> R) -> R {
+        self.yielder.suspend(Pause::Lock(self.sink));
+        self.world().sinks[self.sink].lock_owner = Some(self.id);
+        let result = f(&mut self.sinks[self.sink].borrow_mut());
+        self.world().sinks[self.sink].lock_owner = None;
         result
     }
 }
 
-impl Clock for ThisCpu<'_> {
+impl<D: Driver> Clock for ThisCpu<'_, D> {
     fn now(&self) -> Nanos {
         self.world().now()
     }
@@ -94,7 +99,7 @@ impl Clock for ThisCpu<'_> {
         if self.has_lock() {
             let draining = self.world().cores[self.id].drains_at;
             let draining = draining.map(|until| until - self.now());
-            let time = draining.or(self.world().hardware.next_change());
+            let time = draining.or(self.world().devices.next_change());
             self.busy_for(time.map_or(POLL, |time| time.min(POLL)));
         } else {
             self.yielder.suspend(Pause::Spin(self.posted()));
@@ -102,7 +107,7 @@ impl Clock for ThisCpu<'_> {
     }
 }
 
-impl AuxRing for ThisCpu<'_> {
+impl<D: Driver> AuxRing for ThisCpu<'_, D> {
     fn window(&self) -> Option<Window> {
         self.world().ring(self.id)?.window()
     }
@@ -113,23 +118,27 @@ impl AuxRing for ThisCpu<'_> {
 
     fn skip(&mut self, len: usize) {
         let padding = self.world().ring(self.id).unwrap().skip(len);
-        assert!(padding.chunks(FRAME).all(|frame| frame == NULL_FRAME));
+        assert!(self.world().ledger(self.id).is_filler(&padding));
     }
 
     fn commit(&mut self, len: usize, flags: Flags) {
-        if len > 0 {
+        if len > 0 && !D::IN_PLACE {
             self.busy_for((len / BYTES_PER_NANOSECOND) as Nanos);
         }
         let mut world = self.world();
         let ring = world.cores[self.id].link.unwrap();
         let bytes = world.rings[ring].end(len);
         if len > 0 || flags.any() {
-            world.ledger.record(&bytes, flags);
+            world.ledger(self.id).record(&bytes, flags);
         }
         if flags.truncated {
             assert!(!world.setup.ring().overwrite, "TRUNCATED in a snapshot");
-            let others = (world.cores.iter()).filter(|core| core.enabled && !core.paused);
-            assert_eq!(others.count(), 0, "TRUNCATED while a source runs");
+            let runs = |cpu| world.setup.sink_of(cpu) == self.sink && world.cores[cpu].is_tracing();
+            assert!(
+                !(0..world.cores.len()).any(runs),
+                "TRUNCATED while a source runs"
+            );
+            world.cores[self.id].truncated = world.cores[self.id].enabled;
             world.rings[ring].woken = true;
             world.task(self.id).disabled_rings.push(ring);
         }
@@ -150,7 +159,7 @@ impl AuxRing for ThisCpu<'_> {
     }
 }
 
-impl Cpu for ThisCpu<'_> {
+impl<D: Driver> Cpu for ThisCpu<'_, D> {
     fn id(&self) -> usize {
         self.id
     }
@@ -169,7 +178,7 @@ impl Cpu for ThisCpu<'_> {
         let mut world = self.world();
         let stalled = world.now() < world.cores[self.id].stalled_until;
         if stalled {
-            world.ledger.cast_doubt();
+            world.ledger(self.id).cast_doubt();
         }
         !stalled && world.cores[self.id].drains_at.is_none()
     }
@@ -222,21 +231,23 @@ impl Cpu for ThisCpu<'_> {
 
     fn unmask_interrupt(&mut self) {
         assert!(!self.has_lock(), "unmasked with the lock held");
-        self.world().line.masked = false;
+        self.world().sinks[self.sink].masked = false;
     }
 
     fn post(&mut self, word: u32) {
-        self.world().posted = word;
+        self.world().sinks[self.sink].posted = word;
     }
 
     fn posted(&self) -> u32 {
-        self.world().posted
+        self.world().sinks[self.sink].posted
     }
 
     fn trace(&mut self, event: Event) {
         let mut world = self.world();
         world.narrate(format_args!("CPU {} reports {event:?}", self.id));
-        world.ledger.report(event);
+        if let Event::Loss { bytes, .. } = event {
+            world.ledger(self.id).loss_counted(bytes);
+        }
         if event == Event::ThrottleTimeout {
             (world.given_up, world.promised) = (true, false);
         }

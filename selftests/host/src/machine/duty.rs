@@ -4,13 +4,14 @@
 
 use super::{
     cpu::ThisCpu,
+    device::Driver,
     setup::Mode,
-    task::{Keep, Stage, State},
+    task::{Keep, Stage, State, Task},
     world::World,
 };
 use crate::logic::{
     drain::service,
-    port::{Clock, Nanos},
+    port::{Clock, Cpu, Nanos},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,6 +28,8 @@ pub enum Duty {
     Keep,
     /// A write to sysfs.
     Store,
+    /// The CPU loses power, and comes back.
+    PowerCycle,
 }
 
 impl World {
@@ -40,7 +43,7 @@ impl World {
             Some(Duty::Timer)
         } else if is_due(core.kick) {
             Some(Duty::Kick)
-        } else if cpu == 0 && self.is_line_raised() {
+        } else if cpu < self.sinks.len() && self.is_line_raised(cpu) {
             Some(Duty::Watermark)
         } else {
             (core.link != self.usable_ring(cpu)).then_some(Duty::Toggle)
@@ -52,6 +55,9 @@ impl World {
         let core = &self.cores[cpu];
         if cpu == 0 && !self.writes.is_empty() {
             return Some(Duty::Store);
+        }
+        if core.powers_down {
+            return Some(Duty::PowerCycle);
         }
         let next = self.next_task(cpu).map(|next| &self.tasks[next]);
         let Some(task) = core.current.map(|task| &self.tasks[task]) else {
@@ -72,14 +78,14 @@ impl World {
 
     /// Returns the task that is waiting for `cpu`: a held one first, and otherwise each in turn.
     fn next_task(&self, cpu: usize) -> Option<usize> {
+        let waits = |task: &Task| task.state == State::Runnable && task.cpu == cpu && !task.on_cpu;
+        if !self.tasks.iter().any(waits) {
+            return None;
+        }
         let first = self.cores[cpu].current.unwrap_or(0);
-        (first..self.tasks.len())
-            .chain(0..first)
-            .filter(|&index| {
-                let task = &self.tasks[index];
-                task.state == State::Runnable && task.cpu == cpu && !task.on_cpu
-            })
-            .min_by_key(|&index| self.tasks[index].keep.is_none())
+        (0..self.tasks.len())
+            .filter(|&index| waits(&self.tasks[index]))
+            .min_by_key(|&index| (self.tasks[index].keep.is_none(), index < first))
     }
 
     fn usable_ring(&self, cpu: usize) -> Option<usize> {
@@ -93,7 +99,7 @@ impl World {
     }
 }
 
-impl ThisCpu<'_> {
+impl<D: Driver> ThisCpu<'_, D> {
     pub fn perform(self, duty: Duty) {
         {
             let mut world = self.world();
@@ -106,7 +112,10 @@ impl ThisCpu<'_> {
         }
         match duty {
             Duty::Timer | Duty::Kick => self.answer(),
-            Duty::Watermark => self.take_watermark(),
+            Duty::Watermark => {
+                self.world().sink(self.id).interrupts_in_capture += 1;
+                D::interrupted(self);
+            }
             Duty::Toggle => {
                 self.stop_event();
                 self.start_event();
@@ -114,29 +123,48 @@ impl ThisCpu<'_> {
             Duty::Schedule => self.schedule(),
             Duty::Arrive => self.arrive(),
             Duty::Keep => self.keep(),
-            Duty::Store => {
-                let (setting, value) = self.world().writes.pop_front().unwrap();
-                let text = value.to_string();
-                (self.run(|sink, cpu| sink.set(cpu, setting, text.as_bytes()))).unwrap();
-            }
+            Duty::Store => self.store(),
+            Duty::PowerCycle => self.power_cycle(),
+        }
+        // After TRUNCATED, perf stops the event before the task runs again.
+        if std::mem::take(&mut self.world().cores[self.id].truncated) {
+            self.stop_event();
         }
         self.world().cores[self.id].entered = None;
     }
 
-    fn answer(self) {
-        let records = self.world().ledger.expected.truncated_records;
+    pub fn answer(self) {
+        let mut load = self.world().cores[self.id].load;
+        let start = self.now();
+        if let Some(rest) = load.rest(start) {
+            return { self }.arm(rest);
+        }
         service(&self, &mut { self });
-        // After TRUNCATED, perf stops the event before the task runs again.
-        let truncated = self.world().ledger.expected.truncated_records > records;
-        if truncated && self.world().cores[self.id].paused {
-            self.stop_event();
+        load.visit(start, self.now());
+        self.world().cores[self.id].load = load;
+    }
+
+    pub fn mask_interrupt(self) {
+        self.world().sink(self.id).masked = true;
+        self.run(|sink, cpu| sink.interrupted(cpu));
+    }
+
+    fn store(self) {
+        let (setting, value) = self.world().writes.pop_front().unwrap();
+        let text = value.to_string();
+        for sink in 0..self.sinks.len() {
+            let cpu = Self { sink, ..self };
+            (cpu.run(|sink, cpu| sink.set(cpu, setting, text.as_bytes()))).unwrap();
         }
     }
 
-    fn take_watermark(self) {
-        self.world().line.masked = true;
-        self.world().line.taken_in_capture += 1;
-        self.run(|sink, cpu| sink.interrupted(cpu));
+    /// The source's driver waits for it to go idle before it saves it.
+    fn power_cycle(mut self) {
+        self.world().cores[self.id].powers_down = false;
+        self.pause_source();
+        self.world().drain_source(self.id, Nanos::MAX);
+        D::power_cycle(self);
+        self.resume_source();
     }
 
     fn start_event(self) {

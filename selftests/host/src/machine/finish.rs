@@ -53,16 +53,20 @@ impl Machine {
     fn run_out(&mut self, within: Nanos, order: &mut fastrand::Rng) {
         let end = self.now() + within;
         while !self.is_idle() {
-            for cpu in self.in_user_mode() {
+            for cpu in 0..self.cpus.len() {
                 let mut world = self.world();
-                let task = world.task(cpu);
-                task.traits.killed |= task.work == 0;
+                let is_done = |task: usize| world.tasks[task].work == 0;
+                if world.cores[cpu].current.is_some_and(is_done)
+                    && self.is_in_user_mode(&world, cpu)
+                {
+                    world.task(cpu).traits.killed = true;
+                }
             }
             assert!(self.advance(end, order), "a task is never released");
         }
         let mut world = self.world();
         let can_flag = world.rings.iter().all(|ring| !ring.unmapped);
-        world.ledger.close(can_flag);
+        (world.ledgers.iter_mut()).for_each(|ledger| ledger.close(can_flag));
         drop(world);
         self.check();
     }
@@ -73,20 +77,20 @@ impl Machine {
             && (world.tasks.iter()).all(|task| task.state == State::Blocked && !task.on_cpu)
     }
 
-    /// Once the reader has caught up, a sound ETR loses nothing of one more task.
+    /// Once the reader has caught up, a sound sink loses nothing of one more task.
     fn check_tracing_resumes(&mut self, order: &mut fastrand::Rng) {
         let mut world = self.world();
-        if world.setup.loses_trace() || world.hardware.wedged_until > 0 || world.rings[0].unmapped {
+        if world.setup.loses_trace() || world.wedged_until > 0 || world.rings[0].unmapped {
             return;
         }
         world.read_all();
         world.tasks[0].work = 0;
-        let (bytes_before, lost_before) = (self.stats().bytes, world.ledger.lost_user_packets);
+        let (bytes_before, lost_before) = (self.stats().bytes, world.lost_user_packets());
         drop(world);
         let (task, cpu, bytes) = (0, 0, 64);
         self.apply(Step::Run { task, cpu, bytes });
         self.run_out(PROMPTLY, order);
-        let is_whole = self.world().ledger.lost_user_packets == lost_before;
+        let is_whole = self.world().lost_user_packets() == lost_before;
         assert!(
             is_whole && self.stats().bytes > bytes_before,
             "tracing did not resume"

@@ -6,11 +6,14 @@
 
 use std::ops::Range;
 
-use super::packet::{self, Packet};
+use super::{
+    frames,
+    packet::{self, Run, IGNORE},
+};
 use crate::logic::{
     record::{Flags, NULL_FRAME},
     ring::FRAME,
-    stats::{Event, Stats},
+    stats::Stats,
 };
 
 /// The packets of one source, by serial number.
@@ -26,34 +29,11 @@ struct Stream {
     kernel: Vec<Range<usize>>,
 }
 
-/// The packets of one source in one record.
-struct Run {
-    first: usize,
-    /// The first that a decoder would see.
-    synced: usize,
-    end: usize,
-}
-
-impl Run {
-    fn new(packets: &[Packet]) -> Option<Self> {
-        let serial = |packet: &Packet| match packet {
-            Packet::Serial(serial) => Some(*serial),
-            Packet::Sync => None,
-        };
-        let first = packets.iter().find_map(serial)?;
-        let mut end = first;
-        for found in packets.iter().filter_map(serial) {
-            assert_eq!(found, end, "a gap or a repeat inside a record");
-            end += 1;
-        }
-        let unsynced = packets.iter().take_while(|&&packet| packet != Packet::Sync);
-        let synced = first + unsynced.count();
-        Some(Self { first, synced, end })
-    }
-}
-
+/// The trace of an ETR, or all that TRBEs write to one ring.
 #[derive(Default)]
 pub struct Ledger {
+    /// Whether it comes in frames, with a stream for each CPU.
+    formatted: bool,
     streams: Vec<Stream>,
     capturing: bool,
     /// The bytes of a sound capture that are neither in a ring nor counted as lost yet.
@@ -73,22 +53,39 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(cpus: usize) -> Self {
+    pub fn formatted(cpus: usize) -> Self {
         Self {
+            formatted: true,
             streams: vec![Stream::default(); cpus],
             ..Self::default()
         }
     }
 
-    /// Returns the next `count` packets of the source of `cpu`.
-    pub fn send(&mut self, cpu: usize, count: usize, kernel: bool) -> Vec<u8> {
-        let stream = &mut self.streams[cpu];
+    pub fn raw() -> Self {
+        Self {
+            formatted: false,
+            ..Self::formatted(1)
+        }
+    }
+
+    /// Returns the next `count` serial numbers for the source of `cpu`.
+    pub fn send(&mut self, cpu: usize, count: usize, kernel: bool) -> Range<usize> {
+        let stream = &mut self.streams[if self.formatted { cpu } else { 0 }];
         let serials = stream.sent..stream.sent + count;
         stream.sent = serials.end;
         if kernel {
             stream.kernel.push(serials.clone());
         }
-        serials.flat_map(packet::encode).collect()
+        serials
+    }
+
+    /// Returns whether a decoder discards all of `bytes`.
+    pub fn is_filler(&self, bytes: &[u8]) -> bool {
+        if self.formatted {
+            bytes.chunks(FRAME).all(|frame| frame == NULL_FRAME)
+        } else {
+            bytes.iter().all(|&byte| byte == IGNORE)
+        }
     }
 
     pub fn capture_started(&mut self) {
@@ -112,28 +109,30 @@ impl Ledger {
 
     /// Notes a capture of `len` bytes, for a ring in which a record can take `room`.
     pub fn capture_retired(&mut self, len: usize, room: usize) {
-        self.overflow = len + NULL_FRAME.len() > room;
+        self.overflow = len + FRAME > room;
         let has_packets = (self.streams.iter()).any(|stream| stream.sent > stream.stopped);
         self.unaccounted = (has_packets && !self.doubt).then_some(len);
     }
 
-    pub fn report(&mut self, event: Event) {
-        if let Event::Loss { bytes, .. } = event {
-            let caused = self.doubt || self.overflow;
-            assert!(caused, "counted without a cause: {event:?}");
-            self.counted = true;
-            self.lost |= bytes > 0;
-            self.account(bytes);
-        }
+    pub fn loss_counted(&mut self, bytes: usize) {
+        assert!(
+            self.doubt || self.overflow,
+            "a loss counted without a cause"
+        );
+        self.counted = true;
+        self.lost |= bytes > 0;
+        self.account(bytes);
     }
 
     pub fn record(&mut self, bytes: &[u8], flags: Flags) {
-        if let Some(trace) = bytes.len().checked_sub(FRAME) {
-            assert_eq!(bytes[trace..], NULL_FRAME, "no null frame at the end");
-            self.account(trace);
-        }
-        for (cpu, packets) in packet::decode(bytes, self.streams.len()).iter().enumerate() {
-            self.settle(cpu, Run::new(packets), flags.any(), !bytes.is_empty());
+        let trace = self.strip_trailer(bytes, flags);
+        self.account(trace.len());
+        if self.formatted {
+            for (cpu, trace) in frames::split(trace, self.streams.len()).iter().enumerate() {
+                self.settle(cpu, packet::decode(trace), flags.any(), !bytes.is_empty());
+            }
+        } else {
+            self.settle(0, packet::decode(bytes), flags.any(), !bytes.is_empty());
         }
         if flags.any() {
             assert!(self.lost || self.doubt, "a flag without a loss");
@@ -163,6 +162,17 @@ impl Ledger {
         }
     }
 
+    fn strip_trailer<'a>(&self, record: &'a [u8], flags: Flags) -> &'a [u8] {
+        let mut len = (record.len()).saturating_sub(if self.formatted { FRAME } else { 1 });
+        if flags.any() && !self.formatted {
+            // A capture that was cut has no trailer, bar the filler for a snapshot's stray bytes.
+            len = record.len().min(self.unaccounted.unwrap_or(usize::MAX));
+        }
+        let (trace, trailer) = record.split_at(len);
+        assert!(self.is_filler(trailer), "no filler at the end");
+        trace
+    }
+
     fn settle(&mut self, cpu: usize, run: Option<Run>, flagged: bool, has_bytes: bool) {
         let stream = &self.streams[cpu];
         let settled = stream.settled;
@@ -184,7 +194,7 @@ impl Ledger {
         self.lose(cpu, settled..begun, flagged, "in an earlier capture");
         self.lose(cpu, first..synced, flagged, "for want of a sync");
         for cut in [begun.max(settled)..first, end..due] {
-            assert!(cut.is_empty() || flagged, "unflagged cut on CPU {cpu}");
+            assert!(cut.is_empty() || flagged, "unflagged cut in stream {cpu}");
             self.lose(cpu, cut, flagged, "at an edge");
         }
     }
@@ -195,7 +205,7 @@ impl Ledger {
             return;
         }
         let flagged = flagged || self.last_flagged;
-        assert!(flagged, "unflagged loss {how}: {serials:?} of CPU {cpu}");
+        assert!(flagged, "unflagged loss {how}: {serials:?} of stream {cpu}");
         let kernel = (self.streams[cpu].kernel.iter())
             .map(|burst| (burst.start.max(serials.start)..burst.end.min(serials.end)).len());
         self.lost_user_packets += serials.len() - kernel.sum::<usize>();

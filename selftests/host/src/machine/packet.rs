@@ -2,70 +2,72 @@
 
 //! A trace protocol in which each packet says where in its source's stream it belongs.
 //!
-//! A sync is one byte. Any other packet is a serial number in four, of which only the first has
-//! its top bit set, so a stream that was cut anywhere can still be read.
+//! A sync is one byte. Any other packet is a serial number in four, of six bits each. Only the first
+//! has its top bit set, so a stream that was cut anywhere can still be read, and none is an Ignore.
 
-use crate::logic::ring::FRAME;
+use std::ops::Range;
 
 pub const SIZE: usize = 4;
 pub const SYNC: u8 = 0xff;
 
-const FIRST_ID: u8 = 0x10;
+/// What a TRBE's trace is padded with.
+pub const IGNORE: u8 = 0x70;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Packet {
-    Sync,
-    Serial(usize),
+const MARK: u32 = 0x80;
+const DIGITS: u32 = 0x3f3f_3f3f;
+
+/// The packets of one source in one record.
+pub struct Run {
+    pub first: usize,
+    /// The first that a decoder would see.
+    pub synced: usize,
+    pub end: usize,
 }
 
-pub fn trace_id(cpu: usize) -> u8 {
-    FIRST_ID + cpu as u8
-}
-
-pub fn encode(serial: usize) -> [u8; SIZE] {
-    let seven_bits = |shift: u32| (serial >> shift) as u8 & 0x7f;
-    let top = 0x80 | seven_bits(21);
-    [top, seven_bits(14), seven_bits(7), seven_bits(0)]
-}
-
-/// Returns the packets of each of `cpus` sources in formatted `frames`.
-pub fn decode(frames: &[u8], cpus: usize) -> Vec<Vec<Packet>> {
-    let mut streams = vec![Vec::new(); cpus];
-    for (id, byte) in deframe(frames).filter(|&(id, _)| id != 0) {
-        let stream = streams.get_mut(id.wrapping_sub(FIRST_ID) as usize);
-        stream.expect("trace that no source sent").push(byte);
+/// Replaces `bytes` with the packets of `serials`.
+pub fn encode(serials: Range<usize>, bytes: &mut Vec<u8>) {
+    assert!(serials.end <= 1 << 24, "out of serial numbers");
+    bytes.resize(serials.len() * SIZE, 0);
+    for (packet, serial) in bytes.chunks_exact_mut(SIZE).zip(serials) {
+        packet.copy_from_slice(&word(serial).to_le_bytes());
     }
-    streams.iter().map(|bytes| parse(bytes)).collect()
 }
 
-/// Pairs each data byte with its trace ID, which is 0 until a frame names one.
-fn deframe(frames: &[u8]) -> impl Iterator<Item = (u8, u8)> + '_ {
-    assert_eq!(frames.len() % FRAME, 0, "a partial frame");
-    let mut id = 0;
-    frames.chunks(FRAME).flat_map(move |frame| {
-        let mut data = [(0, 0); FRAME];
-        for at in (0..FRAME).step_by(2) {
-            let (flag, previous) = ((frame[FRAME - 1] >> (at / 2)) & 1, id);
-            if frame[at] & 1 == 1 {
-                id = frame[at] >> 1;
-            } else {
-                data[at] = (id, frame[at] | flag);
+/// Reads the bytes of one source. Returns `None` if they hold no serial number.
+pub fn decode(mut bytes: &[u8]) -> Option<Run> {
+    let (mut first, mut end, mut unsynced) = (None, 0, None);
+    while let [byte, rest @ ..] = bytes {
+        let Some(found) = serial(bytes) else {
+            if *byte == SYNC {
+                unsynced.get_or_insert(first.map_or(0, |first| end - first));
+            } else if *byte != IGNORE {
+                assert_ne!(rest.first(), Some(&IGNORE), "filler completes a cut packet");
             }
-            data[at + 1] = (if flag == 1 { previous } else { id }, frame[at + 1]);
-        }
-        data.into_iter().take(FRAME - 1)
-    })
+            bytes = rest;
+            continue;
+        };
+        assert!(
+            first.is_none() || found == end,
+            "a gap or a repeat inside a record"
+        );
+        first.get_or_insert(found);
+        let in_order = (bytes.chunks_exact(SIZE).zip(found..))
+            .take_while(|&(packet, serial)| packet == word(serial).to_le_bytes())
+            .count();
+        (end, bytes) = (found + in_order, &bytes[in_order * SIZE..]);
+    }
+    let first = first?;
+    let synced = unsynced.map_or(end, |count| first + count);
+    Some(Run { first, synced, end })
 }
 
-fn parse(bytes: &[u8]) -> Vec<Packet> {
-    (bytes.chunk_by(|_, next| next & 0x80 == 0))
-        .filter_map(|packet| match *packet {
-            [SYNC] => Some(Packet::Sync),
-            [0x80..=0xfe, _, _, _] => {
-                let digits = packet.iter().map(|byte| usize::from(byte & 0x7f));
-                Some(Packet::Serial(digits.fold(0, |n, digit| (n << 7) | digit)))
-            }
-            _ => None,
-        })
-        .collect()
+fn word(serial: usize) -> u32 {
+    let digit = |index: u32| ((serial as u32) << (2 * index)) & (0x3f << (8 * index));
+    MARK | digit(0) | digit(1) | digit(2) | digit(3)
+}
+
+fn serial(bytes: &[u8]) -> Option<usize> {
+    let word = u32::from_le_bytes(*bytes.first_chunk()?);
+    let digit = |index: u32| (word & (0x3f << (8 * index))) >> (2 * index);
+    (word & !DIGITS == MARK).then(|| (0..4).map(digit).sum::<u32>() as usize)
 }

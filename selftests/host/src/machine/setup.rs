@@ -2,10 +2,15 @@
 
 //! The board and the recording that a machine runs.
 
-use coresight_model::tmc::Kind;
+use coresight_model::{tmc::Kind, trbe::LINE};
 
 use crate::{
-    logic::{pace::PEAK_RATE, port::Nanos, ring::Ring},
+    logic::{
+        pace::PEAK_RATE,
+        port::Nanos,
+        ring::{Ring, FRAME},
+    },
+    trace_buffer::PAGE,
     KIB,
 };
 
@@ -21,20 +26,56 @@ pub enum Mode {
     Snapshot,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Board {
+    Etr {
+        kind: Kind,
+        buffer_size: usize,
+        has_interrupt: bool,
+    },
+    /// With `errata`, those of Neoverse N2.
+    Trbe { errata: bool },
+}
+
+impl Board {
+    pub const fn soc400(has_interrupt: bool) -> Self {
+        Self::Etr {
+            kind: Kind::Etr400,
+            buffer_size: 64 * KIB,
+            has_interrupt,
+        }
+    }
+
+    /// Returns whether each CPU has a sink of its own.
+    pub fn is_per_cpu(self) -> bool {
+        matches!(self, Self::Trbe { .. })
+    }
+
+    /// Returns whether an interrupt comes ahead of any loss.
+    pub fn has_watermark(self) -> bool {
+        match self {
+            Self::Etr { has_interrupt, .. } => has_interrupt,
+            Self::Trbe { errata } => !errata,
+        }
+    }
+
+    pub fn has_interrupt(self) -> bool {
+        self.is_per_cpu() || self.has_watermark()
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Setup {
-    pub kind: Kind,
-    /// In the syntax of the lab's `--fault`.
+    pub board: Board,
+    /// In the syntax of the lab's `--fault`. Here `trbe-abort` recurs, on each CPU.
     pub faults: &'static str,
-    pub buffer_size: usize,
-    pub has_interrupt: bool,
     pub cpus: usize,
     pub tasks: usize,
     /// From a timer's expiry or a kick to its handler.
     pub latency: Nanos,
     /// From the stop of a source to its last packet.
     pub source_drain: Nanos,
-    /// Bytes per microsecond, from all busy tasks together.
+    /// Bytes per microsecond, from all the busy tasks of a sink together.
     pub rate: u64,
     /// Whether a task without work still runs a traced branch whenever it gets the chance.
     pub restless: bool,
@@ -55,10 +96,8 @@ pub struct Setup {
 impl Default for Setup {
     fn default() -> Self {
         Self {
-            kind: Kind::Etr400,
+            board: Board::soc400(false),
             faults: "",
-            buffer_size: 64 * KIB,
-            has_interrupt: false,
             cpus: 2,
             tasks: 2,
             latency: 0,
@@ -99,14 +138,37 @@ impl Setup {
         }
     }
 
+    pub fn sinks(&self) -> usize {
+        self.sink_of(self.cpus - 1) + 1
+    }
+
+    pub fn sink_of(&self, cpu: usize) -> usize {
+        if self.board.is_per_cpu() {
+            cpu
+        } else {
+            0
+        }
+    }
+
+    /// Returns how much of a ring's free space the sink may be unable to use: for a TRBE the part
+    /// of a page, the page that the errata write to, and what aligns and ends a record.
+    pub fn unusable_room(&self) -> usize {
+        match self.board {
+            Board::Etr { .. } => 0,
+            Board::Trbe { errata } => PAGE * (1 + usize::from(errata)) + LINE as usize + 2 * FRAME,
+        }
+    }
+
     /// Returns whether the design promises that no user code goes missing.
     pub fn promises_completeness(&self) -> bool {
         let starts_empty = self.backlog.iter().all(|&(_, unread)| unread == 0);
         let keeps_up = self.prompt_reader && self.aux_watermark <= self.ring_size / 2;
-        !self.loses_trace() && (self.mode != Mode::CpuWide || (keeps_up && starts_empty))
+        let is_large_enough = !self.board.is_per_cpu() || self.ring_size >= 128 * KIB;
+        !self.loses_trace()
+            && (self.mode != Mode::CpuWide || (keeps_up && starts_empty && is_large_enough))
     }
 
     pub fn loses_trace(&self) -> bool {
-        self.faults.contains("flush-hang") || self.faults.contains("bus-error")
+        (["flush-hang", "bus-error", "trbe-abort"].iter()).any(|name| self.faults.contains(name))
     }
 }

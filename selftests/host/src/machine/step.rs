@@ -2,7 +2,7 @@
 
 //! What the outside world does to a machine.
 
-use super::{packet, task::State, Machine};
+use super::{device::Devices, packet, task::State, Machine};
 use crate::logic::{flow::Setting, port::Nanos};
 
 /// Numbers of tasks, CPUs and rings wrap around, so that any step fits any machine.
@@ -24,6 +24,8 @@ pub enum Step {
     Kick { cpu: usize },
     /// A CPU runs kernel code.
     Kernel { cpu: usize, bytes: usize },
+    /// A CPU is powered down for a moment.
+    PowerDown { cpu: usize },
     /// The reader frees bytes of one ring, woken or not.
     Read { ring: usize, bytes: usize },
     /// The reader empties the rings if it has been woken.
@@ -40,7 +42,7 @@ pub enum Step {
     StickLine(Nanos),
     /// The watermark interrupt is low for a while.
     LoseLine(Nanos),
-    /// The ETR does not become ready for a while.
+    /// For a while, the ETR does not become ready, or the writes of a TRBE abort.
     Wedge(Nanos),
     /// A CPU's source does not become idle for a while.
     Stall { cpu: usize, time: Nanos },
@@ -89,6 +91,7 @@ impl Machine {
                 // Half of the reserve. The other half is for latency.
                 world.promised &= world.kernel_bytes <= world.setup.ring().quantum() / 2;
             }
+            Step::PowerDown { cpu } => world.cores[cpu % cpus].powers_down = true,
             Step::Read { ring, bytes } => world.read(ring % rings, bytes),
             Step::Drain if world.is_reader_awake() => world.read_all(),
             Step::Drain => {}
@@ -96,7 +99,7 @@ impl Machine {
                 world.promised &= match setting {
                     Setting::Throttle => value == 1,
                     Setting::ThrottleTimeoutMs => true,
-                    Setting::DrainPeriodUs => value == 0 || world.setup.has_interrupt,
+                    Setting::DrainPeriodUs => value == 0 || world.setup.board.has_watermark(),
                 };
                 world.writes.push_back((setting, value));
             }
@@ -109,10 +112,13 @@ impl Machine {
                 world.cores[cpu % cpus].deaf_until = now + time;
                 world.promised = false;
             }
-            Step::StickLine(time) => world.line.stuck_until = now + time,
-            Step::LoseLine(time) => world.line.lost_until = now + time,
+            Step::StickLine(time) => world.lines.stuck_until = now + time,
+            Step::LoseLine(time) => world.lines.lost_until = now + time,
             Step::Wedge(time) => {
-                world.hardware.wedged_until = now + time;
+                world.wedged_until = now + time;
+                if let Devices::Etr(etr) = &mut world.devices {
+                    etr.wedged_until = now + time;
+                }
                 world.promised = false;
             }
             Step::Stall { cpu, time } => world.cores[cpu % cpus].stalled_until = now + time,
@@ -122,12 +128,12 @@ impl Machine {
             }
         }
         // With a period of the user's, all rests on the interrupt.
-        world.line.was_faulty |= matches!(
+        world.lines.were_faulty |= matches!(
             step,
             Step::StickLine(_) | Step::LoseLine(_) | Step::Absent { .. }
         );
-        world.line.was_relied_on |= matches!(step, Step::Set(Setting::DrainPeriodUs, 1..));
-        world.promised &= !(world.line.was_faulty && world.line.was_relied_on);
+        world.lines.were_relied_on |= matches!(step, Step::Set(Setting::DrainPeriodUs, 1..));
+        world.promised &= !(world.lines.were_faulty && world.lines.were_relied_on);
         drop(world);
         self.check();
     }

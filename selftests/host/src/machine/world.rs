@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! All that surrounds the driver: the ETR, the rings, the CPUs and the tasks.
+//! All that surrounds the driver: the sinks, the rings, the CPUs and the tasks.
 
 use std::collections::VecDeque;
 
 use super::{
+    device::Devices,
+    frames,
     ledger::Ledger,
     packet,
     setup::Setup,
@@ -12,18 +14,13 @@ use super::{
 };
 use crate::{
     aux_ring::Aux,
-    hardware::{Hardware, Milestone, Owner},
     logic::{
         flow::Setting,
+        overload::Load,
         port::Nanos,
-        ring::whole_frames,
         stall::{Patience, Progress},
     },
-    MICROSECOND,
 };
-
-/// How long a rendezvous must have lasted before a switch may go ahead without a CPU.
-const ATTENDANCE_TIMEOUT: Nanos = 500 * MICROSECOND;
 
 /// What a source sends on its way through the kernel after a sync, if it traces kernel code.
 const KERNEL_PACKETS: usize = 8;
@@ -36,6 +33,10 @@ pub struct Core {
     /// perf has the source enabled.
     pub enabled: bool,
     pub paused: bool,
+    /// perf is about to stop the event, after a TRUNCATED record.
+    pub truncated: bool,
+    /// It is to be powered down and up again.
+    pub powers_down: bool,
     /// The source has traced user code since the last flush.
     pub has_traced: bool,
     /// When the stopped source sends the packet that is still in its FIFO.
@@ -53,6 +54,7 @@ pub struct Core {
     /// Since when it has been in the kernel, with interrupts off.
     pub entered: Option<Nanos>,
     pub in_interrupt: bool,
+    pub load: Load,
     /// The driver wants to see each task that arrives.
     pub holding: bool,
     /// It passes through the scheduler's exit before its next user instruction.
@@ -62,6 +64,10 @@ pub struct Core {
 }
 
 impl Core {
+    pub fn is_tracing(&self) -> bool {
+        self.enabled && !self.paused
+    }
+
     /// What came while interrupts were off is taken before the next user instruction.
     pub fn is_back(&self, now: Nanos) -> bool {
         let mut rung = [self.timer, self.kick].into_iter().flatten();
@@ -69,32 +75,43 @@ impl Core {
     }
 }
 
-/// The watermark interrupt, which goes to CPU 0.
-#[derive(Default)]
-pub struct Line {
+/// What the kernel keeps for a sink, outside its lock. Its interrupt goes to the CPU of its number.
+#[derive(Clone, Default)]
+pub struct SinkState {
+    pub lock_owner: Option<usize>,
+    pub posted: u32,
     pub masked: bool,
+    pub interrupts_in_capture: usize,
+}
+
+/// The faults of the sinks' interrupt lines.
+#[derive(Default)]
+pub struct Lines {
     pub stuck_until: Nanos,
     pub lost_until: Nanos,
-    pub taken_in_capture: usize,
-    pub was_faulty: bool,
-    pub was_relied_on: bool,
+    pub were_faulty: bool,
+    pub were_relied_on: bool,
 }
 
 pub struct World {
     pub setup: Setup,
-    pub hardware: Hardware,
-    pub line: Line,
+    now: Nanos,
+    pub devices: Devices,
+    /// Memory does not take the sinks' writes before this time.
+    pub wedged_until: Nanos,
+    pub sinks: Vec<SinkState>,
+    pub lines: Lines,
     pub rings: Vec<Aux>,
     pub progress: Vec<Progress>,
     pub patience: Patience,
     pub cores: Vec<Core>,
     pub tasks: Vec<Task>,
-    pub ledger: Ledger,
+    pub ledgers: Vec<Ledger>,
+    /// The packets on their way to a sink.
+    packets: Vec<u8>,
     /// The writes to sysfs that CPU 0 has yet to make.
     pub writes: VecDeque<(Setting, u32)>,
 
-    pub lock_owner: Option<usize>,
-    pub posted: u32,
     pub has_lookout: bool,
     pub wakeups: u32,
 
@@ -111,19 +128,25 @@ impl World {
             let (read, unread) = setup.backlog.get(index).copied().unwrap_or_default();
             Aux::new(setup.ring(), read, unread)
         };
-        let faults = setup.faults.parse().unwrap();
+        let ledgers = if setup.board.is_per_cpu() {
+            (0..setup.rings()).map(|_| Ledger::raw()).collect()
+        } else {
+            vec![Ledger::formatted(setup.cpus)]
+        };
         Self {
-            hardware: Hardware::new(setup.kind, setup.buffer_size, &faults),
-            line: Line::default(),
+            now: 0,
+            devices: Devices::new(&setup),
+            wedged_until: 0,
+            sinks: vec![SinkState::default(); setup.sinks()],
+            lines: Lines::default(),
             rings: (0..setup.rings()).map(ring).collect(),
             progress: vec![Progress::default(); setup.rings()],
             patience: Patience::default(),
             cores: vec![Core::default(); setup.cpus],
             tasks: vec![Task::default(); setup.tasks],
-            ledger: Ledger::new(setup.cpus),
+            ledgers,
+            packets: Vec::new(),
             writes: VecDeque::new(),
-            lock_owner: None,
-            posted: 0,
             has_lookout: false,
             wakeups: 0,
             given_up: false,
@@ -134,7 +157,14 @@ impl World {
     }
 
     pub fn now(&self) -> Nanos {
-        self.hardware.now()
+        self.now
+    }
+
+    pub fn pass(&mut self, time: Nanos) {
+        self.now += time;
+        self.devices.pass(time);
+        self.wake_tasks(self.now);
+        (0..self.cores.len()).for_each(|cpu| self.drain_source(cpu, self.now));
     }
 
     pub fn narrate(&self, what: std::fmt::Arguments<'_>) {
@@ -151,9 +181,45 @@ impl World {
         &mut self.tasks[self.cores[cpu].current.expect("an idle CPU")]
     }
 
-    pub fn is_line_raised(&self) -> bool {
-        let level = self.hardware.full() || self.now() < self.line.stuck_until;
-        self.setup.has_interrupt && level && !self.line.masked && self.now() >= self.line.lost_until
+    pub fn sink(&mut self, cpu: usize) -> &mut SinkState {
+        &mut self.sinks[self.setup.sink_of(cpu)]
+    }
+
+    /// Returns the ledger that the trace of `cpu` goes to.
+    pub fn ledger(&mut self, cpu: usize) -> &mut Ledger {
+        if self.setup.board.is_per_cpu() {
+            &mut self.ledgers[self.cores[cpu].link.expect("no ring to trace to")]
+        } else {
+            &mut self.ledgers[0]
+        }
+    }
+
+    pub fn lost_user_packets(&self) -> usize {
+        (self.ledgers.iter().map(|ledger| ledger.lost_user_packets)).sum()
+    }
+
+    /// Returns the most that a record could now take in the ring of `cpu`.
+    pub fn room(&self, cpu: usize) -> usize {
+        let ring = &self.rings[self.cores[cpu].link.expect("no ring to deliver to")];
+        if ring.unmapped {
+            0
+        } else if self.setup.ring().overwrite {
+            self.setup.ring_size / 2
+        } else {
+            ring.free() - 1
+        }
+    }
+
+    pub fn capture_started(&mut self, cpu: usize) {
+        self.ledger(cpu).capture_started();
+        self.sink(cpu).interrupts_in_capture = 0;
+    }
+
+    pub fn is_line_raised(&self, sink: usize) -> bool {
+        let is_open = self.setup.board.has_interrupt() && !self.sinks[sink].masked;
+        is_open
+            && self.now >= self.lines.lost_until
+            && (self.now < self.lines.stuck_until || self.devices.is_interrupting(sink))
     }
 
     /// Has the source of `cpu` trace `packets` of user or kernel code, if perf has it enabled.
@@ -164,16 +230,25 @@ impl World {
             kernel || !core.paused,
             "user code ran with its source paused"
         );
-        if core.enabled && !core.paused && (!kernel || self.setup.traces_kernel) {
+        if core.is_tracing() && (!kernel || self.setup.traces_kernel) {
             self.cores[cpu].has_traced |= !kernel && packets > 0;
             self.send(cpu, packets, kernel);
         }
     }
 
-    /// What the ETR does not take at once is lost, as when a source overflows.
-    fn send(&mut self, cpu: usize, packets: usize, kernel: bool) {
-        let bytes = self.ledger.send(cpu, packets, kernel);
-        self.hardware.feed(packet::trace_id(cpu), &bytes);
+    fn send(&mut self, cpu: usize, count: usize, kernel: bool) {
+        let mut packets = std::mem::take(&mut self.packets);
+        packet::encode(self.ledger(cpu).send(cpu, count, kernel), &mut packets);
+        self.feed(cpu, &packets);
+        self.packets = packets;
+    }
+
+    /// What the sink does not take at once is lost, as when a source overflows.
+    fn feed(&mut self, cpu: usize, bytes: &[u8]) {
+        match &mut self.devices {
+            Devices::Etr(etr) => _ = etr.feed(frames::trace_id(cpu), bytes),
+            Devices::Trbes(_) => self.feed_trbe(cpu, bytes),
+        }
     }
 
     pub fn stop_source(&mut self, cpu: usize) {
@@ -196,7 +271,7 @@ impl World {
     pub fn start_source(&mut self, cpu: usize) {
         self.drain_source(cpu, Nanos::MAX);
         self.cores[cpu].paused = false;
-        self.hardware.feed(packet::trace_id(cpu), &[packet::SYNC]);
+        self.feed(cpu, &[packet::SYNC]);
         self.execute(cpu, KERNEL_PACKETS, true);
     }
 
@@ -224,61 +299,6 @@ impl World {
         for task in &mut self.tasks {
             if matches!(task.state, State::Napping(until) if until <= time) {
                 task.state = State::Runnable;
-            }
-        }
-    }
-
-    fn lock_holder(&self) -> &Core {
-        &self.cores[self.lock_owner.expect("the ETR was used without the lock")]
-    }
-}
-
-impl Owner for World {
-    fn hardware(&mut self) -> &mut Hardware {
-        &mut self.hardware
-    }
-
-    fn observe(&mut self, milestone: Milestone) {
-        match milestone {
-            Milestone::Started => {
-                self.ledger.capture_started();
-                self.line.taken_in_capture = 0;
-            }
-            Milestone::Halted => {
-                self.ledger.capture_stopped();
-                // The flush has emptied the sources that are running.
-                (self.cores.iter_mut()).for_each(|core| core.has_traced = false);
-                let waited = self.now()
-                    - self
-                        .cores
-                        .iter()
-                        .filter_map(|core| core.entered)
-                        .min()
-                        .unwrap();
-                let unpaused = (self.cores.iter().enumerate()).any(|(cpu, core)| {
-                    Some(cpu) != self.lock_owner && core.link.is_some() && !core.paused
-                });
-                // A task that cannot be held may be running beside a source that has to deliver.
-                let escapes = self.tasks.iter().any(|task| task.traits.real_time);
-                if unpaused && (self.setup.traces_kernel || escapes || waited >= ATTENDANCE_TIMEOUT)
-                {
-                    self.ledger.cast_doubt();
-                }
-                // A forced switch cannot wait for the last packet of a source that stops during it.
-                let stopping = (self.cores.iter()).any(|core| core.link.is_some() && !core.enabled);
-                self.promised &= !(stopping && waited >= ATTENDANCE_TIMEOUT);
-            }
-            Milestone::Faulted => self.ledger.cast_doubt(),
-            Milestone::Retired(len) => {
-                let ring = &self.rings[self.lock_holder().link.expect("no ring to deliver to")];
-                let room = if ring.unmapped {
-                    0
-                } else if self.setup.ring().overwrite {
-                    self.setup.ring_size / 2
-                } else {
-                    whole_frames(ring.free() - 1)
-                };
-                self.ledger.capture_retired(len, room);
             }
         }
     }

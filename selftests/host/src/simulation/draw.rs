@@ -8,19 +8,31 @@ use proptest::{collection::vec, prelude::*, sample::select};
 use super::{Schedule, Then};
 use crate::{
     logic::{flow::Setting, pace::PEAK_RATE, port::Nanos, ring::whole_frames},
-    machine::{Ending, Mode, Setup, Step},
+    machine::{Board, Ending, Mode, Setup, Step},
     KIB, MICROSECOND, MILLISECOND,
 };
 
-pub const MOST_CPUS: usize = 4;
+const MOST_CPUS: usize = 4;
 const MOST_TASKS: usize = 5;
 
+pub fn etr() -> impl Strategy<Value = Board> {
+    let kind = select(&[Kind::Etr400, Kind::Etr600]);
+    let buffer_size = select(&[64 * KIB, 1024 * KIB]);
+    (kind, buffer_size, any::<bool>()).prop_map(|(kind, buffer_size, has_interrupt)| Board::Etr {
+        kind,
+        buffer_size,
+        has_interrupt,
+    })
+}
+
+pub fn trbe() -> impl Strategy<Value = Board> {
+    any::<bool>().prop_map(|errata| Board::Trbe { errata })
+}
+
 prop_compose! {
-    fn board(faults: &'static [&str])(
-        kind in select(&[Kind::Etr400, Kind::Etr600]),
+    fn machine(board: impl Strategy<Value = Board>, faults: &'static [&str])(
+        board in board,
         faults in select(faults),
-        buffer_size in select(&[64 * KIB, 1024 * KIB]),
-        has_interrupt: bool,
         cpus in 1..=MOST_CPUS,
         tasks in 1..=MOST_TASKS,
         latency in 0..=300u64,
@@ -29,14 +41,14 @@ prop_compose! {
         restless: bool,
     ) -> Setup {
         let setup = Setup::default();
-        Setup { kind, faults, buffer_size, has_interrupt, cpus, tasks, latency, source_drain, rate, restless, ..setup }
+        Setup { board, faults, cpus, tasks, latency, source_drain, rate, restless, ..setup }
     }
 }
 
 prop_compose! {
     /// Sizes within a ring are drawn in 4096ths of it.
-    pub fn setup(faults: &'static [&str])(
-        board in board(faults),
+    pub fn setup(board: impl Strategy<Value = Board>, faults: &'static [&str])(
+        machine in machine(board, faults),
         mode in select(&[Mode::Tasks, Mode::Tasks, Mode::PerThread, Mode::CpuWide, Mode::Snapshot]),
         ring_size in select(&[64 * KIB, 64 * KIB, 128 * KIB]),
         watermark in prop_oneof![2 => Just(0), 2 => 1..4096usize, 1 => 4090..4100usize],
@@ -47,7 +59,7 @@ prop_compose! {
         let bytes = |parts| whole_frames(ring_size / 4096 * parts);
         let backlog = backlog.iter().map(|&(read, unread)| (bytes(read), bytes(unread))).collect();
         let aux_watermark = ring_size / 4096 * watermark;
-        Setup { mode, ring_size, aux_watermark, traces_kernel, backlog, prompt_reader, ..board }
+        Setup { mode, ring_size, aux_watermark, traces_kernel, backlog, prompt_reader, ..machine }
     }
 }
 
@@ -64,16 +76,20 @@ pub fn ordinary_step() -> impl Strategy<Value = Step> {
         2 => task().prop_map(|task| Step::Kill { task }),
         6 => (cpu(), any::<bool>()).prop_map(|(cpu, swap)| Step::Preempt { cpu, swap }),
         2 => cpu().prop_map(|cpu| Step::Kick { cpu }),
+        1 => cpu().prop_map(|cpu| Step::PowerDown { cpu }),
         2 => (cpu(), 0..KIB).prop_map(|(cpu, bytes)| Step::Kernel { cpu, bytes }),
         3 => (task(), 0..32 * KIB).prop_map(|(ring, bytes)| Step::Read { ring, bytes }),
         2 => Just(Step::Drain),
-        1 => set(Setting::DrainPeriodUs, &[0, 0, 10, 1_000_000]),
-        1 => prop_oneof![time().prop_map(Step::StickLine), time().prop_map(Step::LoseLine)],
+        2 => prop_oneof![
+            2 => set(Setting::DrainPeriodUs, &[0, 0, 10, 1_000_000]),
+            1 => time().prop_map(Step::StickLine),
+            1 => time().prop_map(Step::LoseLine),
+        ],
     ]
 }
 
 /// Steps that may cost trace, which must then be flagged and counted.
-pub fn harmful_step() -> impl Strategy<Value = Step> {
+fn harmful_step() -> impl Strategy<Value = Step> {
     let cpu = || 0..MOST_CPUS;
     prop_oneof![
         8 => (cpu(), time()).prop_map(|(cpu, time)| Step::Late { cpu, time }),
@@ -86,6 +102,17 @@ pub fn harmful_step() -> impl Strategy<Value = Step> {
         1 => (cpu(), time()).prop_map(|(cpu, time)| Step::Stall { cpu, time }),
         1 => cpu().prop_map(|ring| Step::Unmap { ring }),
     ]
+}
+
+pub fn any_step() -> impl Strategy<Value = Step> {
+    prop_oneof![4 => ordinary_step(), 1 => harmful_step()]
+}
+
+/// Ordinary steps, and now and then a CPU with interrupts off.
+pub fn step_or_absence() -> impl Strategy<Value = Step> {
+    let absence = (0..MOST_CPUS, 0..3 * MILLISECOND);
+    let absence = absence.prop_map(|(cpu, time)| Step::Absent { cpu, time });
+    prop_oneof![8 => ordinary_step(), 1 => absence]
 }
 
 fn time() -> impl Strategy<Value = Nanos> {
@@ -112,4 +139,32 @@ pub fn schedule(
             order,
         },
     )
+}
+
+/// Schedules at the edge of the ring budget, which the general ones seldom reach. They begin
+/// with a busy task on each of several CPUs, and rings at most two thirds full.
+pub fn crowded(
+    board: impl Strategy<Value = Board>,
+    step: impl Strategy<Value = Step>,
+) -> impl Strategy<Value = Schedule> {
+    let unread = vec(prop_oneof![0..40 * KIB, 32 * KIB..43 * KIB], MOST_CPUS);
+    let setups =
+        (setup(board, &[""]), 2..=MOST_CPUS, unread).prop_map(|(setup, cpus, unread)| Setup {
+            cpus,
+            tasks: cpus + 1,
+            mode: Mode::Tasks,
+            rate: PEAK_RATE,
+            backlog: (unread.iter().map(|&unread| (0, whole_frames(unread)))).collect(),
+            ring_size: 64 * KIB,
+            prompt_reader: false,
+            ..setup
+        });
+    schedule(setups, step).prop_map(|mut schedule| {
+        let start = |cpu| {
+            let (task, bytes) = (cpu, 24 * KIB);
+            (Step::Run { task, cpu, bytes }, Then::Moves(8))
+        };
+        (schedule.steps).splice(0..0, (0..schedule.setup.cpus).map(start));
+        schedule
+    })
 }

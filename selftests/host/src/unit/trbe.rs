@@ -2,9 +2,12 @@
 
 //! The TRBE's register sequences and windows, on the lab's model with and without its errata.
 
+mod bench;
+
 use coresight_model::trbe::{regs::IDR, Build};
 use proptest::prelude::*;
 
+use self::bench::Port;
 use crate::{
     logic::{
         collector::{Collector, Level},
@@ -14,7 +17,7 @@ use crate::{
         stats::Loss,
         trbe::{Caps, Trbe, Unsupported},
     },
-    trace_buffer::{Port, PAGE},
+    trace_buffer::{Registers, NEOVERSE_N2, NEOVERSE_V2, PAGE},
     KIB,
 };
 
@@ -28,8 +31,6 @@ const RING: Ring = Ring {
 const WATERMARK: usize = 8 * KIB;
 const IGNORE: u8 = 0x70;
 
-const NEOVERSE_V2: u32 = 0x410f_d4f0;
-const NEOVERSE_N2: u32 = 0x410f_d490;
 const CORTEX_A510: u32 = 0x410f_d460;
 
 struct Rig {
@@ -71,7 +72,7 @@ impl Rig {
     }
 
     fn interrupts(&self) -> bool {
-        self.port.0.borrow().unit.irq()
+        self.port.0.borrow().unit.model.irq()
     }
 
     /// Stops the capture, and returns its loss and its record without the trailer. A capture that
@@ -155,7 +156,7 @@ fn a_capture_and_its_watermark_survive_a_power_down() {
     let mut rig = Rig::new(NEOVERSE_V2, 0, 0);
     let mut sent = rig.feed(WATERMARK - 1001);
     rig.trbe.save();
-    rig.port.0.borrow_mut().unit.lose_power();
+    rig.port.0.borrow_mut().unit.model.lose_power();
     rig.trbe.restore();
     sent.extend(rig.feed(900));
     assert!(!rig.interrupts());
@@ -170,7 +171,7 @@ fn a_full_window_survives_a_power_down() {
     let mut sent = rig.feed(RING.size);
     sent.truncate(rig.trbe.buffer_size());
     rig.trbe.save();
-    rig.port.0.borrow_mut().unit.lose_power();
+    rig.port.0.borrow_mut().unit.model.lose_power();
     rig.trbe.restore();
     rig.feed(100);
     assert_eq!(rig.stop(), (Some(Loss::RingFull), sent));
@@ -201,12 +202,12 @@ fn an_abort_costs_its_capture_and_a_lasting_one_does_not_storm() {
 fn without_room_it_stays_enabled_and_discards() {
     let mut rig = Rig::new(NEOVERSE_V2, RING.size + 100, RING.size - 200);
     rig.trbe.save();
-    rig.port.0.borrow_mut().unit.lose_power();
+    rig.port.0.borrow_mut().unit.model.lose_power();
     rig.trbe.restore();
-    assert!(rig.port.0.borrow().unit.enabled());
+    assert!(rig.port.0.borrow().unit.model.enabled());
     rig.feed(2 * PAGE);
     assert_eq!(rig.stop(), (Some(Loss::RingFull), vec![]));
-    assert!(!rig.port.0.borrow().unit.enabled());
+    assert!(!rig.port.0.borrow().unit.model.enabled());
 }
 
 #[test]
