@@ -14,6 +14,7 @@
 mod attrs;
 pub(crate) mod etr;
 mod hold;
+mod lookout;
 mod ports;
 mod recording;
 pub(crate) mod rivals;

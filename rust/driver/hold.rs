@@ -8,9 +8,10 @@ use super::{
     sink::{Family, Kind},
 };
 use crate::{
-    logic::port::Clock,
+    logic::{port::Clock, stall},
     os::{
         arrivals::Observer,
+        task::{self, Process},
         task_hold::{Holder, Keeper},
     },
 };
@@ -25,8 +26,14 @@ use kernel::{
 
 impl<K: Kind> Observer for Family<K> {
     fn task_arrived(&self) {
-        let own = self.cpus.get(CpuId::current().as_u32() as usize);
-        if own.is_some_and(|own| own.holding.load(Relaxed)) {
+        let Some(own) = self.cpus.get(CpuId::current().as_u32() as usize) else {
+            return;
+        };
+        if task::is_idle() {
+            self.alarm.left_idle(own.process.load(Relaxed));
+        }
+        own.process.store(Process::current_key(), Relaxed);
+        if own.holding.load(Relaxed) {
             self.run(&local_interrupt_disable(), |drain, cpu| {
                 drain.task_arrived(cpu)
             });
@@ -65,8 +72,14 @@ impl<K: Kind> Keeper for Session<K> {
             };
             drop(irqs_off);
 
-            held_since.get_or_insert_with(|| KernelClock.now());
-            session.holder.sleep(nap, wakeups);
+            let now = KernelClock.now();
+            let held = now.saturating_sub(*held_since.get_or_insert(now));
+            let sleep = || session.holder.sleep(nap, wakeups);
+            if lookout && stall::watches_reader(held) {
+                session.family.alarm.watch(&session.reader, sleep);
+            } else {
+                sleep();
+            }
         };
         drop(stub);
 

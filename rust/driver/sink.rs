@@ -2,7 +2,7 @@
 
 //! The state of sinks that interrupt handlers and the scheduler reach.
 
-use super::{decline, ports::ThisCpu, recording::RingState};
+use super::{decline, lookout::Alarm, ports::ThisCpu, recording::RingState};
 use crate::{
     logic::{
         collector::Collector,
@@ -100,10 +100,13 @@ impl<K: Kind> Shared for Sink<K> {
 /// The sinks between which an event can move, with their timers: one ETR, or all the TRBEs.
 pub(super) type Family<K> = WithBells<Members<K>>;
 
+#[pin_data]
 pub(super) struct Members<K: Kind> {
     sinks: KVec<Arc<Sink<K>>>,
     pub(super) links: Links<RingState<K>>,
     pub(super) cpus: KVec<Unlocked>,
+    #[pin]
+    pub(super) alarm: Alarm,
     pub(super) interrupt: K::Interrupt,
 }
 
@@ -112,6 +115,8 @@ pub(super) struct Members<K: Kind> {
 pub(super) struct Unlocked {
     /// Whether arriving tasks are to be held.
     pub(super) holding: AtomicFlag,
+    /// The key of the process that arrived last.
+    pub(super) process: Atomic<usize>,
     away_from: Atomic<u64>,
     debt: Atomic<u64>,
 }
@@ -120,6 +125,7 @@ impl Unlocked {
     fn new() -> Self {
         Self {
             holding: AtomicFlag::new(false),
+            process: Atomic::new(0),
             away_from: Atomic::new(0),
             debt: Atomic::new(0),
         }
@@ -148,10 +154,11 @@ impl<K: Kind> Members<K> {
         for _ in 0..nr_cpu_ids() {
             cpus.push(Unlocked::new(), GFP_KERNEL)?;
         }
-        WithBells::new(Ok(Self {
+        WithBells::new(try_pin_init!(Self {
             sinks,
             links: Links::new()?,
             cpus,
+            alarm <- Alarm::new(),
             interrupt,
         }))
     }

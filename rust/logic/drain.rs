@@ -47,6 +47,7 @@ pub(crate) struct Drain<C, S> {
     sources: Sources<S>,
     /// The fill level by which the timers were last set to fire.
     paced_for: usize,
+    loudness: pace::Loudness,
     rendezvous: Rendezvous,
     capture: Capture,
     gap: Gap,
@@ -62,6 +63,7 @@ impl<C: Collector, S: Slots> Drain<C, S> {
             interrupt: Interrupt::default(),
             sources: Sources(slots),
             paced_for: 0,
+            loudness: pace::Loudness::default(),
             rendezvous: Rendezvous::default(),
             capture: Capture::default(),
             gap: Gap::None,
@@ -101,6 +103,7 @@ impl<C: Collector, S: Slots> Drain<C, S> {
     /// device's watermark reaches an interrupt during this one.
     pub(crate) fn begin_recording(&mut self, has_interrupt: bool) {
         self.interrupt.connected = has_interrupt;
+        self.loudness = pace::Loudness::default();
         self.gap = Gap::None;
     }
 

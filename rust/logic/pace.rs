@@ -26,6 +26,38 @@ const MAX_STANDSTILL: u8 = 6;
 /// The most that is added to a period for the sake of kernel code.
 const MAX_RELIEF: Nanos = 1_000_000;
 
+/// The length that a loud program's captures are kept to, since each is copied with interrupts off.
+const COPY_TARGET: usize = 320 << 10;
+
+/// The tracing time over which a loud phase is forgotten.
+const LOUDNESS_MEMORY: Nanos = 16_000_000;
+
+/// The highest recent rate of trace, in bytes per microsecond. It only ever shortens a period.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Loudness(u64);
+
+impl Default for Loudness {
+    fn default() -> Self {
+        Self(PEAK_RATE)
+    }
+}
+
+impl Loudness {
+    /// Notes a capture that took `age` to reach `len` bytes.
+    pub(crate) fn hear(&mut self, len: usize, age: Nanos) {
+        let forgotten = self.0.saturating_mul(age) / LOUDNESS_MEMORY;
+        let rate = (len as u64).saturating_mul(1_000).checked_div(age);
+        self.0 = (self.0.saturating_sub(forgotten)).max(rate.unwrap_or(0).min(PEAK_RATE));
+    }
+
+    /// Returns the time in which a capture of `fill` bytes would reach the target.
+    pub(crate) fn period(self, fill: usize) -> Nanos {
+        let left = COPY_TARGET.saturating_sub(fill) as u64;
+        let period = left.saturating_mul(1_000).checked_div(self.0);
+        period.unwrap_or(Nanos::MAX).max(MIN_PERIOD)
+    }
+}
+
 /// Keeps the timer from starving its CPU.
 ///
 /// Where the way out of the interrupt takes longer than the period, the next tick is due before the
@@ -103,7 +135,7 @@ fn is_in_kernel(address: usize) -> bool {
 
 /// Returns the time until the next tick: the time in which the peak rate fills `headroom` bytes.
 ///
-/// The rate seen so far is no guide, because a quiet program can turn loud between two ticks.
+/// The rate seen so far cannot lengthen it, because a quiet program can turn loud between two ticks.
 pub(crate) fn period(headroom: usize) -> Nanos {
     ((headroom as u64).saturating_mul(1_000) / PEAK_RATE).max(MIN_PERIOD)
 }

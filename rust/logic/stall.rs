@@ -13,6 +13,9 @@ const MAX_NAP: Nanos = 100_000_000;
 /// The sleep of the other tasks. It only matters if the watching task is frozen.
 const BACKSTOP_NAP: Nanos = 1_000_000_000;
 
+/// For how long into a hold the reader's going to sleep ends a nap.
+const MAX_WATCH: Nanos = 20_000_000;
+
 /// Whether the task on a CPU can run user code.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Hold {
@@ -141,4 +144,10 @@ pub(crate) fn nap(waited: Nanos, timeout: Nanos, lookout: bool) -> Nanos {
         BACKSTOP_NAP
     };
     wanted.min(timeout.saturating_sub(waited))
+}
+
+/// Returns whether a lookout that has been `held` this long also looks when the reader goes to
+/// sleep. That must end, since a reader can sleep often and drain neither ring.
+pub(crate) fn watches_reader(held: Nanos) -> bool {
+    held < MAX_WATCH
 }

@@ -13,8 +13,8 @@ use kernel::{device::Device, prelude::*, sync::aref::ARef};
 ///
 /// # Invariants
 ///
-/// `memory` and `address` are a non-coherent allocation of `size` bytes for `device`. Outside
-/// [`EtrBuf::read`] it is synced for the device.
+/// `memory` and `address` are a non-coherent allocation of `size` bytes for `device`. The CPU
+/// has not written to it since it was synced for the device.
 pub(super) struct EtrBuf {
     device: ARef<Device>,
     memory: *mut u8,
@@ -69,13 +69,13 @@ impl EtrBuf {
         let (address, len) = (self.address + range.start as u64, range.len());
         // SAFETY: The range is within the allocation, which was zeroed and so is initialised. The
         // caller guarantees that it does not change while the slice lives.
+        // INVARIANT: Reading dirties no cache line, so the DMA API asks for no sync afterwards.
         unsafe {
             ffi::sluice_dma_sync_for_cpu(bus::raw(&self.device), address, len);
             reader(core::slice::from_raw_parts(
                 self.memory.add(range.start),
                 len,
             ));
-            ffi::sluice_dma_sync_for_device(bus::raw(&self.device), address, len);
         }
     }
 }

@@ -46,6 +46,11 @@ pub(crate) fn is_real_time() -> bool {
     unsafe { ffi::sluice_rt_or_dl_task() }
 }
 
+/// Returns whether it is its CPU's idle task.
+pub(crate) fn is_idle() -> bool {
+    current!().pid() == 0
+}
+
 /// A process, by an identity that cannot be reused the way that a PID can.
 #[derive(Clone)]
 pub(crate) struct Process(ARef<Task>);
@@ -59,6 +64,16 @@ impl Process {
     /// Returns whether the current task is one of its threads.
     pub(crate) fn is_current(&self) -> bool {
         core::ptr::eq(current!().group_leader(), &*self.0)
+    }
+
+    /// Returns a number that no other process has while this exists.
+    pub(crate) fn key(&self) -> usize {
+        self.0.as_ptr().addr()
+    }
+
+    /// Returns the key of the current task's process.
+    pub(crate) fn current_key() -> usize {
+        current!().group_leader().as_ptr().addr()
     }
 
     /// Returns its name, for messages.

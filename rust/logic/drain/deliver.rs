@@ -85,6 +85,11 @@ impl<C: Collector, S: Slots> Drain<C, S> {
             return Record::plan(Extent::default(), 0, false);
         }
 
+        if !C::IN_PLACE {
+            let age = cpu.now().saturating_sub(self.capture.started);
+            self.loudness.hear(extent.len, age);
+        }
+
         if extent.loss == Some(Loss::RingFull) && extent.len > 0 {
             // It has filled the room that there was when it began.
             self.refresh_room(cpu);

@@ -15,7 +15,15 @@ impl<C: Collector, S: Slots> Drain<C, S> {
         match (self.flow.drain_period(), level) {
             (Some(period), _) => period,
             (None, Level::Stuck) => pace::RETRY_PERIOD,
-            (None, _) => pace::period(self.fill_limit().saturating_sub(self.fill(level))),
+            (None, _) => {
+                let fill = self.fill(level);
+                let safe = pace::period(self.fill_limit().saturating_sub(fill));
+                if C::IN_PLACE || self.interrupt.connected {
+                    safe
+                } else {
+                    safe.min(self.loudness.period(fill))
+                }
+            }
         }
     }
 

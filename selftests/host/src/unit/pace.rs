@@ -3,8 +3,8 @@
 //! The timer's period, and when a capture is due.
 
 use crate::{
-    logic::pace::{is_due, period, Ticker, MIN_PERIOD},
-    MICROSECOND, MILLISECOND, SECOND,
+    logic::pace::{is_due, period, Loudness, Ticker, MIN_PERIOD},
+    KIB, MICROSECOND, MILLISECOND, SECOND,
 };
 
 #[test]
@@ -83,4 +83,27 @@ fn a_cpu_that_moves_on_keeps_its_period() {
 #[test]
 fn one_late_tick_stretches_no_period() {
     assert_eq!(delays([4; 7], [0, 0, 0, 44_000, 0, 0, 0]), [1000; 7]);
+}
+
+#[test]
+fn a_loud_program_is_looked_at_when_it_has_written_320_kib() {
+    let mut loudness = Loudness::default();
+    assert_eq!(loudness.period(0), period(320 * KIB));
+    assert_eq!(loudness.period(320 * KIB), MIN_PERIOD);
+
+    loudness.hear(1_000_000, SECOND);
+    loudness.hear(200_000, 200 * MICROSECOND);
+    assert_eq!(loudness.period(220 * KIB), 100 * KIB as u64);
+    loudness.hear(200_000, MICROSECOND);
+    assert_eq!(loudness.period(0), period(320 * KIB));
+}
+
+#[test]
+fn loudness_fades_with_tracing_time() {
+    let mut loudness = Loudness::default();
+    loudness.hear(0, 0);
+    loudness.hear(0, 8 * MILLISECOND);
+    assert_eq!(loudness.period(0), 2 * period(320 * KIB));
+    loudness.hear(0, 16 * MILLISECOND);
+    assert_eq!(loudness.period(0), u64::MAX);
 }

@@ -3,7 +3,7 @@
 //! Whom the throttle holds, and for how long.
 
 use crate::{
-    logic::stall::{nap, Hold, Patience, Progress, Task, Verdict, Verdict::*},
+    logic::stall::{nap, watches_reader, Hold, Patience, Progress, Task, Verdict, Verdict::*},
     MICROSECOND, MILLISECOND, SECOND,
 };
 
@@ -108,4 +108,10 @@ fn no_nap_outlasts_the_timeout() {
     for lookout in [false, true] {
         assert_eq!(nap(SECOND - 7, SECOND, lookout), 7);
     }
+}
+
+#[test]
+fn the_lookout_stops_watching_the_reader_after_20_ms() {
+    let held = [0, 20 * MILLISECOND - 1, 20 * MILLISECOND];
+    assert_eq!(held.map(watches_reader), [true, true, false]);
 }
