@@ -41,11 +41,12 @@ fn full_ring(rig: &Rig, options: &str) -> Result<()> {
         .rounds(96)
         .with("--quiet-us=500")
         .on(&rig.cpus[..1]);
-    let outcome = record_with_late_reader(
-        rig,
-        &Perf::with_ring(SMALL_RING).options(options),
-        &workload,
-    )?;
+    let perf = Perf {
+        // perf cannot decode one ring from two TRBEs, so it must not see the task pin itself.
+        attach: rig.sink.is_per_cpu() && !options.is_empty(),
+        ..Perf::with_ring(SMALL_RING).options(options)
+    };
+    let outcome = record_with_late_reader(rig, &perf, &workload)?;
     outcome.expect_flagged_loss()?;
     ensure!(
         outcome.report.records.truncated > 0,

@@ -117,7 +117,8 @@ fn two_users(rig: &Rig) -> Result<()> {
 /// Lets the TRBE run into its limit, with unread trace just before its pointer and just after the
 /// page of the limit.
 fn overrun_spares_unread(rig: &Rig) -> Result<()> {
-    const TAIL: u64 = 64;
+    // Less than the line that an overrun writes, and enough for the window to reach the ring's end.
+    const TAIL: u64 = 40;
 
     let _throttle = rig.sink.set_flow("throttle", 0)?;
     let cpu = rig.cpus[1];
