@@ -56,7 +56,9 @@ static long map(struct event *event, const long *arg)
 
 static long close_event(struct event *event)
 {
-	if (munmap(event->aux, event->aux_size) || munmap(event->page, DATA_SIZE))
+	if (event->aux != MAP_FAILED && munmap(event->aux, event->aux_size))
+		return -1;
+	if (munmap(event->page, DATA_SIZE))
 		return -1;
 	return close(event->fd);
 }

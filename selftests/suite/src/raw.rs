@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Judges trace that came without a perf.data file, by putting it into one.
+//! Takes trace out of perf's output, and judges trace that came without any by putting it in.
 
 use std::fs;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{ensure, Context, Result};
 use sluice_check::compare::{Coverage, Verdict};
@@ -16,8 +16,11 @@ use crate::rig::Rig;
 use crate::workload::{Watch, Workload};
 use crate::{KIB, MIB};
 
+const SAMPLE: u32 = 9;
 const AUX: u32 = 11;
 const AUXTRACE: u32 = 71;
+/// An event whose body perf ignores.
+const FINISHED_INIT: u32 = 82;
 const HEADER_SIZE: usize = 8;
 const PIPE_HEADER_SIZE: usize = 16;
 
@@ -33,6 +36,8 @@ struct Index {
     records: Vec<usize>,
     /// Each piece of the ring that perf copied: its offset there, and its place in the file.
     copies: Vec<(usize, Range<usize>)>,
+    /// The header of each sample of another event.
+    samples: Vec<usize>,
 }
 
 impl Index {
@@ -44,6 +49,7 @@ impl Index {
             ensure!(size >= HEADER_SIZE, "corrupt event at byte {at}");
             at += size;
             match header as u32 {
+                SAMPLE => index.samples.push(body - HEADER_SIZE),
                 AUX => index.records.push(body),
                 AUXTRACE => {
                     let end = at + word(file, body)?;
@@ -56,6 +62,20 @@ impl Index {
         ensure!(at <= file.len(), "perf's output is cut short");
         Ok(index)
     }
+
+    fn of_file(file: &[u8]) -> Result<Self> {
+        let (start, size) = (word(file, 40)?, word(file, 48)?);
+        Self::of(file, start..start + size)
+    }
+}
+
+/// Leaves a recording with nothing but its trace to make samples from.
+pub fn blank_samples(data: &Path) -> Result<()> {
+    let mut file = fs::read(data)?;
+    for header in Index::of_file(&file)?.samples {
+        file[header..][..4].copy_from_slice(&FINISHED_INIT.to_le_bytes());
+    }
+    Ok(fs::write(data, file)?)
 }
 
 /// The records of a recording of one thread in pipe mode, joined. None may have a flag.
@@ -119,8 +139,7 @@ impl Carrier {
 
     fn carrying(&self, trace: &[u8]) -> Result<Vec<u8>> {
         let mut file = fs::read(&self.data)?;
-        let (start, size) = (word(&file, 40)?, word(&file, 48)?);
-        let index = Index::of(&file, start..start + size)?;
+        let index = Index::of_file(&file)?;
         let room = index.copies.iter().find(|(_, at)| at.len() >= trace.len());
         let (offset, at) = room.context("there is more trace than the workload makes")?;
         file[at.start..][..trace.len()].copy_from_slice(trace);

@@ -21,13 +21,17 @@ impl Source {
         Ok(Self(fs::canonicalize(&link).context(link)?))
     }
 
-    /// The nearest ETR or TRBE along `connections/`.
+    /// Its CPU's TRBE, or else the nearest ETR along `connections/`.
     pub fn sink(&self) -> Result<Sink> {
+        let trbe = Sink::new(Some(&format!("trbe{}", system::read(self.0.join("cpu"))?)));
+        if trbe.driver().is_some() {
+            return Ok(trbe);
+        }
         let mut devices = vec![self.0.clone()];
         while !devices.is_empty() {
             let device = devices.remove(0);
             let name = device.file_name().unwrap_or_default().to_string_lossy();
-            if name.starts_with("tmc_etr") || name.starts_with("trbe") {
+            if name.starts_with("tmc_etr") {
                 return Ok(Sink::new(Some(&name)));
             }
             for link in fs::read_dir(device.join("connections"))

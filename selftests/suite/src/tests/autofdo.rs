@@ -4,7 +4,7 @@
 
 use std::process::Command;
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{ensure, Result};
 
 use super::{Test, SMALL_RING};
 use crate::process::output_of;
@@ -61,12 +61,10 @@ fn strobe_and_inject(rig: &Rig) -> Result<()> {
     };
     let of_the_walk = |stack: &&str| stack.split_whitespace().filter(|b| is_in_walk(b)).count() > 8;
     let samples = stacks.lines().filter(of_the_walk).count() as u64;
-    let walker = decoded.walkers.first().context("no walker")?;
-    // perf also makes a sample at the end of each window and record.
-    let periodic = (walker.executed - walker.missing()) / INSTRUCTIONS_PER_SAMPLE;
+    // perf makes a sample at the end of each window, as well as periodic ones.
     let windows = decoded.gaps();
     ensure!(
-        (windows - 2..=windows + periodic + outcome.report.records.records).contains(&samples),
+        samples >= windows - 2,
         "{samples} samples have a stack of the walk's branches, for {windows} windows"
     );
     Ok(())

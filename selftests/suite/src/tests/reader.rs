@@ -107,7 +107,8 @@ fn open_and_close(rig: &Rig) -> Result<()> {
         ensure!(events.run("head 0")? > 0, "there is no trace");
         events.run("close 0").map(drop)
     };
-    cycle()?;
+    // The allocators' caches fill up at first.
+    (0..RUNS / 2).try_for_each(|_| cycle())?;
     let free = system::free_memory()?;
     for number in 0..RUNS {
         cycle().with_context(|| format!("cycle {number}"))?;

@@ -2,10 +2,13 @@
 
 //! Ways to trace only part of a run. What is chosen is all there, and nothing else is.
 
+use std::ops::Range;
+
 use anyhow::{ensure, Result};
 
 use super::{Test, SMALL_RING};
 use crate::control::Control;
+use crate::raw;
 use crate::record::{Outcome, Perf};
 use crate::rig::{Rig, WORKLOAD};
 use crate::sink::Driver;
@@ -38,8 +41,16 @@ fn expect_odd_rounds_only(outcome: &Outcome) -> Result<()> {
     outcome.expect_no_flag()?;
     let even = (0..ROUNDS).step_by(2);
     let even: Vec<_> = even.map(|n| outcome.positions(n..n + 1)).collect();
+    // All steps begin alike, so a record that ends in a round's first may be put before the gap.
+    let step = (even[0].end - even[0].start) / u64::from(outcome.manifest.steps);
+    let is_round = |(gap, round): (&Range<u64>, &Range<u64>)| {
+        gap.start.abs_diff(round.start) < step && gap.end - gap.start == round.end - round.start
+    };
     for walker in &outcome.report.decoded.walkers {
-        ensure!(walker.gaps == even, "the gaps should be {even:?}");
+        ensure!(
+            walker.gaps.len() == even.len() && walker.gaps.iter().zip(&even).all(is_round),
+            "the gaps should be {even:?}"
+        );
     }
     Ok(())
 }
@@ -61,12 +72,16 @@ fn pause_by_tracepoint(rig: &Rig, walkers: usize) -> Result<()> {
 
 /// The PMU's interrupt pauses the source at moments that nobody chose.
 fn pause_by_counter(rig: &Rig) -> Result<()> {
-    // Counting only the kernel keeps these events' own samples out of the walk.
     let perf = Perf::lossless(rig).options(
-        "--sample-cpu -e cycles/aux-action=pause,period=170003/k \
-         -e cycles/aux-action=resume,period=230003/k",
+        "--sample-cpu -e cycles/aux-action=pause,period=61003/u \
+         -e cycles/aux-action=resume,period=37003/u",
     );
-    let outcome = perf.record(rig, &workload(rig).rounds(64).with("--quiet-us=100"))?;
+    let recording = perf.start(rig, &workload(rig))?;
+    recording.open_gate()?;
+    let finished = recording.finish()?;
+    // The checker would take their addresses for trace.
+    raw::blank_samples(&finished.data)?;
+    let outcome = finished.check(&[])?;
     outcome.expect_nothing_invented()?;
     outcome.expect_no_flag()?;
     let decoded = &outcome.report.decoded;

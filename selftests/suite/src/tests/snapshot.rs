@@ -7,6 +7,7 @@
 
 use anyhow::{ensure, Result};
 use rustix::process::Signal;
+use rustix::thread::{sched_setaffinity, CpuSet};
 
 use super::{Test, SMALL_RING};
 use crate::control::Control;
@@ -73,11 +74,15 @@ impl Case {
         rig.need_cpus(walkers + 1)?;
         let control = Control::new(rig)?;
         let perf = Perf {
-            cpu: Some(rig.cpus[0]),
+            cpu: Some(rig.cpus[1]),
             ..Perf::with_ring(if self.fits { roomy } else { SMALL_RING })
         };
         let perf = perf.options(format!("-S {} {}", self.options, control.option));
         let recording = perf.start(rig, &workload.with("--spread").on(&rig.cpus[1..=walkers]))?;
+        // Only now: with --per-thread, perf cannot decode a child that has used two TRBEs.
+        let mut own = CpuSet::new();
+        own.set(rig.cpus[0]);
+        sched_setaffinity(Some(recording.perf.pid()), &own)?;
         recording.open_gate()?;
         Ok((recording, control))
     }

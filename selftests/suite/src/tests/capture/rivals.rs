@@ -2,22 +2,25 @@
 
 //! sysfs and perf both want the ETR. One has it, and nobody gets the other's trace.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::thread::{self, sleep};
 use std::time::Duration;
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{bail, ensure, Context, Result};
 use rustix::io::Errno;
 
 use super::{expect_errno, Etr, SIZE};
+use crate::events::Events;
 use crate::ktap::note;
 use crate::record::Perf;
 use crate::rig::Rig;
 use crate::sink::Driver;
 use crate::source::Source;
 use crate::system::KernelLog;
-use crate::tests::Test;
+use crate::tests::{Test, SMALL_RING};
 use crate::workload::Workload;
+use crate::KIB;
 
 pub fn tests() -> Vec<Test> {
     vec![
@@ -65,66 +68,82 @@ fn perf_first(rig: &Rig) -> Result<()> {
     recording.finish()?.check(&[])?.expect_complete()
 }
 
-/// Captures again and again until `done`. Returns how often it won and lost.
-fn keep_capturing(
-    source: &Source,
-    device: &std::path::Path,
-    done: &AtomicBool,
-) -> Result<[u32; 2]> {
-    let mut counts = [0; 2];
-    for pause in (1..8).cycle().map(|n| Duration::from_micros(300 * n)) {
-        match source.enable() {
-            Ok(enabled) => {
-                sleep(pause);
-                drop(enabled);
-                // No user code runs on this source's CPU.
-                let bytes = std::fs::read(device)?.len() as u64;
-                ensure!(bytes < SIZE / 8, "a capture has {bytes} bytes of perf's");
-                counts[0] += 1;
+#[derive(Default)]
+struct Race {
+    perf_has_it: AtomicBool,
+    captures: AtomicU32,
+    is_over: AtomicBool,
+}
+
+/// Uneven, so that each side arrives at many points of the other's turn.
+fn pauses(step_us: u64) -> impl Iterator<Item = Duration> {
+    (1..8)
+        .cycle()
+        .map(move |n| Duration::from_micros(step_us * n))
+}
+
+impl Race {
+    const TURNS: u32 = 20;
+    /// More than the syncs of a source on whose CPU no user code runs.
+    const SOME_TRACE: u64 = 128;
+
+    fn keep_capturing(&self, source: &Source, device: &Path) -> Result<()> {
+        for pause in pauses(300).take_while(|_| !self.is_over.load(SeqCst)) {
+            match source.enable() {
+                Ok(enabled) => {
+                    sleep(pause);
+                    ensure!(!self.perf_has_it.load(SeqCst), "both have the ETR");
+                    drop(enabled);
+                    let bytes = std::fs::read(device)?.len() as u64;
+                    ensure!(bytes < Self::SOME_TRACE, "a capture has {bytes} bytes");
+                    self.captures.fetch_add(1, SeqCst);
+                }
+                refusal => expect_errno("enabling a source", refusal, Errno::BUSY)?,
             }
-            refusal => {
-                expect_errno("enabling a source", refusal, Errno::BUSY)?;
-                counts[1] += 1;
-            }
+            sleep(pause);
         }
-        sleep(pause);
-        if done.load(Ordering::Relaxed) {
-            break;
-        }
+        Ok(())
     }
-    Ok(counts)
+
+    fn keep_recording(&self, rig: &Rig) -> Result<()> {
+        let (mut events, mut won, mut lost) = (Events::start(rig)?, 0, 0);
+        for pause in pauses(470).take(50 * Self::TURNS as usize) {
+            events.open_on_itself(0)?;
+            match events.run(&format!("map 0 {SMALL_RING}")) {
+                Ok(_) => {
+                    self.perf_has_it.store(true, SeqCst);
+                    events.run("enable 0")?;
+                    sleep(pause);
+                    events.run("disable 0")?;
+                    let bytes = events.run("head 0")?;
+                    ensure!(bytes > Self::SOME_TRACE, "a ring has only {bytes} bytes");
+                    self.perf_has_it.store(false, SeqCst);
+                    won += 1;
+                }
+                Err(_) => lost += 1,
+            }
+            events.run("close 0")?;
+            let captures = self.captures.load(SeqCst);
+            if won.min(lost).min(captures) >= Self::TURNS {
+                note(format!("{won} rings, {lost} refused, {captures} captures"));
+                return Ok(());
+            }
+            sleep(pause);
+        }
+        bail!("that was no race: {won} rings, {lost} refused")
+    }
 }
 
 fn race(rig: &Rig) -> Result<()> {
-    const EACH: u32 = 2;
     let etr = Etr::new(rig)?;
-    let _size = etr.set("buffer_size", SIZE)?;
+    let _size = etr.set("buffer_size", 64 * KIB)?;
     etr.source.choose_user_code()?;
-    let perf = rival(rig).options("--per-thread");
-    let record = || {
-        let (mut won, mut lost) = (0, 0);
-        while won < EACH || lost < EACH {
-            ensure!(won + lost < 40, "perf won {won} times and lost {lost}");
-            match perf.record(rig, &Workload::of(SIZE / 4)) {
-                Err(refusal) if refusal.to_string().contains("mmap") => lost += 1,
-                outcome => {
-                    outcome?.expect_complete()?;
-                    won += 1;
-                }
-            }
-        }
-        Ok(())
-    };
-    let (source, device, done) = (&etr.source, &etr.device, AtomicBool::new(false));
-    let (recorded, captured) = thread::scope(|scope| {
-        let captures = scope.spawn(|| keep_capturing(source, device, &done));
-        let recorded = record();
-        done.store(true, Ordering::Relaxed);
-        (recorded, captures.join())
-    });
-    let [won, lost] = captured.ok().context("the capturing thread panicked")??;
-    note(format!("sysfs won {won} times and lost {lost}"));
-    recorded?;
-    ensure!(won >= EACH && lost >= EACH, "that was no race");
-    Ok(())
+    let (source, device, race) = (&etr.source, &etr.device, Race::default());
+    thread::scope(|scope| {
+        let captures = scope.spawn(|| race.keep_capturing(source, device));
+        let recorded = race.keep_recording(rig);
+        race.is_over.store(true, SeqCst);
+        let captured = captures.join().ok().context("the capturer panicked")?;
+        captured.and(recorded)
+    })
 }
