@@ -4,58 +4,71 @@
 
 use crate::results::Decode;
 use anyhow::{ensure, Context, Result};
-use std::path::Path;
-use std::process::{Command, Stdio};
 use std::fs;
+use std::io::{read_to_string, BufReader, Read, Seek};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::thread;
 
 /// perf prints a line for this many instructions, and drops each CPU's remainder. A line for each
 /// would take most of the benchmark's time.
 pub const PERIOD: u64 = 100;
 
-pub fn decode(recording: &Path, root: &Path) -> Result<Decode> {
-    let before = children_seconds()?;
-    let output = Command::new("perf")
-        .args(["script", "--force", "--fields=tid"])
-        .arg(format!("--itrace=i{PERIOD}i"))
-        .arg("--symfs")
-        .arg(root)
-        .arg("--input")
-        .arg(recording)
-        .env("DEBUGINFOD_URLS", "")
-        .stdin(Stdio::null())
-        .output()
-        .context("cannot run perf")?;
-    ensure!(
-        output.status.success(),
-        "perf script failed on {}: {}",
-        recording.display(),
-        String::from_utf8_lossy(&output.stderr)
-    );
-    let lines = output.stdout.iter().filter(|&&byte| byte == b'\n').count();
-    Ok(Decode {
-        instructions: lines as u64 * PERIOD,
-        seconds: children_seconds()? - before,
+/// They take turns on one CPU, so that whatever else the host does slows them all alike.
+pub fn together(recordings: &[PathBuf], root: &Path) -> Result<Vec<Decode>> {
+    let cpu = rustix::thread::sched_getcpu();
+    thread::scope(|scope| {
+        let start = |path| scope.spawn(move || decode(path, root, cpu));
+        let threads: Vec<_> = recordings.iter().map(PathBuf::as_path).map(start).collect();
+        let results = threads.into_iter().map(|thread| thread.join());
+        results.map(|result| result.expect("panicked")).collect()
     })
 }
 
-/// The CPU time of the children that have been waited for.
-fn children_seconds() -> Result<f64> {
-    let ticks = children_ticks(&fs::read_to_string("/proc/self/stat")?)?;
-    Ok(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
+fn decode(recording: &Path, root: &Path, cpu: usize) -> Result<Decode> {
+    let mut messages = tempfile::tempfile()?;
+    let mut perf = Command::new("taskset")
+        .args(["--cpu-list", &cpu.to_string()])
+        .args(["perf", "script", "--force", "--fields=tid"])
+        .arg(format!("--itrace=i{PERIOD}i"))
+        .args([Path::new("--symfs"), root, Path::new("--input"), recording])
+        .env("DEBUGINFOD_URLS", "")
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(messages.try_clone()?)
+        .spawn()
+        .context("cannot run taskset")?;
+    let mut lines = 0;
+    for byte in BufReader::new(perf.stdout.take().context("perf has no output")?).bytes() {
+        lines += u64::from(byte? == b'\n');
+    }
+    // Its times can be read until it is waited for.
+    let ticks = cpu_ticks(&fs::read_to_string(format!("/proc/{}/stat", perf.id()))?)?;
+    messages.rewind()?;
+    ensure!(
+        perf.wait()?.success(),
+        "perf script failed on {}: {}",
+        recording.display(),
+        read_to_string(messages)?
+    );
+    Ok(Decode {
+        instructions: lines * PERIOD,
+        seconds: ticks as f64 / rustix::param::clock_ticks_per_second() as f64,
+    })
 }
 
-fn children_ticks(stat: &str) -> Result<u64> {
-    let (_, fields) = stat.rsplit_once(')').context("bad /proc/self/stat")?;
-    // `cutime` and `cstime`.
-    let times = fields.split_whitespace().skip(13).take(2);
+fn cpu_ticks(stat: &str) -> Result<u64> {
+    let (_, fields) = stat.rsplit_once(')').context("bad stat file")?;
+    // `utime` and `stime`.
+    let times = fields.split_whitespace().skip(11).take(2);
     Ok(times.map(str::parse::<u64>).sum::<Result<_, _>>()?)
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
-    fn the_time_is_the_childrens_in_both_modes() {
-        let stat = "7 (a) b) S 1 7 7 0 -1 4194304 90 91 92 93 1 2 400 30 20 0 1";
-        assert_eq!(super::children_ticks(stat).unwrap(), 430);
+    fn the_time_is_that_of_both_modes() {
+        let stat = "7 (a) b) S 1 7 7 0 -1 4194304 90 91 92 93 400 30 1 2 20 0 1";
+        assert_eq!(super::cpu_ticks(stat).unwrap(), 430);
     }
 }

@@ -7,14 +7,15 @@ mod memory;
 mod meter;
 mod sinks;
 
-use crate::plan::{Case, Mode, KIB};
+use crate::plan::{Case, Mode, KIB, SMALL_RING};
 use crate::results::Sample;
-use crate::workload::{Workload, GZIP_INPUT, WALK};
+use crate::workload::{Workload, GZIP_INPUT, GZIP_SOURCE, WALK};
 use anyhow::{ensure, Context, Result};
 use sinks::Sinks;
 use sluice_check::manifest::Manifest;
 use sluice_check::records::Records;
 use std::fs::{self, File};
+use std::io::{self, Read};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
@@ -33,7 +34,7 @@ pub fn run() -> Result<()> {
     let sinks = Sinks::list()?;
     prepare()?;
     // A first use of a file waits for the host, and the guest's clock races meanwhile.
-    record(first.empty(), &sinks)?;
+    record(first.platform.sluice(Workload::Empty, SMALL_RING), &sinks)?;
 
     let mut samples = Vec::new();
     for case in cases {
@@ -51,7 +52,11 @@ pub fn run() -> Result<()> {
 
 fn prepare() -> Result<()> {
     fs::copy(format!("{ROOT}{WALK}"), WALK)?;
-    fs::read(GZIP_INPUT)?;
+    let (source, length) = GZIP_SOURCE;
+    io::copy(
+        &mut File::open(source)?.take(length),
+        &mut File::create(GZIP_INPUT)?,
+    )?;
     execute(&["gzip", "--stdout", "/etc/passwd"])?;
     let link = format!(r#"ln -sfn "$(readlink "$SLUICE_GUEST_ROOT/usr")" {ROOT}/usr"#);
     execute(&["on-host", "sh", "-c", &link])?;
@@ -76,12 +81,18 @@ fn record(case: Case, sinks: &Sinks) -> Result<Sample> {
         fs::remove_file(DATA)?;
     }
     let mut perf = Command::new("perf");
-    perf.args(["record", "--no-buildid", "--no-bpf-event", "-e", "cs_etm//u"])
-        .arg(format!("--mmap-pages=,{}K", case.ring / KIB))
-        .args(["-o", if keeps_trace { DATA } else { "/dev/null" }, "--"])
-        .args(case.workload.command(case.platform.cpus))
-        .stdout(File::create(OUTPUT)?)
-        .stderr(File::create(MESSAGES)?);
+    perf.args([
+        "record",
+        "--no-buildid",
+        "--no-bpf-event",
+        "-e",
+        "cs_etm//u",
+    ])
+    .arg(format!("--mmap-pages=,{}K", case.ring / KIB))
+    .args(["-o", if keeps_trace { DATA } else { "/dev/null" }, "--"])
+    .args(case.workload.command(case.platform.cpus))
+    .stdout(File::create(OUTPUT)?)
+    .stderr(File::create(MESSAGES)?);
 
     let stats_before = sinks.stats()?;
     let ((status, time), counts) = meter::measure(|| {

@@ -2,11 +2,11 @@
 
 //! The host's side: builds the parts, boots the boards and decodes what they recorded.
 
-use crate::decode::decode;
+use crate::decode;
 use crate::guest::{PLAN_FILE, ROOT, SAMPLES_FILE};
 use crate::plan::{name, Case, Driver, Platform};
 use crate::results::Sample;
-use crate::workload::WALK;
+use crate::workload::{Workload, WALK};
 use anyhow::{ensure, Context, Result};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -77,7 +77,12 @@ impl Lab {
     }
 
     /// Boots once for each driver that has cases. They must all be of `platform`.
-    pub fn measure(&self, platform: Platform, cases: &[Case], decodes: bool) -> Result<Vec<Sample>> {
+    pub fn measure(
+        &self,
+        platform: Platform,
+        cases: &[Case],
+        decodes: bool,
+    ) -> Result<Vec<Sample>> {
         let mut samples = Vec::new();
         for driver in [Driver::Stock, Driver::Sluice] {
             let cases: Vec<_> = cases.iter().filter(|case| case.driver == driver).collect();
@@ -86,14 +91,17 @@ impl Lab {
                 samples.extend(self.boot(platform, driver)?);
             }
         }
-        // Recordings whose times are compared are decoded close together, under a like load.
-        samples.sort_by_key(|sample| (sample.case.workload as u8, sample.case.ring));
-        for sample in samples.iter_mut().filter(|s| s.case.is_decoded()) {
-            let recording = self.path(sample.case.to_string());
+        for workload in Workload::COMPARED {
+            let is_kept = |s: &&mut Sample| s.case.workload == workload && s.case.is_decoded();
+            let kept: Vec<_> = samples.iter_mut().filter(is_kept).collect();
+            let files: Vec<_> = kept.iter().map(|s| self.path(s.case.to_string())).collect();
             if decodes {
-                sample.decode = Some(decode(&recording, &self.path(ROOT))?);
+                let results = decode::together(&files, &self.path(ROOT))?;
+                for (sample, decode) in kept.into_iter().zip(results) {
+                    sample.decode = Some(decode);
+                }
             }
-            fs::remove_file(recording)?;
+            files.iter().try_for_each(fs::remove_file)?;
         }
         Ok(samples)
     }

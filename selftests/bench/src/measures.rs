@@ -104,7 +104,9 @@ fn time(results: &Results) -> Table {
                 ring: case.ring.max(RING),
                 ..case.empty().with(Mode::Plain)
             };
-            let [full, empty] = [case, empty].map(|case| results.value(case, |s| s.guest_ns));
+            // Setting up varies by milliseconds with the state of the page allocator.
+            let ns = |s: &Sample| s.guest_ns - s.counts.setup_instructions;
+            let [full, empty] = [case, empty].map(|case| results.value(case, ns));
             Some(full? - empty?)
         };
         let reference = net(platform.stock(workload, HUGE_RING));
@@ -146,7 +148,7 @@ fn per_byte(results: &Results) -> Table {
 }
 
 fn masked(results: &Results) -> Table {
-    let title = "The driver's longest stretch with interrupts off, in instructions, on `dense`. \
+    let title = "The driver's longest stretch with interrupts off, in instructions. \
                  Target on ETR: 0.125 of stock's";
     by_platform(title, platforms(), |platform| {
         let columns = [
@@ -154,8 +156,11 @@ fn masked(results: &Results) -> Table {
             (GIANT_RING, ["Sluice 256M", "Stock 256M", "Ratio 256M"]),
         ];
         let figures = columns.into_iter().flat_map(|(ring, names)| {
-            let [sluice, stock] = [platform.sluice(Dense, ring), platform.stock(Dense, ring)]
-                .map(|case| results.value(case, |s| s.counts.longest_masked));
+            let [sluice, stock] = [Driver::Sluice, Driver::Stock].map(|driver| {
+                let cases = Workload::COMPARED.map(|w| platform.sluice(w, ring).under(driver));
+                let longest = |&case| results.value(case, |s| s.counts.longest_masked);
+                cases.iter().filter_map(longest).reduce(f64::max)
+            });
             let ratio = Figure::new(names[2], ratio(sluice, stock), 3);
             [
                 Figure::new(names[0], sluice, 0),
@@ -279,7 +284,10 @@ fn rate(results: &Results) -> Table {
         let figure = |name, below| Figure::new(name, ratio(value(Sample::bytes), below), 2);
         let flagged = value(|s| s.stat("partial_records") + s.stat("truncated_records"));
         vec![
-            figure("Bytes per instruction", value(|s| s.counts.workload_instructions)),
+            figure(
+                "Bytes per instruction",
+                value(|s| s.counts.workload_instructions),
+            ),
             figure("GB/s", value(|s| s.walk_ns.unwrap_or(0))),
             Figure::new("Flagged records", flagged, 0).at_most(0.0),
         ]

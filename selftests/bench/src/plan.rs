@@ -102,9 +102,12 @@ impl Platform {
         cases.extend([RING, HUGE_RING].map(|ring| self.stock(Empty, ring)));
         for workload in Workload::COMPARED {
             cases.push(self.stock(workload, HUGE_RING));
-            for ring in [SMALL_RING, RING] {
-                let stock = self.stock(workload, ring);
-                cases.extend([self.sluice(workload, ring), stock, stock.with(Mode::Flushed)]);
+            cases.push(self.stock(workload, RING));
+            cases.extend([SMALL_RING, RING].map(|ring| self.sluice(workload, ring)));
+            // The stock driver has no use for the interrupt, so these would repeat `soc400`.
+            if self.board != Board::Soc400Cti {
+                let [small, usual] = [SMALL_RING, RING].map(|ring| self.stock(workload, ring));
+                cases.extend([small, small.with(Mode::Flushed), usual.with(Mode::Flushed)]);
             }
         }
         cases.push(self.sluice(Long, RING).with(Mode::Unthrottled));

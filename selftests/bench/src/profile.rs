@@ -7,14 +7,16 @@ use crate::table::{Figure, Row, Table};
 use sluice_meter::Profile;
 
 const SYMBOLS_SHOWN: usize = 25;
-const NAME_WIDTH: usize = 110;
 
 pub fn tables(sample: &Sample) -> [Table; 3] {
     let counts = &sample.counts;
     [
         ("The driver, by entry point", &counts.entry_profile),
         ("In and under the driver", &counts.driver_profile),
-        ("The scheduler and the rest of CoreSight", &counts.switching_profile),
+        (
+            "The scheduler and the rest of CoreSight",
+            &counts.switching_profile,
+        ),
     ]
     .map(|(title, profile)| table(title, profile, sample.bytes()))
 }
@@ -42,5 +44,13 @@ fn readable(symbol: &str) -> String {
     let name = ["sluice::", "logic::", "driver::"]
         .iter()
         .fold(name, |name, path| name.replace(path, ""));
-    name.chars().take(NAME_WIDTH).collect()
+    // Generic arguments would be most of the name.
+    let mut depth = 0;
+    let is_shown = |&letter: &char| {
+        depth += i32::from(letter == '<');
+        let is_shown = depth <= 1;
+        depth -= i32::from(letter == '>');
+        is_shown
+    };
+    name.chars().filter(is_shown).collect()
 }

@@ -8,7 +8,9 @@ use std::time::Duration;
 
 /// In memory, so that running it never waits for the host.
 pub const WALK: &str = "/tmp/sluice_workload";
-pub const GZIP_INPUT: &str = "/usr/bin/bash";
+pub const GZIP_INPUT: &str = "/tmp/input";
+/// The input is the start of this file, which makes about 10 MiB of trace.
+pub const GZIP_SOURCE: (&str, u64) = ("/usr/bin/bash", 384 << 10);
 
 /// About 20 MiB of trace: more than four rings of 4 MiB.
 const DENSE_STEPS: u32 = 400_000;
@@ -23,7 +25,7 @@ pub enum Workload {
     Empty,
     /// The walk at its densest, shared out among a thread for each CPU
     Dense,
-    /// gzip, compressing bash
+    /// gzip, compressing the start of bash
     Gzip,
     /// Two threads that take short turns, on two CPUs if there are two
     Switching,
@@ -56,8 +58,7 @@ impl Workload {
     pub fn time_to_trace(self, bytes: u64) -> Duration {
         let bytes_per_microsecond = match self {
             Self::Empty | Self::Dense | Self::Long => 2000,
-            Self::Gzip => 80,
-            Self::Switching => 250,
+            Self::Gzip | Self::Switching => 150,
         };
         Duration::from_micros(bytes / bytes_per_microsecond)
     }

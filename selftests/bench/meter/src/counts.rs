@@ -32,6 +32,8 @@ pub struct Counts {
     pub cpus: Vec<u64>,
     /// In user mode, by tasks two `exec`s away from the start: those that perf runs.
     pub workload_instructions: u64,
+    /// Allocating and freeing rings and buffers. `driver` and `switching` leave these out.
+    pub setup_instructions: u64,
     /// In and under the sink drivers' modules.
     pub driver: Cost,
     /// The rest of each interrupt that called a sink driver.

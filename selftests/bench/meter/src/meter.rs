@@ -117,6 +117,7 @@ impl<'a> Meter<'a> {
             }
             Role::CoreSight => frame.enter(Scope::CoreSight),
             Role::Schedule => frame.enter(Scope::Scheduler),
+            Role::Setup => frame.enter(Scope::Setup),
             Role::PauseSource => {
                 cpu.pause.get_or_insert(Pause {
                     since: self.clock,
@@ -175,7 +176,13 @@ impl<'a> Meter<'a> {
         }
 
         let frame = &mut cpu.task.frame;
-        if frame.is_in_any() {
+        if frame.is_in(Scope::Driver) && cpu.is_masked {
+            cpu.masked += executed;
+            counts.longest_masked = counts.longest_masked.max(cpu.masked);
+        }
+        if frame.is_in(Scope::Setup) {
+            counts.setup_instructions += executed;
+        } else if frame.is_in_any() {
             let add = |cost: &mut Cost| {
                 cost.instructions += executed;
                 cost.register_accesses += block.trace_accesses_in_first(executed);
@@ -185,10 +192,6 @@ impl<'a> Meter<'a> {
                 add(&mut counts.driver);
                 self.functions[block.function].driver += executed;
                 self.functions[frame.entry].entry += executed;
-                if cpu.is_masked {
-                    cpu.masked += executed;
-                    counts.longest_masked = counts.longest_masked.max(cpu.masked);
-                }
             } else {
                 self.functions[block.function].switching += executed;
             }
@@ -212,8 +215,10 @@ impl<'a> Meter<'a> {
     /// A load or store of the block that is running went to a device.
     pub fn device_access(&mut self, index: usize) {
         let frame = &self.cpus[index].task.frame;
-        self.counts.switching.register_accesses += u64::from(frame.is_in_any());
-        self.counts.driver.register_accesses += u64::from(frame.is_in(Scope::Driver));
+        if frame.is_in_any() && !frame.is_in(Scope::Setup) {
+            self.counts.switching.register_accesses += 1;
+            self.counts.driver.register_accesses += u64::from(frame.is_in(Scope::Driver));
+        }
     }
 
     pub fn finish(self) -> Counts {

@@ -16,6 +16,8 @@ pub(crate) enum Role {
     ResumeSource,
     DisableSource,
     Schedule,
+    /// Allocates or frees a ring, and a driver's buffers with it.
+    Setup,
     SwitchTask,
     NewTask,
     Exec,
@@ -25,11 +27,15 @@ pub(crate) enum Role {
     AllocateContiguous,
 }
 
-const ROLES: [(&str, Role); 11] = [
+const ROLES: [(&str, Role); 15] = [
     ("etm4_pause_perf", Role::PauseSource),
     ("etm4_resume_perf", Role::ResumeSource),
     ("etm4_disable", Role::DisableSource),
     ("__schedule", Role::Schedule),
+    ("perf_mmap", Role::Setup),
+    ("perf_mmap_close", Role::Setup),
+    ("rb_free_aux", Role::Setup),
+    ("free_event_data", Role::Setup),
     ("cpu_switch_to", Role::SwitchTask),
     ("wake_up_new_task", Role::NewTask),
     ("begin_new_exec", Role::Exec),

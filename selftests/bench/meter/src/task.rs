@@ -8,6 +8,7 @@ pub(crate) enum Scope {
     Driver,
     CoreSight,
     Scheduler,
+    Setup,
 }
 
 /// The calls since one exception was taken. An exception is not a callee, so it starts afresh.
@@ -15,7 +16,7 @@ pub(crate) enum Scope {
 pub(crate) struct Frame {
     depth: i64,
     /// The depth at which each scope was entered, while it lasts.
-    scopes: [Option<i64>; 3],
+    scopes: [Option<i64>; 4],
     /// The function through which the driver was entered.
     pub entry: usize,
     pub is_interrupt: bool,

@@ -17,7 +17,7 @@ const MSR_TRBPTR: u32 = 0xd518_9b20;
 const MSR_TRFCR: u32 = 0xd518_1220;
 const MRS_DAIF: u32 = 0xd53b_4220;
 
-const FUNCTIONS: [&str; 18] = [
+const FUNCTIONS: [&str; 22] = [
     "vectors",
     "kernel",
     "memcpy",
@@ -28,6 +28,10 @@ const FUNCTIONS: [&str; 18] = [
     "__alloc_frozen_pages_noprof",
     "alloc_pages_bulk_noprof",
     "cma_alloc",
+    "perf_mmap",
+    "perf_mmap_close",
+    "rb_free_aux",
+    "free_event_data [coresight]",
     "event_stop [coresight]",
     "etm4_pause_perf [coresight_etm4x]",
     "etm4_resume_perf [coresight_etm4x]",
@@ -45,7 +49,12 @@ fn address(name: &str) -> u64 {
 }
 
 fn kallsyms() -> String {
-    let line = |entry: &str| format!("{:x} t {entry}\n", address(entry.split(' ').next().unwrap()));
+    let line = |entry: &str| {
+        format!(
+            "{:x} t {entry}\n",
+            address(entry.split(' ').next().unwrap())
+        )
+    };
     // An alias comes first, as it may in the kernel's list.
     format!("{:x} T memmove\n", address("memcpy")) + &FUNCTIONS.map(line).concat()
 }
@@ -61,16 +70,21 @@ struct Guest<'a> {
 impl Guest<'_> {
     fn partly(&mut self, address: u64, code: &[u32], executed: usize) {
         let block = Block::new(self.symbols, address, code);
-        self.meter.begin(self.cpu, &block, |register| match register {
-            Register::Argument(number) => self.arguments[number],
-            Register::Pstate => u64::from(self.masked) << 7,
-        });
+        self.meter
+            .begin(self.cpu, &block, |register| match register {
+                Register::Argument(number) => self.arguments[number],
+                Register::Pstate => u64::from(self.masked) << 7,
+            });
         self.meter.end(self.cpu, &block, executed as u64);
     }
 
     /// `length` instructions, the last of which is `end`.
     fn at(&mut self, address: u64, length: usize, end: u32) {
-        self.partly(address, &[vec![ADD; length - 1], vec![end]].concat(), length);
+        self.partly(
+            address,
+            &[vec![ADD; length - 1], vec![end]].concat(),
+            length,
+        );
     }
 
     fn enter(&mut self, function: &str, length: usize, end: u32) {
@@ -293,6 +307,23 @@ fn pages_count_only_under_the_driver() {
         }
     });
     assert_eq!(counts.pages_allocated, 8 + 100 + 3);
+}
+
+#[test]
+fn setting_up_a_ring_is_counted_apart_but_for_its_pages_and_masking() {
+    let counts = run(|g| {
+        g.enter("perf_mmap", 1000, BLR);
+        g.masked = true;
+        g.enter("update", 200, B);
+        g.meter.device_access(0);
+        g.leaf("cma_alloc", [0, 7, 0, 0]);
+        g.resume("perf_mmap", 30, RET);
+        g.enter("update", 5, RET);
+    });
+    assert_eq!(counts.setup_instructions, 1231);
+    assert_eq!(counts.driver.instructions, 5);
+    assert_eq!(counts.switching.register_accesses, 0);
+    assert_eq!((counts.pages_allocated, counts.longest_masked), (7, 206));
 }
 
 #[test]

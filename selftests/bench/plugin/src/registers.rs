@@ -28,7 +28,9 @@ impl Registers {
         };
         let find = |name: &CStr| {
             // SAFETY: QEMU interns the names.
-            let found = all.iter().find(|r| unsafe { CStr::from_ptr(r.name) } == name);
+            let found = all
+                .iter()
+                .find(|r| unsafe { CStr::from_ptr(r.name) } == name);
             let handle = found.map(|register| register.handle);
             handle.with_context(|| format!("the CPU has no register {name:?}"))
         };

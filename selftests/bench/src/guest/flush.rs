@@ -14,6 +14,7 @@ use std::{fs, io, time::Duration};
 
 const PERF_EVENT_IOC_ENABLE: libc::Ioctl = 0x2400;
 const PERF_EVENT_IOC_DISABLE: libc::Ioctl = 0x2401;
+const ITSELF: libc::pid_t = 0;
 
 pub fn until_exit(perf: &Child, period: Duration) -> Result<()> {
     let process = pidfd_open(Pid::from_child(perf), PidfdFlags::empty())?;
@@ -22,11 +23,13 @@ pub fn until_exit(perf: &Child, period: Duration) -> Result<()> {
         Ok(poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&period))? == 0)
     };
     // A timer that had to wait for the workload's time slice would be milliseconds late.
-    schedule(libc::SCHED_FIFO, 1)?;
+    schedule(ITSELF, libc::SCHED_FIFO, 2)?;
     let mut events = Vec::new();
     while runs_after_period()? {
         if events.is_empty() && workload_has_started(perf) {
             events = trace_events(perf, &process)?;
+            // So would the reader. Only now, so that the workload does not inherit it.
+            schedule(perf.id().try_into()?, libc::SCHED_FIFO, 1)?;
         }
         // A shared ETR is flushed only when its last source stops.
         for request in [PERF_EVENT_IOC_DISABLE, PERF_EVENT_IOC_ENABLE] {
@@ -34,7 +37,7 @@ pub fn until_exit(perf: &Child, period: Duration) -> Result<()> {
         }
     }
     ensure!(!events.is_empty(), "found no event to flush");
-    schedule(libc::SCHED_OTHER, 0)
+    schedule(ITSELF, libc::SCHED_OTHER, 0)
 }
 
 /// Until its `exec` the child is a copy of perf, which must not be traced.
@@ -68,9 +71,9 @@ fn control(event: &OwnedFd, request: libc::Ioctl) -> Result<()> {
 }
 
 #[allow(unsafe_code)]
-fn schedule(policy: libc::c_int, sched_priority: libc::c_int) -> Result<()> {
+fn schedule(task: libc::pid_t, policy: libc::c_int, sched_priority: libc::c_int) -> Result<()> {
     // SAFETY: The parameter outlives the call.
-    check(unsafe { libc::sched_setscheduler(0, policy, &libc::sched_param { sched_priority }) })
+    check(unsafe { libc::sched_setscheduler(task, policy, &libc::sched_param { sched_priority }) })
 }
 
 fn check(result: libc::c_int) -> Result<()> {

@@ -52,12 +52,16 @@ fn only_a_count_within_the_sampling_error_is_100_percent() {
 
 #[test]
 fn each_time_is_less_its_own_empty_recording() {
-    let timed = |case, ns| sample(case, 0, |s| s.guest_ns = ns);
+    let timed = |case, ns, setup| {
+        sample(case, 0, |s| {
+            (s.guest_ns, s.counts.setup_instructions) = (ns, setup);
+        })
+    };
     let table = time(&results([
-        timed(ETR.sluice(Dense, RING), 1140),
-        timed(ETR.sluice(Empty, RING), 100),
-        timed(ETR.stock(Dense, HUGE_RING), 1900),
-        timed(ETR.stock(Empty, HUGE_RING), 900),
+        timed(ETR.sluice(Dense, RING), 1150, 10),
+        timed(ETR.sluice(Empty, RING), 100, 0),
+        timed(ETR.stock(Dense, HUGE_RING), 1900, 700),
+        timed(ETR.stock(Empty, HUGE_RING), 950, 750),
     ]));
     assert_eq!(cell(&table, "Sluice 4M"), "1.040 missed");
 }
@@ -114,7 +118,12 @@ fn the_plan_has_a_recording_for_every_target() {
             for figure in row.figures.iter().filter(|figure| figure.target.is_some()) {
                 // Four rings of that size would not fit in the guest.
                 let is_skipped = figure.name.contains("256M") && row.label.ends_with('4');
-                assert_eq!(figure.met.is_none(), is_skipped, "{}: {figure:?}", row.label);
+                assert_eq!(
+                    figure.met.is_none(),
+                    is_skipped,
+                    "{}: {figure:?}",
+                    row.label
+                );
             }
         }
     }
