@@ -8,8 +8,9 @@ use crate::ConfigError;
 
 const KNOWN: &str = "flush-delay=MICROSECONDS, flush-hang[=N], bus-error[=BYTES], \
     stop-padding=FRAMES, irq-delay=MICROSECONDS, irq-latency=NANOSECONDS, irq-lost[=N], \
-    debugger-claim[=DEVICE], timestamp-period=NANOSECONDS, trbe-abort[=BYTES], \
-    trbe-owned[=CPU], trbe-padding, idle-power-down";
+    irq-stuck[=N], irq-spurious=MICROSECONDS, source-overflow=BYTES, debugger-claim[=DEVICE], \
+    timestamp-period=NANOSECONDS, trbe-abort[=BYTES], trbe-abort-every=BYTES, trbe-owned[=CPU], \
+    trbe-padding, idle-power-down, random=SEED";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Faults {
@@ -27,18 +28,28 @@ pub struct Faults {
     pub irq_latency_ns: Option<u64>,
     /// Every Nth assertion of an interrupt line never reaches the GIC.
     pub irq_lost_every: Option<u64>,
+    /// An interrupt line never falls after its Nth assertion.
+    pub irq_stuck_after: Option<u64>,
+    /// Each interrupt line rises for a moment this often, without a cause.
+    pub irq_spurious_ns: Option<u64>,
+    /// After each this many bytes from a source, its trace bus stalls until it has overflowed.
+    pub source_overflow_after: Option<u64>,
     /// Devices that an external debugger has claimed.
     pub debugger_claims: Vec<String>,
     /// The timestamp clock advances only this often.
     pub timestamp_period_ns: Option<u64>,
     /// One TRBE write fails, when all CPUs together have written this many bytes.
     pub trbe_abort_after: Option<u64>,
+    /// A TRBE write fails each time that they have written this many.
+    pub trbe_abort_every: Option<u64>,
     /// A bit for each CPU whose TRBE belongs to a higher exception level.
     pub trbe_owned: u64,
     /// A TRBE fills its last line with Ignore packets at each flush.
     pub trbe_padding: bool,
     /// The device tree offers an idle state that powers a CPU down.
     pub idle_power_down: bool,
+    /// What strikes every Nth time does so at random instead, once in N on average.
+    pub random_seed: Option<u64>,
 }
 
 impl Faults {
@@ -56,6 +67,11 @@ impl Faults {
             "irq-delay" => self.irq_delay_ns = u64::from(from_zero()?) * 1000,
             "irq-latency" => self.irq_latency_ns = Some(from_zero()?.into()),
             "irq-lost" => self.irq_lost_every = Some(number(Some(1))?),
+            "irq-stuck" => self.irq_stuck_after = Some(number(Some(1))?),
+            "irq-spurious" => self.irq_spurious_ns = Some(number(None)? * 1000),
+            "source-overflow" => self.source_overflow_after = Some(number(None)?),
+            "random" => self.random_seed = Some(number(None)?),
+            "trbe-abort-every" => self.trbe_abort_every = Some(number(None)?),
             "debugger-claim" => self.debugger_claims.push(value.unwrap_or("cti-sys").into()),
             "timestamp-period" => self.timestamp_period_ns = Some(number(None)?),
             "trbe-abort" => self.trbe_abort_after = Some(number(Some(1 << 20))?),
@@ -82,6 +98,7 @@ impl Faults {
     pub(crate) fn needing_trbe(&self) -> Option<&'static str> {
         first_asked([
             ("trbe-abort", self.trbe_abort_after.is_some()),
+            ("trbe-abort-every", self.trbe_abort_every.is_some()),
             ("trbe-owned", self.trbe_owned != 0),
             ("trbe-padding", self.trbe_padding),
             ("idle-power-down", self.idle_power_down),
@@ -119,18 +136,64 @@ impl FromStr for Faults {
 /// Picks every Nth occasion, or none.
 pub(crate) struct Every {
     period: Option<u64>,
-    seen: u64,
+    /// The state of the generator, if the intervals are random.
+    random: Option<u64>,
+    /// The occasions up to and including the next that is picked.
+    left: u64,
 }
 
 impl Every {
-    pub fn new(period: Option<u64>) -> Self {
-        Self { period, seen: 0 }
+    pub fn new(period: Option<u64>, faults: &Faults) -> Self {
+        let mut every = Self {
+            period,
+            random: faults.random_seed,
+            left: 0,
+        };
+        every.left = period.map_or(0, |period| every.interval(period));
+        every
     }
 
     /// Counts `occasions` more, and says whether a picked one was among them.
-    pub fn strikes(&mut self, occasions: u64) -> bool {
-        let before = self.seen;
-        self.seen += occasions;
-        self.period.is_some_and(|n| before / n != self.seen / n)
+    pub fn strikes(&mut self, mut occasions: u64) -> bool {
+        let Some(period) = self.period else {
+            return false;
+        };
+        let strikes = occasions >= self.left;
+        while occasions >= self.left {
+            occasions -= self.left;
+            self.left = self.interval(period);
+        }
+        self.left -= occasions;
+        strikes
+    }
+
+    fn interval(&mut self, period: u64) -> u64 {
+        let Some(state) = &mut self.random else {
+            return period;
+        };
+        // Knuth's 64-bit linear congruential generator, whose high bits are the good ones.
+        *state =
+            (state.wrapping_mul(6_364_136_223_846_793_005)).wrapping_add(1_442_695_040_888_963_407);
+        1 + (*state >> 24) % (2 * period - 1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn picked(specs: &str) -> Vec<u64> {
+        let mut every = Every::new(Some(10), &specs.parse().unwrap());
+        (1..=10_000).filter(|_| every.strikes(1)).collect()
+    }
+
+    #[test]
+    fn random_intervals_vary_and_keep_their_mean() {
+        assert_eq!(picked("")[..3], [10, 20, 30]);
+        let random = picked("random=1");
+        assert!((900..1100).contains(&random.len()));
+        assert!(random.windows(2).any(|pair| pair[1] - pair[0] == 1));
+        assert_eq!(random, picked("random=1"));
+        assert_ne!(random, picked("random=2"));
     }
 }

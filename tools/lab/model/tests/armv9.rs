@@ -269,6 +269,18 @@ fn the_injected_abort_strikes_once() {
 }
 
 #[test]
+fn a_recurring_abort_strikes_again() {
+    let mut rig = Rig::new("trbe", "trbe-abort-every=200", &[]);
+    for _ in 0..2 {
+        rig.run_user_code(500);
+        assert_ne!(rig.read(SR) & SR_EXTERNAL_ABORT, 0);
+        rig.program(&[(LIMITR, 0)]);
+        rig.program(&[(SR, 0), (PTR, BASE)]);
+        rig.program(&[(LIMITR, RUN)]);
+    }
+}
+
+#[test]
 fn an_owned_buffer_shows_only_its_id_register() {
     let mut rig = Rig::new("trbe", "trbe-owned=0", &[]);
     assert_eq!(rig.read(IDR), 0x26);

@@ -9,7 +9,9 @@ mod violation;
 use common::*;
 use coresight_model::bench::{unformat, Bench};
 use coresight_model::board::device_tree::Value;
-use coresight_model::board::{Board, Device, Interrupt::Spi, ETR_SPI, FIRST_CPU_CTI_SPI, IRQ_NS};
+use coresight_model::board::{
+    Board, Device, Interrupt::Spi, ETR_SPI, FIRST_CPU_CTI_SPI, IRQ_NS, SPURIOUS_NS,
+};
 use coresight_model::etm::{regs as etm, Flow, Waypoint};
 use coresight_model::faults::Faults;
 use coresight_model::tmc::regs::*;
@@ -187,6 +189,44 @@ fn the_watermark_reaches_the_gic_after_a_delay() {
         assert_eq!(rig.emulator.raised, raised, "{name} {faults}");
         rig.board.reset(&mut rig.emulator);
         assert!(rig.emulator.raised.is_empty() && !rig.emulator.watched);
+    }
+}
+
+#[test]
+fn a_stuck_line_outlasts_its_cause() {
+    for (faults, raised) in [("", &[][..]), ("irq-stuck", &[Spi(ETR_SPI)])] {
+        let mut rig = Rig::tracing("soc600", faults);
+        rig.jump(2100);
+        rig.wait(IRQ_NS);
+        rig.stop();
+        rig.captured();
+        rig.program(Device::Etr, &[(CTL, 0), (STS, 0)]);
+        assert_eq!(rig.emulator.raised, raised, "{faults}");
+    }
+}
+
+#[test]
+fn a_spurious_pulse_ends_each_period() {
+    let mut rig = Rig::tracing("soc600", "irq-spurious=100");
+    for _ in 0..2 {
+        rig.wait(100_000 - SPURIOUS_NS - 1);
+        assert_eq!(rig.emulator.raised, []);
+        rig.wait(1);
+        assert!(rig.emulator.raised.contains(&Spi(ETR_SPI)));
+        rig.wait(SPURIOUS_NS);
+        assert_eq!(rig.emulator.raised, []);
+    }
+}
+
+#[test]
+fn a_crowded_bus_overflows_the_source_which_then_goes_on() {
+    for (faults, overflows) in [("", 0), ("source-overflow=1500", 2)] {
+        let mut rig = Rig::tracing("soc600", faults);
+        rig.jump(2000);
+        rig.stop();
+        let stream = rig.captured();
+        let found = stream.windows(3).filter(|bytes| bytes == &[0, 5, 0]);
+        assert_eq!(found.count(), overflows);
     }
 }
 

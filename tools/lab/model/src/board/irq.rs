@@ -7,6 +7,8 @@ use crate::faults::{Every, Faults};
 
 /// From a device raising its interrupt until the GIC sees it.
 pub const IRQ_NS: u64 = 2000;
+/// How long a line stays high without a cause: long enough for a busy CPU to take it.
+pub const SPURIOUS_NS: u64 = 10_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Signal {
@@ -26,6 +28,9 @@ pub struct Line {
     interrupt: Interrupt,
     delay_ns: u64,
     loss: Every,
+    sticking: Every,
+    stuck: bool,
+    spurious_ns: Option<u64>,
     signal: Signal,
     level_at_gic: bool,
 }
@@ -35,7 +40,10 @@ impl Line {
         Self {
             interrupt,
             delay_ns: faults.irq_latency_ns.unwrap_or(IRQ_NS) + faults.irq_delay_ns,
-            loss: Every::new(faults.irq_lost_every),
+            loss: Every::new(faults.irq_lost_every, faults),
+            sticking: Every::new(faults.irq_stuck_after, faults),
+            stuck: false,
+            spurious_ns: faults.irq_spurious_ns,
             signal: Signal::Low,
             level_at_gic: false,
         }
@@ -43,9 +51,10 @@ impl Line {
 
     /// Follows the device's output.
     pub fn drive(&mut self, level: bool, now: u64) {
-        if !level {
+        if !level && !self.stuck {
             self.signal = Signal::Low;
-        } else if self.signal == Signal::Low {
+        } else if level && self.signal == Signal::Low {
+            self.stuck = self.sticking.strikes(1);
             self.signal = match self.loss.strikes(1) {
                 true => Signal::Lost,
                 false => Signal::ArrivesAt(now + self.delay_ns),
@@ -55,26 +64,41 @@ impl Line {
 
     /// When [`Self::deliver`] next has work, which may be now or earlier.
     pub fn deadline(&self, now: u64) -> Option<u64> {
-        match self.signal {
-            Signal::ArrivesAt(at) if !self.level_at_gic => Some(at),
-            _ if self.level_at_gic != self.arrived(now) => Some(now),
-            _ => None,
+        if self.level_at_gic != self.level(now) {
+            return Some(now);
         }
+        let arrival = match self.signal {
+            Signal::ArrivesAt(at) if at > now => Some(at),
+            _ => None,
+        };
+        let spurious_edge = self.spurious_ns.map(|period| {
+            let end = now - now % period + period;
+            match self.is_spurious(now) {
+                true => end,
+                false => end - SPURIOUS_NS,
+            }
+        });
+        arrival.into_iter().chain(spurious_edge).min()
     }
 
-    fn arrived(&self, now: u64) -> bool {
-        matches!(self.signal, Signal::ArrivesAt(at) if at <= now)
+    /// The pulse comes at the end of each period.
+    fn is_spurious(&self, now: u64) -> bool {
+        (self.spurious_ns).is_some_and(|period| now % period + SPURIOUS_NS >= period)
+    }
+
+    fn level(&self, now: u64) -> bool {
+        matches!(self.signal, Signal::ArrivesAt(at) if at <= now) || self.is_spurious(now)
     }
 
     pub fn deliver(&mut self, machine: &mut impl Machine) {
-        let level = self.arrived(machine.now());
+        let level = self.level(machine.now());
         if std::mem::replace(&mut self.level_at_gic, level) != level {
             machine.set_irq(self.interrupt, level);
         }
     }
 
     pub fn withdraw(&mut self, machine: &mut impl Machine) {
-        self.signal = Signal::Low;
+        (self.signal, self.spurious_ns) = (Signal::Low, None);
         self.deliver(machine);
     }
 }

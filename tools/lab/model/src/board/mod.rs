@@ -15,7 +15,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use self::armv9::{Armv9, TSB_CSYNC};
 use self::features::Features;
-pub use self::irq::{Interrupt, IRQ_NS};
+pub use self::irq::{Interrupt, IRQ_NS, SPURIOUS_NS};
 use self::layout::{Design, Layout};
 pub use self::layout::{Device, DEVICE_SIZE, ETR_SPI, FIRST_CPU_CTI_SPI};
 use self::soc::Soc;

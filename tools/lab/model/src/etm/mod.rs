@@ -15,7 +15,7 @@ use self::regs::*;
 use self::tracer::Tracer;
 pub use self::waypoint::{Context, Core, Exception, Flow, Waypoint};
 use crate::component::{Component, Identity};
-use crate::faults::Faults;
+use crate::faults::{Every, Faults};
 use crate::System;
 
 /// The trace bus is a word wide: a part of one waits in the FIFO for a flush.
@@ -38,6 +38,9 @@ pub struct Etm {
     power_control: u32,
     tracer: Option<Tracer>,
     encoder: Encoder,
+    congestion: Every,
+    /// The trace bus takes nothing, as when other sources crowd it.
+    stalled: bool,
 }
 
 impl Etm {
@@ -48,7 +51,8 @@ impl Etm {
             devid: 0,
             devarch: 0x4770_4a13,
         };
-        Self::with(Architecture::Etm4, Component::new(name, cortex_a57, faults))
+        let component = Component::new(name, cortex_a57, faults);
+        Self::with(Architecture::Etm4, component, faults)
     }
 
     pub fn ete(name: String, faults: &Faults) -> Self {
@@ -59,10 +63,10 @@ impl Etm {
             devarch: 0x4770_5a13,
         };
         let component = Component::new(name, identity, faults).without_lock();
-        Self::with(Architecture::Ete, component)
+        Self::with(Architecture::Ete, component, faults)
     }
 
-    fn with(architecture: Architecture, component: Component) -> Self {
+    fn with(architecture: Architecture, component: Component, faults: &Faults) -> Self {
         Self {
             architecture,
             component,
@@ -72,6 +76,8 @@ impl Etm {
             power_control: 0,
             tracer: None,
             encoder: Encoder::default(),
+            congestion: Every::new(faults.source_overflow_after, faults),
+            stalled: false,
         }
     }
 
@@ -85,7 +91,7 @@ impl Etm {
         if let Some(tracer) = &mut self.tracer {
             tracer.waypoint(waypoint, core, &mut self.encoder);
         }
-        self.encoder.fifo.len() >= BURST
+        self.encoder.fifo.len() >= BURST || self.has_overflowed()
     }
 
     /// Whether event 0 has happened since the last call.
@@ -96,6 +102,10 @@ impl Etm {
 
     /// Offers trace to `sink`, which says how much it took. Returns whether the FIFO is empty.
     pub fn drain(&mut self, flush: bool, mut sink: impl FnMut(u8, &[u8]) -> usize) -> bool {
+        self.stalled &= !flush && self.enabled() && !self.has_overflowed();
+        if self.stalled {
+            return self.encoder.fifo.is_empty();
+        }
         if let Some(tracer) = &mut self.tracer {
             tracer.recover(&mut self.encoder);
         }
@@ -112,8 +122,13 @@ impl Etm {
                 &self.encoder.fifo[..ready],
             );
             self.encoder.take(taken);
+            self.stalled = self.congestion.strikes(taken as u64);
         }
         self.encoder.fifo.is_empty()
+    }
+
+    fn has_overflowed(&self) -> bool {
+        self.tracer.as_ref().is_some_and(Tracer::has_overflowed)
     }
 
     fn idle(&self) -> bool {

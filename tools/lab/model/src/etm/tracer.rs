@@ -85,6 +85,10 @@ impl Tracer {
         }
     }
 
+    pub fn has_overflowed(&self) -> bool {
+        self.overflowed
+    }
+
     /// Reports an overflow once the FIFO has drained, and starts afresh.
     pub fn recover(&mut self, out: &mut Encoder) {
         if self.overflowed && out.fifo.len() < FIFO_SIZE / 4 {

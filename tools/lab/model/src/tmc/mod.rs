@@ -145,8 +145,8 @@ impl Tmc {
             link: Link::default(),
             flush_ns: FLUSH_NS + faults.flush_delay_ns,
             stop_padding_frames: faults.stop_padding_frames,
-            flush_hang: Every::new(faults.flush_hang_every),
-            bus_error: Every::new(faults.bus_error_after),
+            flush_hang: Every::new(faults.flush_hang_every, faults),
+            bus_error: Every::new(faults.bus_error_after, faults),
         }
     }
 

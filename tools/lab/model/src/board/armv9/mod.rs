@@ -21,7 +21,7 @@ use super::device_tree::Node;
 use super::irq::{Alarm, Interrupt, Line};
 use super::{lock, Machine};
 use crate::etm::Waypoint;
-use crate::faults::Faults;
+use crate::faults::{Every, Faults};
 
 pub const TSB_CSYNC: u32 = 0xd503_225f;
 
@@ -63,7 +63,9 @@ impl Armv9 {
             lines: (0..cpus).map(line).collect(),
             alarm: Alarm::default(),
         };
+        let aborts = |bytes| Mutex::new(Every::new(Some(bytes), &faults));
         let shared = Shared {
+            aborts: faults.trbe_abort_every.map(aborts),
             faults,
             errata,
             bytes_written: AtomicU64::new(0),

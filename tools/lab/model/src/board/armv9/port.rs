@@ -3,10 +3,11 @@
 //! A TRBE's way to memory: through its core's MMU, and past the `trbe-abort` fault.
 
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::Mutex;
 
 use super::filter::buffer_owner;
-use crate::board::Machine;
-use crate::faults::Faults;
+use crate::board::{lock, Machine};
+use crate::faults::{Every, Faults};
 use crate::trbe::Memory;
 use crate::{BusError, System};
 
@@ -15,6 +16,7 @@ pub struct Shared {
     pub faults: Faults,
     pub errata: bool,
     pub bytes_written: AtomicU64,
+    pub aborts: Option<Mutex<Every>>,
 }
 
 pub struct Port<'a, M> {
@@ -39,6 +41,10 @@ impl<M: Machine> System for Port<'_, M> {
             if (before..before + size).contains(&fatal) {
                 return Err(BusError);
             }
+        }
+        let aborts = self.shared.aborts.as_ref();
+        if aborts.is_some_and(|aborts| lock(aborts).strikes(data.len() as u64)) {
+            return Err(BusError);
         }
         self.machine.write_memory(address, data)
     }
