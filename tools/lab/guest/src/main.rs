@@ -8,6 +8,7 @@
 
 mod boot;
 mod command;
+mod leaks;
 mod link;
 mod on_host;
 mod output_device;
@@ -53,6 +54,7 @@ fn init() -> Result<()> {
     let status = command::run(&job, &link, inbox.input)?;
     rustix::fs::sync();
     thread::sleep(SETTLING_TIME);
+    leaks::expect_none()?;
     link.send(&lab_protocol::ToHost::Exited(status))?;
     Ok(inbox.power_off.recv()?)
 }

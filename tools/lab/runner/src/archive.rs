@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Downloads from Debian's arm64 archive, through apt so that signatures are checked.
+//! Downloads from Debian's archive, through apt so that signatures are checked.
 
 use crate::step::Step;
 use anyhow::{Context, Result};
@@ -21,6 +21,21 @@ pub struct Archive<'a> {
 impl<'a> Archive<'a> {
     /// Keeps its state under `parent`. A source is a line's type and suite, as in sources.list.
     pub fn open(parent: &Path, sources: &[(&str, &str)], step: &'a Step) -> Result<Self> {
+        Self::open_for("arm64", parent, sources, step)
+    }
+
+    /// The same, with programs that run in the build root.
+    pub fn open_for_host(parent: &Path, sources: &[(&str, &str)], step: &'a Step) -> Result<Self> {
+        let architecture = step.output(Command::new("dpkg").arg("--print-architecture"))?;
+        Self::open_for(architecture.trim(), parent, sources, step)
+    }
+
+    fn open_for(
+        architecture: &str,
+        parent: &Path,
+        sources: &[(&str, &str)],
+        step: &'a Step,
+    ) -> Result<Self> {
         let mirror = env::var("SLUICE_MIRROR").context("SLUICE_MIRROR")?;
         let state = tempfile::tempdir_in(parent)?;
         let dir = state.path();
@@ -38,7 +53,7 @@ impl<'a> Archive<'a> {
                 r#"Dir::State "{0}"; Dir::State::status "{0}/status"; Dir::Cache "{0}";
                 Dir::Etc::SourceList "{0}/sources.list"; Dir::Etc::SourceParts "-";
                 Dir::Etc::Parts "-";
-                APT::Architecture "arm64"; APT::Architectures "arm64";
+                APT::Architecture "{architecture}"; APT::Architectures "{architecture}";
                 APT::Install-Recommends "false"; APT::Sandbox::User "root";
                 Acquire::Languages "none"; Acquire::Retries "3";
                 "#,
@@ -94,6 +109,28 @@ impl<'a> Archive<'a> {
         let control = self.downloads("dsc")?.pop().context("apt left no .dsc")?;
         self.step
             .run(Command::new("dpkg-source").arg("-x").arg(control).arg(dest))
+    }
+
+    /// Unpacks upstream's `version` of `package`, without Debian's patches, into `dest`.
+    pub fn unpack_upstream_source(&self, package: &str, version: &str, dest: &Path) -> Result<()> {
+        let mut offers = self.versions(package)?.into_iter();
+        let offer = offers
+            .find(|offer| offer.starts_with(&format!("{version}-")))
+            .with_context(|| {
+                format!("the archive no longer has the source of {package} {version}")
+            })?;
+        self.step.run(
+            self.apt("apt-get")
+                .args(["source", "--tar-only"])
+                .arg(format!("{package}={offer}")),
+        )?;
+        let tarball = format!("archives/{package}_{version}.orig.tar.xz");
+        self.step.run(
+            Command::new("tar")
+                .args(["--strip-components=1", "--no-same-owner", "-xf"])
+                .arg(self.state.path().join(tarball))
+                .current_dir(dest),
+        )
     }
 
     fn unpack_downloads(&self, dest: &Path) -> Result<()> {

@@ -4,6 +4,7 @@
 //!
 //! Each product is copied to the run's directory, where a later build cannot change it.
 
+use crate::debug_kernel::DebugKernel;
 use crate::options::KernelFlavour;
 use crate::paths::Paths;
 use crate::scratch::Scratch;
@@ -43,7 +44,10 @@ pub fn module(paths: &Paths, flavour: KernelFlavour, scratch: &Scratch) -> Resul
         other => format!("lab-module-{}", other.suffix()),
     });
     fs::create_dir_all(&out)?;
-    let mut make = cross_make();
+    let mut make = match flavour {
+        KernelFlavour::Debug => DebugKernel::build(paths)?.make(),
+        _ => cross_make(),
+    };
     make.arg("-C").arg(&paths.checkout).arg("module");
     for (variable, path) in [("KDIR=", &tree), ("BUILD=", &out)] {
         make.arg(OsString::from_iter([variable.as_ref(), path.as_os_str()]));

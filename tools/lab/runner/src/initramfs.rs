@@ -7,7 +7,7 @@ use crate::options::{Board, Feature, RunOptions};
 use crate::parts::Parts;
 use crate::scratch::Scratch;
 use crate::step::Step;
-use crate::stock_modules;
+use crate::{stock_modules, test_lockup};
 use anyhow::{Context, Result};
 use lab_protocol::{path, Job, Terminal};
 use std::fs::{self, File};
@@ -53,10 +53,14 @@ pub fn build(
             .arg("-r")
             .args([&parts.stock_modules, &overlay]),
     )?;
-    if let Some(module) = &parts.module {
+    for (module, name) in [
+        (&parts.module, MODULE_FILE),
+        (&parts.test_lockup, test_lockup::MODULE_FILE),
+    ] {
+        let Some(module) = module else { continue };
         let updates = overlay.join(parts.kernel.modules_dir()).join("updates");
-        fs::create_dir(&updates)?;
-        fs::copy(module, updates.join(MODULE_FILE))
+        fs::create_dir_all(&updates)?;
+        fs::copy(module, updates.join(name))
             .with_context(|| format!("cannot copy {}", module.display()))?;
     }
     let bin = overlay.join("usr/local/bin");

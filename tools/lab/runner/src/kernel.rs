@@ -4,6 +4,7 @@
 
 use crate::archive::{Archive, BACKPORTS};
 use crate::cache::{self, Key};
+use crate::debug_kernel::DebugKernel;
 use crate::options::KernelFlavour;
 use crate::paths::{overridden_or, Paths};
 use crate::step::cross_make;
@@ -91,8 +92,9 @@ impl Kernel {
 
 /// The tree that the module is built against.
 pub fn module_build_tree(paths: &Paths, flavour: KernelFlavour) -> Result<PathBuf> {
-    overridden_or("KDIR", || {
-        Kernel::fetch(paths, flavour)?.prepare_tree(paths)
+    overridden_or("KDIR", || match flavour {
+        KernelFlavour::Debug => Ok(DebugKernel::build(paths)?.tree),
+        _ => Kernel::fetch(paths, flavour)?.prepare_tree(paths),
     })
 }
 

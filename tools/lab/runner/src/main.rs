@@ -7,6 +7,7 @@
 mod archive;
 mod cache;
 mod checkout;
+mod debug_kernel;
 mod host_command;
 mod initramfs;
 mod kernel;
@@ -22,6 +23,7 @@ mod session;
 mod step;
 mod stock_modules;
 mod terminal;
+mod test_lockup;
 mod userland;
 mod verdict;
 

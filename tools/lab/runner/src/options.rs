@@ -109,7 +109,7 @@ pub enum KernelFlavour {
     Pages16k,
     /// Debian's binary with PREEMPT_RT
     Rt,
-    #[value(hide = true)]
+    /// Unpatched, with KASAN, lockdep, kmemleak and fault injection; built on first use
     Debug,
 }
 
@@ -127,10 +127,11 @@ fn name(choice: &impl ValueEnum) -> String {
 }
 
 impl KernelFlavour {
-    /// What follows the version in Debian's name for the release.
+    /// What follows the version in the name of the release.
     pub fn suffix(self) -> &'static str {
         match self {
-            Self::Debian | Self::Debug => "arm64",
+            Self::Debian => "arm64",
+            Self::Debug => "debug",
             Self::Pages16k => "arm64-16k",
             Self::Rt => "rt-arm64",
         }
@@ -144,14 +145,6 @@ impl Board {
 }
 
 impl RunOptions {
-    pub fn check_supported(&self) -> Result<()> {
-        ensure!(
-            self.kernel != KernelFlavour::Debug,
-            "there is no debug kernel yet: choose --kernel debian"
-        );
-        Ok(())
-    }
-
     pub fn has(&self, feature: Feature) -> bool {
         self.features.contains(&feature)
     }

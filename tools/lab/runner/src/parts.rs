@@ -2,12 +2,13 @@
 
 //! Everything that a board is made of, built side by side.
 
+use crate::debug_kernel::DebugKernel;
 use crate::kernel::Kernel;
 use crate::options::{Driver, KernelFlavour, PerfBuild};
 use crate::paths::{overridden_or, Paths};
 use crate::scratch::Scratch;
 use crate::userland::Userland;
-use crate::{checkout, perf, qemu, stock_modules};
+use crate::{checkout, perf, qemu, stock_modules, test_lockup};
 use anyhow::Result;
 use std::panic::resume_unwind;
 use std::path::PathBuf;
@@ -22,6 +23,7 @@ pub struct Parts {
     pub init: PathBuf,
     /// Absent with the stock driver.
     pub module: Option<PathBuf>,
+    pub test_lockup: Option<PathBuf>,
 }
 
 impl Parts {
@@ -43,7 +45,7 @@ impl Parts {
             });
             let model = scope.spawn(|| checkout::model(paths, scratch));
             let init = scope.spawn(|| checkout::guest_init(paths, scratch));
-            let kernel = Kernel::fetch(paths, flavour)?;
+            let (kernel, stock_modules) = kernel_and_modules(paths, flavour)?;
             let module = (driver == Driver::Sluice).then(|| {
                 scope.spawn(|| {
                     overridden_or("SLUICE_MODULE", || {
@@ -52,7 +54,11 @@ impl Parts {
                 })
             });
             Ok(Self {
-                stock_modules: stock_modules::build(paths, &kernel)?,
+                test_lockup: match (driver, flavour) {
+                    (Driver::Sluice, KernelFlavour::Debian) => test_lockup::build(paths)?,
+                    _ => None,
+                },
+                stock_modules,
                 kernel,
                 qemu: finish(qemu)?,
                 model: finish(model)?,
@@ -62,6 +68,15 @@ impl Parts {
             })
         })
     }
+}
+
+fn kernel_and_modules(paths: &Paths, flavour: KernelFlavour) -> Result<(Kernel, PathBuf)> {
+    if flavour == KernelFlavour::Debug {
+        return DebugKernel::build(paths).map(|debug| (debug.kernel, debug.modules));
+    }
+    let kernel = Kernel::fetch(paths, flavour)?;
+    let modules = stock_modules::build(paths, &kernel)?;
+    Ok((kernel, modules))
 }
 
 fn finish<T>(thread: ScopedJoinHandle<T>) -> T {

@@ -18,7 +18,6 @@ use std::path::{Path, PathBuf};
 const QEMU_LINES_SHOWN: usize = 5;
 
 pub fn run(paths: &Paths, options: &RunOptions) -> Result<u8> {
-    options.check_supported()?;
     let time_limit = options.time_limit()?;
     let scratch = Scratch::new(&paths.cache)?;
     let parts = Parts::gather(

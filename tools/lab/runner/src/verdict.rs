@@ -7,14 +7,18 @@ use lab_protocol::GUEST_ERROR;
 const VIOLATION: &str = "coresight: violation: ";
 
 /// How the kernel begins a complaint. Most are followed by a panic, which says less.
-const COMPLAINTS: [&str; 11] = [
+const COMPLAINTS: [&str; 15] = [
     "BUG: ",
+    "DMA-API: debugging out of memory",
     "INFO: task ",
+    "INFO: trying to register non-static key",
     "Internal error: ",
     "Kernel panic ",
     "Unable to handle kernel ",
     "WARNING: ",
+    "[ BUG: ",
     "kernel BUG at ",
+    "kmemleak: Kernel memory leak detector disabled",
     "rcu: INFO: ",
     "rust_kernel: panicked ",
     "watchdog: BUG: ",

@@ -86,7 +86,6 @@ fn share_with_module(name: &str) -> TempDir {
 fn bad_options_are_refused_with_the_cause() {
     for (options, status, cause) in [
         ("--board juno", 2, "soc400, soc400-cti, soc600"),
-        ("--kernel debug", LAB_FAILED, "no debug kernel yet"),
         ("--cpus 0", 2, "1..=8"),
         ("--cpus 9", 2, "1..=8"),
         ("--fault a+b", 2, "one fault for each"),
