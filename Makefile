@@ -26,7 +26,7 @@ linker := $(or $(CROSS_COMPILE),$(if $(filter aarch64,$(shell uname -m)),,aarch6
 
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all module command install uninstall deb clean help demo test test-full lint
+.PHONY: all module command install uninstall deb clean help demo test test-full lint bench
 
 all: module command
 
@@ -58,13 +58,14 @@ help:
 	@echo 'make demo       record with the stock driver and with Sluice, in the lab'
 	@echo 'make test       run the host tests, and the kselftests in the lab'
 	@echo 'make test-full  the same, with the whole matrix of kselftests'
+	@echo 'make bench [BENCH_FLAGS=--help]  measure Sluice beside the stock drivers, in the lab'
 	@echo 'make lint       run rustfmt, clippy and shellcheck'
 	@echo 'make clean      remove build/'
 
 ifndef SLUICE_BUILD_ROOT
 
 # These use the lab's toolchain, whatever the host has.
-demo test test-full lint:
+demo test test-full lint bench:
 	@tools/lab/enter make $@
 
 else
@@ -78,6 +79,10 @@ test test-full:
 	cargo test --locked --workspace
 	@tools/package/test
 	@$(MAKE) -C selftests $(subst test,lab,$@)
+
+bench:
+	@tools/lab/lab setup
+	@cargo run --quiet --locked --release --package sluice-bench -- $(BENCH_FLAGS)
 
 lint:
 	cargo fmt --all --check
