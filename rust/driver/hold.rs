@@ -11,7 +11,7 @@ use crate::{
     logic::{port::Clock, stall},
     os::{
         arrivals::Observer,
-        task::{self, Process},
+        task,
         task_hold::{Holder, Keeper},
     },
 };
@@ -26,14 +26,14 @@ use kernel::{
 
 impl<K: Kind> Observer for Family<K> {
     fn task_arrived(&self) {
-        let Some(own) = self.cpus.get(CpuId::current().as_u32() as usize) else {
+        if self.watchers.load(Relaxed) == 0 {
             return;
-        };
-        if task::is_idle() {
-            self.alarm.left_idle(own.process.load(Relaxed));
         }
-        own.process.store(Process::current_key(), Relaxed);
-        if own.holding.load(Relaxed) {
+        if task::is_idle() {
+            self.alarm.check();
+        }
+        let own = self.cpus.get(CpuId::current().as_u32() as usize);
+        if own.is_some_and(|own| own.holding.load(Relaxed)) {
             self.run(&local_interrupt_disable(), |drain, cpu| {
                 drain.task_arrived(cpu)
             });
@@ -76,7 +76,9 @@ impl<K: Kind> Keeper for Session<K> {
             let held = now.saturating_sub(*held_since.get_or_insert(now));
             let sleep = || session.holder.sleep(nap, wakeups);
             if lookout && stall::watches_reader(held) {
+                session.family.watchers.fetch_add(1, Relaxed);
                 session.family.alarm.watch(&session.reader, sleep);
+                session.family.watchers.fetch_add(-1, Relaxed);
             } else {
                 sleep();
             }

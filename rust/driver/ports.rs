@@ -97,8 +97,10 @@ impl<'a, K: Kind> ThisCpu<'a, K> {
     }
 
     fn set_holding(&self, value: bool) {
-        if let Some(own) = self.family.cpus.get(self.id) {
+        let own = self.family.cpus.get(self.id);
+        if let Some(own) = own.filter(|own| own.holding.load(Relaxed) != value) {
             own.holding.store(value, Relaxed);
+            (self.family.watchers).fetch_add(if value { 1 } else { -1 }, Relaxed);
         }
     }
 }

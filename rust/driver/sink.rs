@@ -105,6 +105,8 @@ pub(super) struct Members<K: Kind> {
     sinks: KVec<Arc<Sink<K>>>,
     pub(super) links: Links<RingState<K>>,
     pub(super) cpus: KVec<Unlocked>,
+    /// How many CPUs are holding and lookouts are watching. At 0 the scheduler is left alone.
+    pub(super) watchers: Atomic<i32>,
     #[pin]
     pub(super) alarm: Alarm,
     pub(super) interrupt: K::Interrupt,
@@ -115,8 +117,6 @@ pub(super) struct Members<K: Kind> {
 pub(super) struct Unlocked {
     /// Whether arriving tasks are to be held.
     pub(super) holding: AtomicFlag,
-    /// The key of the process that arrived last.
-    pub(super) process: Atomic<usize>,
     away_from: Atomic<u64>,
     debt: Atomic<u64>,
 }
@@ -125,7 +125,6 @@ impl Unlocked {
     fn new() -> Self {
         Self {
             holding: AtomicFlag::new(false),
-            process: Atomic::new(0),
             away_from: Atomic::new(0),
             debt: Atomic::new(0),
         }
@@ -158,6 +157,7 @@ impl<K: Kind> Members<K> {
             sinks,
             links: Links::new()?,
             cpus,
+            watchers: Atomic::new(0),
             alarm <- Alarm::new(),
             interrupt,
         }))

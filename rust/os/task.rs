@@ -66,14 +66,10 @@ impl Process {
         core::ptr::eq(current!().group_leader(), &*self.0)
     }
 
-    /// Returns a number that no other process has while this exists.
-    pub(crate) fn key(&self) -> usize {
-        self.0.as_ptr().addr()
-    }
-
-    /// Returns the key of the current task's process.
-    pub(crate) fn current_key() -> usize {
-        current!().group_leader().as_ptr().addr()
+    /// Returns how often its first thread has gone to sleep.
+    pub(crate) fn sleeps(&self) -> usize {
+        // SAFETY: We hold a reference to the task. Its CPU counts on, hence the volatile read.
+        unsafe { (&raw const (*self.0.as_ptr()).nvcsw).read_volatile() }
     }
 
     /// Returns its name, for messages.

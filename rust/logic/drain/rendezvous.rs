@@ -176,6 +176,9 @@ impl<C: Collector, S: Slots> Drain<C, S> {
     /// Learns what the reader has freed, and ends a capture that cannot use it. That comes before
     /// any task is released, so that none runs into the end of the old one.
     pub(super) fn refresh_capture(&mut self, cpu: &mut impl Cpu) {
+        if self.has_ample_room(cpu.id()) {
+            return;
+        }
         self.refresh_room(cpu);
         if self.is_outgrown(cpu.id()) {
             let paused_since = cpu.now();
@@ -183,6 +186,12 @@ impl<C: Collector, S: Slots> Drain<C, S> {
             self.sources.iter_mut().for_each(|own| own.parked = true);
             self.switch(cpu, paused_since);
         }
+    }
+
+    /// Returns whether more room would change nothing, because a full buffer leaves plenty.
+    fn has_ample_room(&self, cpu: usize) -> bool {
+        let takes_buffer = |own: &Source| own.takes(self.collector.buffer_size(), 3);
+        !C::IN_PLACE && self.sources.get(cpu).is_some_and(takes_buffer)
     }
 
     fn call_rendezvous(&mut self, cpu: &mut impl Cpu) -> Next {
