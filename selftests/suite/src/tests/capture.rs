@@ -194,13 +194,13 @@ fn scattered_and_wrapped(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
-/// It takes scatter-gather or an IOMMU. Without either, the source is refused.
+/// It takes scatter-gather, even behind an IOMMU. Without that, the source is refused.
 fn beyond_contiguous_memory(rig: &Rig) -> Result<()> {
     let etr = Etr::new(rig)?;
     let largest_block = rustix::param::page_size().pow(2) as u64 / 4;
     let size = system::memory("CmaTotal")?.max(largest_block) + 4 * MIB;
     skip_unless(system::free_memory()? > 2 * size, "needs more memory")?;
-    if etr.can_scatter()? || etr.file("../iommu_group").exists() {
+    if etr.can_scatter()? {
         return unwrapped(&etr, size);
     }
     let too_large = etr.set("buffer_size", size)?;

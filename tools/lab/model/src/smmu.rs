@@ -22,8 +22,8 @@ pub const TTBR0: u32 = 0x2020;
 pub const TCR: u32 = 0x2030;
 const FSR: u32 = 0x2058;
 
-/// Stage 1, no AArch32 formats, one interrupt for contexts, and coherent walks.
-const FEATURES: u32 = (1 << 30) | (1 << 25) | (1 << 16) | (1 << 14);
+/// Stage 1, no look-ups by software, no AArch32 formats, one context interrupt, coherent walks.
+const FEATURES: u32 = (1 << 30) | (1 << 26) | (1 << 25) | (1 << 16) | (1 << 14);
 /// All three granules, and 48 bits of address.
 const SIZES: u32 = 0x7555;
 
