@@ -13,6 +13,7 @@ use rustix::io::Errno;
 use super::{expect_errno, Etr, SIZE};
 use crate::events::Events;
 use crate::ktap::note;
+use crate::process::wait_until;
 use crate::record::Perf;
 use crate::rig::Rig;
 use crate::sink::Driver;
@@ -107,7 +108,7 @@ impl Race {
 
     fn keep_recording(&self, rig: &Rig) -> Result<()> {
         let (mut events, mut won, mut lost) = (Events::start(rig)?, 0, 0);
-        for pause in pauses(470).take(50 * Self::TURNS as usize) {
+        for pause in pauses(470).take(10 * Self::TURNS as usize) {
             events.open_on_itself(0)?;
             match events.run(&format!("map 0 {SMALL_RING}")) {
                 Ok(_) => {
@@ -123,7 +124,11 @@ impl Race {
                 Err(_) => lost += 1,
             }
             events.run("close 0")?;
+            // A ring is freed late, and the next would keep the ETR from sysfs for good.
             let captures = self.captures.load(SeqCst);
+            wait_until("sysfs has had a turn", || {
+                Ok(self.captures.load(SeqCst) > captures)
+            })?;
             if won.min(lost).min(captures) >= Self::TURNS {
                 note(format!("{won} rings, {lost} refused, {captures} captures"));
                 return Ok(());
