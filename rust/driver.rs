@@ -5,9 +5,10 @@
 //! Lock order, outermost first:
 //!
 //! 1. The mutex around a sink's recordings, in process context only.
-//! 2. The scheduler's and perf's own locks, under which perf starts and stops events.
-//! 3. A [`sink::Sink`]'s raw lock.
-//! 4. A recording's patience, the tickets of the throttle, the table of rings, and timer bases.
+//! 2. The [`lookout::Alarm`].
+//! 3. The scheduler's and perf's own locks, under which perf starts and stops events.
+//! 4. A [`sink::Sink`]'s raw lock.
+//! 5. A recording's patience, the tickets of the throttle, the table of rings, and timer bases.
 
 #![forbid(unsafe_code)]
 

@@ -15,7 +15,6 @@
 //! - *Hold*: putting a traced task to sleep before its next user instruction.
 
 #![forbid(unsafe_code)]
-#![deny(clippy::arithmetic_side_effects)]
 
 pub(crate) mod collector;
 pub(crate) mod cti;

@@ -8,9 +8,12 @@
 #![deny(unsafe_code)]
 // A panic is a `BUG()`, and most of this code runs with interrupts off.
 #![deny(
+    clippy::arithmetic_side_effects,
     clippy::expect_used,
     clippy::indexing_slicing,
     clippy::panic,
+    clippy::todo,
+    clippy::unimplemented,
     clippy::unreachable,
     clippy::unwrap_used
 )]

@@ -160,6 +160,10 @@ impl<K: Kind> Cpu for ThisCpu<'_, K> {
         irq::interrupted_address(self.irqs_off)
     }
 
+    fn rest(&self) -> Option<Nanos> {
+        self.family.cpus.get(self.id)?.load().rest(self.now())
+    }
+
     fn pause_source(&mut self) {
         self.with_link(Link::pause_source);
     }

@@ -90,7 +90,8 @@ impl<K: Kind> Recording<K> {
         let session = Arc::pin_init(session, GFP_KERNEL)?;
         // A task replaces its ticket on its way to sleep. The stock is for those that block in the
         // kernel before they get there.
-        let tickets = Stock::new(session.clone(), 4 * nr_cpu_ids() as usize + 32)
+        let count = (nr_cpu_ids() as usize).saturating_mul(4).saturating_add(32);
+        let tickets = Stock::new(session.clone(), count)
             .inspect_err(|error| decline!(sink, "cannot set up the throttle: {error:?}"))?;
         Ok(Self {
             session,
@@ -100,7 +101,7 @@ impl<K: Kind> Recording<K> {
     }
 
     pub(super) fn add_ring(&mut self, ring: Ring, memory: K::Memory) -> RingState<K> {
-        self.rings += 1;
+        self.rings = self.rings.saturating_add(1);
         RingState {
             ring,
             session: self.session.clone(),

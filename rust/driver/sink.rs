@@ -130,7 +130,7 @@ impl Unlocked {
         }
     }
 
-    fn load(&self) -> Load {
+    pub(super) fn load(&self) -> Load {
         Load {
             away_from: self.away_from.load(Relaxed),
             debt: self.debt.load(Relaxed),
@@ -209,7 +209,11 @@ impl<K: Kind> Answer for Members<K> {
             return family.arm(irqs_off, rest);
         }
         drain::service(&**sink, &mut ThisCpu::new(family, sink, irqs_off));
-        load.visit(start, clock::now());
+        let end = clock::now();
+        load.visit(start, end);
         own.set_load(load);
+        if load.rest(end).is_some() {
+            family.run(irqs_off, |drain, cpu| drain.rest_begun(cpu));
+        }
     }
 }

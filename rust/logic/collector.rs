@@ -57,18 +57,19 @@ pub(crate) trait Collector {
     /// record's end when the trace has timestamps.
     fn store(&mut self, parts: [Range<usize>; 2], output: &mut impl AuxRing) -> usize;
 
-    /// Writes filler to `range` past the head of `output`.
-    fn blank(output: &mut impl AuxRing, range: Range<usize>) {
-        let filler = Self::FILLER;
-        for offset in range.clone().step_by(FRAME) {
-            let rest = range.end.saturating_sub(offset);
-            output.write(offset, filler.get(..rest).unwrap_or(&filler));
-        }
+    /// Returns how far past the head of a snapshot ring the last capture may have written, if it
+    /// ended with a loss.
+    fn soiled(&self) -> usize {
+        0
     }
 
     /// Fills `len` bytes at the head of `output`, and moves the head past them without a record.
     fn pad(output: &mut impl AuxRing, len: usize) {
-        Self::blank(output, 0..len);
+        let filler = Self::FILLER;
+        for offset in (0..len).step_by(FRAME) {
+            let rest = len.saturating_sub(offset);
+            output.write(offset, filler.get(..rest).unwrap_or(&filler));
+        }
         output.skip(len);
     }
 }

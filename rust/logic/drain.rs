@@ -132,7 +132,7 @@ impl<C: Collector, S: Slots> Drain<C, S> {
             self.capture.traces_kernel |= ring.traces_kernel;
             self.collector.level()
         };
-        self.review_first_hold(cpu, level);
+        self.review_hold(cpu, level);
         self.update_attendance(cpu);
         self.rejoin_pace(cpu, level);
     }

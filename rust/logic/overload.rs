@@ -5,7 +5,7 @@
 //! Between virtual CPUs that the host keeps preempting, each turn at the sink's lock can take a
 //! time slice. A round of ticks then outlasts a capture, each round calls for the next, and no CPU
 //! leaves its interrupts again. Such a CPU *rests*: it ignores its timer and its kicks for a while.
-//! What that loses is flagged, as it is for any late CPU.
+//! Its tasks are held meanwhile. If they cannot be, the loss is flagged, as for any late CPU.
 
 use super::port::Nanos;
 

@@ -66,10 +66,13 @@ impl Loudness {
 /// latency, which the ring's reserve allows for.
 ///
 /// That leaves the code a small share of its CPU, too small for the kernel to keep up with its own
-/// interrupts. So starved kernel code gets *relief* in every period, twice as much each time.
+/// interrupts. So starved kernel code gets *relief* in every period, twice as much each time, which
+/// fades as the code moves on. Kernel code also waits at one instruction; its ticks are on time.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Ticker {
     due: Option<Nanos>,
+    /// The delay that `due` came from.
+    delay: Nanos,
     /// The instruction that the last tick interrupted.
     address: usize,
     /// How many ticks have interrupted it since.
@@ -87,7 +90,7 @@ impl Ticker {
             *self = Self {
                 address,
                 relief: if is_in_kernel(address) {
-                    self.relief
+                    self.relief.saturating_sub(self.relief.div_ceil(8))
                 } else {
                     0
                 },
@@ -97,7 +100,8 @@ impl Ticker {
             self.standstill = self.standstill.saturating_add(1);
             let (first, second) = self.latest;
             self.latest = (first.max(lateness), second.max(first.min(lateness)));
-            if self.standstill >= MAX_STANDSTILL && is_in_kernel(address) {
+            let is_starved = self.standstill >= MAX_STANDSTILL && self.latest.1 >= self.delay / 4;
+            if is_starved && is_in_kernel(address) {
                 self.standstill = 0;
                 let lateness = core::mem::take(&mut self.latest).1;
                 self.relief = self.relief.saturating_mul(2).max(lateness).min(MAX_RELIEF);
@@ -117,6 +121,7 @@ impl Ticker {
             period = period.saturating_add(core::mem::take(&mut self.latest).1);
         }
         period = period.saturating_add(self.relief);
+        self.delay = period;
         self.due = Some(now.saturating_add(period));
         period
     }

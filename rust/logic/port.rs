@@ -151,6 +151,10 @@ pub(crate) trait Cpu: Clock + AuxRing {
     /// the CPU was idle.
     fn interrupted_address(&self) -> usize;
 
+    /// Returns for how long it will go on ignoring its timer and kicks, if it is
+    /// [resting](super::overload).
+    fn rest(&self) -> Option<Nanos>;
+
     /// Stops this CPU's source.
     fn pause_source(&mut self);
 

@@ -99,15 +99,8 @@ impl Patience {
         self.exhausted
     }
 
-    /// Looks at a ring whose reader has reached `tail`.
-    pub(crate) fn observe(
-        &mut self,
-        ring: &mut Progress,
-        tail: usize,
-        short: bool,
-        now: Nanos,
-        timeout: Nanos,
-    ) -> Verdict {
+    /// Looks at a ring whose reader has reached `tail`. Returns whether its tasks are to wait.
+    pub(crate) fn glance(&mut self, ring: &mut Progress, tail: usize, short: bool) -> bool {
         if (tail.wrapping_sub(ring.tail) as isize) > 0 {
             // A ring that was not seen since the timeout may have been read before it.
             self.exhausted &= ring.timeouts != self.timeouts;
@@ -116,8 +109,21 @@ impl Patience {
         }
         ring.timeouts = self.timeouts;
 
-        if !short || self.exhausted {
-            ring.stalled_since = None;
+        let must_wait = short && !self.exhausted;
+        ring.stalled_since = ring.stalled_since.filter(|_| must_wait);
+        must_wait
+    }
+
+    /// The same for a task that is waiting. Only that times the reader, since only that wakes it.
+    pub(crate) fn observe(
+        &mut self,
+        ring: &mut Progress,
+        tail: usize,
+        short: bool,
+        now: Nanos,
+        timeout: Nanos,
+    ) -> Verdict {
+        if !self.glance(ring, tail, short) {
             return Verdict::Run;
         }
         let waited = now.saturating_sub(*ring.stalled_since.get_or_insert(now));

@@ -331,17 +331,15 @@ impl<P: TrbePort> Collector for Trbe<P> {
 
     fn store(&mut self, [kept, _]: [Range<usize>; 2], output: &mut impl AuxRing) -> usize {
         // Only a tail that has moved back can leave less room than the window, and then the start
-        // is kept. A decoder would take filler for the rest of a packet that was cut.
-        let (trace, len) = if !kept.is_empty() && self.flushed == Some(kept.end) {
-            (kept.end, kept.end.saturating_add(1))
-        } else if self.soiled > kept.end {
-            // The head must pass every overwritten byte, or perf would trust the records that were
-            // there.
-            (0, self.soiled)
-        } else {
-            (kept.end, kept.end)
-        };
-        Self::blank(output, trace..len);
-        len
+        // is kept. A decoder would take a trailer for the rest of a packet that was cut.
+        if kept.is_empty() || self.flushed != Some(kept.end) {
+            return kept.end;
+        }
+        output.write(kept.end, &[IGNORE]);
+        kept.end.saturating_add(1)
+    }
+
+    fn soiled(&self) -> usize {
+        self.soiled
     }
 }

@@ -42,7 +42,7 @@ impl<const N: usize> IdTable<[ffi::amba_id; N]> {
         while index < parts.len() {
             table[index].id = parts[index];
             table[index].mask = PART_MASK;
-            index += 1;
+            index = index.wrapping_add(1);
         }
         // INVARIANT: The last entry is still `END`.
         Self(table)

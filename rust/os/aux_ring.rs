@@ -110,9 +110,10 @@ impl<D> Link<D> {
         };
         let mut position = transaction.head.wrapping_add(offset);
         while !bytes.is_empty() {
-            position %= self.buffer.mapping.size;
+            // perf maps only rings whose size is a power of two.
+            position &= self.buffer.mapping.size.wrapping_sub(1);
             let in_page = position % PAGE_SIZE;
-            let (chunk, rest) = bytes.split_at(bytes.len().min(PAGE_SIZE - in_page));
+            let (chunk, rest) = bytes.split_at(bytes.len().min(PAGE_SIZE.wrapping_sub(in_page)));
             // SAFETY: The transaction keeps the pages and their array alive. `position` is within
             // the ring and `chunk` ends within its page. User space may access the page at any
             // time, so no reference to it is made.
@@ -120,7 +121,7 @@ impl<D> Link<D> {
                 let page = (*self.buffer.pages.add(position / PAGE_SIZE)).cast::<u8>();
                 core::ptr::copy_nonoverlapping(chunk.as_ptr(), page.add(in_page), chunk.len());
             }
-            position += chunk.len();
+            position = position.wrapping_add(chunk.len());
             bytes = rest;
         }
     }

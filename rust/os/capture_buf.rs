@@ -33,7 +33,7 @@ pub(crate) struct CaptureBuf {
 
 /// Returns the table entry for the page at `address`, which must fit in 40 bits.
 fn entry(address: u64, kind: u32) -> Result<u32> {
-    Ok(u32::try_from((address / ETR_PAGE as u64) << 4)? | kind)
+    Ok(u32::try_from((address >> ETR_PAGE.ilog2()) << 4)? | kind)
 }
 
 impl CaptureBuf {
@@ -54,14 +54,15 @@ impl CaptureBuf {
         for _ in 0..size / PAGE_SIZE {
             chunks.push(EtrBuf::new(etr.device(), PAGE_SIZE)?, GFP_KERNEL)?;
         }
-        let size = chunks.len() * PAGE_SIZE;
+        let size = chunks.len().saturating_mul(PAGE_SIZE);
         let pages = size / ETR_PAGE;
 
         // The last slot of each table links to the next.
         let tables = pages.div_ceil(ENTRIES_PER_TABLE - 1);
+        let entries = tables.saturating_mul(ENTRIES_PER_TABLE);
         // SAFETY: Registers are mapped only while their device is bound.
         let device = unsafe { Device::<Bound>::from_raw(etr.raw_device()) };
-        let table = CoherentBox::zeroed_slice(device, tables * ENTRIES_PER_TABLE, GFP_KERNEL)?;
+        let table = CoherentBox::zeroed_slice(device, entries, GFP_KERNEL)?;
         let table = Coherent::<[u32]>::from(table);
         // SAFETY: The ETR does not know the table yet, and nothing else refers to it.
         let slots = unsafe { table.as_mut() };
@@ -69,12 +70,13 @@ impl CaptureBuf {
             .flat_map(|chunk| {
                 (0..PAGE_SIZE as u64)
                     .step_by(ETR_PAGE)
-                    .map(|offset| chunk.address() + offset)
+                    .map(|offset| chunk.address().wrapping_add(offset))
             })
             .peekable();
-        for (index, slot) in slots.iter_mut().enumerate() {
-            let next = table.dma_address() + ((index + 1) * size_of::<u32>()) as u64;
-            if next % ETR_PAGE as u64 == 0 {
+        let mut next = table.dma_address();
+        for slot in slots.iter_mut() {
+            next = next.wrapping_add(size_of::<u32>() as u64);
+            if next as usize % ETR_PAGE == 0 {
                 *slot = entry(next, LINK)?;
                 continue;
             }
@@ -102,11 +104,13 @@ impl CaptureBuf {
     /// Lends `reader` the start of `range`: as much of it as is contiguous.
     pub(crate) fn read(&self, range: Range<usize>, reader: impl FnOnce(&[u8])) {
         let chunk_size = self.chunk_size();
-        if let Some(chunk) = self.chunks.get(range.start / chunk_size) {
-            let start = range.start % chunk_size;
+        let index = range.start.checked_div(chunk_size);
+        let chunk = index.and_then(|index| self.chunks.get(index));
+        if let (Some(chunk), Some(start)) = (chunk, range.start.checked_rem(chunk_size)) {
+            let end = chunk_size.min(start.saturating_add(range.len()));
             // SAFETY: The ETR writes only to a buffer that its `Tmc` owns, and that lends it to
             // nobody.
-            unsafe { chunk.read(start..chunk_size.min(start + range.len()), reader) }
+            unsafe { chunk.read(start..end, reader) }
         }
     }
 
@@ -130,7 +134,8 @@ impl CaptureBuf {
     pub(super) fn offset_of(&self, pointer: u64) -> Option<usize> {
         self.chunks.iter().enumerate().find_map(|(index, chunk)| {
             let offset = usize::try_from(pointer.checked_sub(chunk.address())?).ok()?;
-            (offset < chunk.size()).then(|| index * chunk.size() + offset)
+            let start = index.checked_mul(chunk.size())?;
+            start.checked_add(offset).filter(|_| offset < chunk.size())
         })
     }
 

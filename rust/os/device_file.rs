@@ -75,7 +75,7 @@ impl<T: Contents> MiscDevice for Operations<T> {
                     .filter(|&len| len > 0)
                     .ok_or(EFAULT);
             });
-        *request.ki_pos_mut() += outcome? as i64;
+        *request.ki_pos_mut() = request.ki_pos().saturating_add(outcome? as i64);
         outcome
     }
 }

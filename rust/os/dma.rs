@@ -66,10 +66,11 @@ impl EtrBuf {
         if range.is_empty() || range.end > self.size {
             return;
         }
-        let (address, len) = (self.address + range.start as u64, range.len());
+        let (address, len) = (self.address.wrapping_add(range.start as u64), range.len());
         // SAFETY: The range is within the allocation, which was zeroed and so is initialised. The
         // caller guarantees that it does not change while the slice lives.
-        // INVARIANT: Reading dirties no cache line, so the DMA API asks for no sync afterwards.
+        // INVARIANT: Reading dirties no cache line, so no sync follows (see the
+        // `DMA_FROM_DEVICE` example in `dma-api-howto.rst`).
         unsafe {
             ffi::sluice_dma_sync_for_cpu(bus::raw(&self.device), address, len);
             reader(core::slice::from_raw_parts(

@@ -80,8 +80,8 @@ impl Registers {
             base,
         };
         registers.part = part.unwrap_or_else(|| {
-            let byte = |index: usize| (registers.read(PIDR0 + 4 * index) & 0xff) << (8 * index);
-            (byte(0) | byte(1) | byte(2)) & PART_MASK
+            let byte = |offset| registers.read(offset) as u8;
+            u32::from_le_bytes([byte(PIDR0), byte(PIDR0 + 4), byte(PIDR0 + 8), 0]) & PART_MASK
         });
         Ok(registers)
     }

@@ -68,7 +68,7 @@ impl NameTable {
         let mut index = 0;
         while index < name.len() {
             table[0].name[index] = name[index];
-            index += 1;
+            index = index.wrapping_add(1);
         }
         // INVARIANT: The terminator was copied too.
         Self(table)

@@ -60,10 +60,10 @@ impl RingView {
         }
         let scratch = Page::alloc_page(GFP_KERNEL)?;
 
-        let count = 1 + ring.len() + again.div_ceil(PAGE_SIZE);
-        let mut list = KVVec::with_capacity(count, GFP_KERNEL)?;
+        let count = ring.len().saturating_add(again.div_ceil(PAGE_SIZE));
+        let mut list = KVVec::with_capacity(count.saturating_add(1), GFP_KERNEL)?;
         list.push(scratch.as_ptr(), GFP_KERNEL)?;
-        for page in ring.iter().cycle().take(count - 1) {
+        for page in ring.iter().cycle().take(count) {
             list.push(page.0, GFP_KERNEL)?;
         }
         // SAFETY: The list holds that many live pages.
@@ -71,7 +71,7 @@ impl RingView {
         // INVARIANT: Mapped above.
         Ok(Self {
             address: NonNull::new(address).ok_or(ENOMEM)?,
-            len: list.len() * PAGE_SIZE,
+            len: list.len().wrapping_mul(PAGE_SIZE),
             _scratch: scratch,
             _ring: ring,
         })

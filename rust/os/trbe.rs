@@ -134,8 +134,8 @@ impl TraceBuffer {
         if base % PAGE_SIZE == 0 && base <= pointer && pointer < view.len() {
             // SAFETY: The TRBE is here and disabled, and both addresses are in the view.
             unsafe {
-                write!(TRBBASER, view.address() + base);
-                write!(TRBPTR, view.address() + pointer);
+                write!(TRBBASER, view.address().wrapping_add(base));
+                write!(TRBPTR, view.address().wrapping_add(pointer));
             }
             self.aimed_at = Some(pointer);
         }
@@ -147,7 +147,7 @@ impl TraceBuffer {
             return;
         };
         if self.is_here() && limit % PAGE_SIZE == 0 && pointer < limit && limit < view.len() {
-            let limit = (view.address() + limit) as u64;
+            let limit = view.address().wrapping_add(limit) as u64;
             self.enabled = true;
             // SAFETY: The TRBE is here. Base, pointer and limit are in order, and the view goes on
             // for a page after the limit.

@@ -58,7 +58,7 @@ impl Capture {
             self.start(etr, buffer)?;
             self.claim = Some(claim);
         }
-        self.sources += 1;
+        self.sources = self.sources.saturating_add(1);
         Ok(())
     }
 

@@ -123,14 +123,14 @@ impl coresight::Sink for Recorder {
     ) -> Result<Self::Ring> {
         let min_size = Trbe::min_ring_size(self.common.overruns.load(Relaxed), mapping.overwrite);
         let ring = recording::check(&self.sink, mapping, min_size)?;
-        let view =
-            RingView::new(pages, ring.size.min(MAX_WINDOW) + PAGE_SIZE).inspect_err(|_| {
-                decline!(
-                    self.sink,
-                    "no memory to map a ring of {} KiB: use a smaller one",
-                    ring.size >> 10
-                );
-            })?;
+        let again = ring.size.min(MAX_WINDOW).saturating_add(PAGE_SIZE);
+        let view = RingView::new(pages, again).inspect_err(|_| {
+            decline!(
+                self.sink,
+                "no memory to map a ring of {} KiB: use a smaller one",
+                ring.size >> 10
+            );
+        })?;
         let view = Arc::new(view, GFP_KERNEL)?;
 
         let mut recordings = self.common.recordings.lock();

@@ -6,7 +6,7 @@ use super::{Drain, Slots, Source};
 use crate::logic::{
     collector::Collector,
     port::{Cpu, Nanos},
-    record::{Extent, Record},
+    record::{Extent, Flags, Record},
     ring::{Window, FRAME},
     stats::{Event, Loss},
 };
@@ -158,6 +158,7 @@ impl<C: Collector, S: Slots> Drain<C, S> {
             flags.gap = false;
         }
         cpu.commit(len, flags);
+        pass_over(cpu, self.collector.soiled().saturating_sub(len));
 
         if flags.truncated || (flags.gap && len == 0) {
             self.gap = Gap::Flagged;
@@ -205,5 +206,18 @@ impl<C: Collector, S: Slots> Drain<C, S> {
     /// Notes in a new capture whether any source can run user code.
     pub(super) fn note_free_sources(&mut self) {
         self.capture.user_code_ran |= self.sources.iter().any(Source::runs_user_code);
+    }
+}
+
+/// Moves the head of a snapshot ring past `len` overwritten bytes, or perf would trust the records
+/// that were there.
+fn pass_over(cpu: &mut impl Cpu, len: usize) {
+    if len == 0 {
+        return;
+    }
+    cpu.reopen();
+    if cpu.window().is_some() {
+        cpu.skip(len);
+        cpu.commit(0, Flags::default());
     }
 }

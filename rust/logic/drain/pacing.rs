@@ -18,7 +18,7 @@ impl<C: Collector, S: Slots> Drain<C, S> {
             (None, _) => {
                 let fill = self.fill(level);
                 let safe = pace::period(self.fill_limit().saturating_sub(fill));
-                if C::IN_PLACE || self.interrupt.connected {
+                if C::IN_PLACE || self.interrupt.connected || self.sources.any_absent() {
                     safe
                 } else {
                     safe.min(self.loudness.period(fill))

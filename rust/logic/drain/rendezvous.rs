@@ -156,7 +156,8 @@ impl<C: Collector, S: Slots> Drain<C, S> {
         if self.take_unmasking() {
             return Next::Unmask;
         }
-        if self.has_missed_watermark() {
+        // An absentee calls the next rendezvous itself.
+        if self.has_missed_watermark() && !self.sources.any_absent() {
             self.arm(cpu, pace::MIN_PERIOD);
         }
         Next::Return
@@ -255,7 +256,7 @@ impl<C: Collector, S: Slots> Drain<C, S> {
 
     /// Returns whether a rendezvous would only time out again, with every CPU spinning meanwhile.
     fn awaits_absentee(&self) -> bool {
-        self.sources.iter().any(|source| source.absent) && self.can_put_off()
+        self.sources.any_absent() && self.can_put_off()
     }
 
     fn can_put_off(&self) -> bool {

@@ -75,6 +75,10 @@ impl<S: Slots> Sources<S> {
         self.get(cpu).map_or(0, |source| source.room)
     }
 
+    pub(super) fn any_absent(&self) -> bool {
+        self.iter().any(|source| source.absent)
+    }
+
     pub(super) fn roomiest(&self) -> Option<&Source> {
         self.iter().max_by_key(|source| source.room)
     }

@@ -30,7 +30,7 @@ impl<C: Collector, S: Slots> Drain<C, S> {
         self.sources.get_mut(cpu.id())?.ticker = Ticker::default();
         self.refresh_capture(cpu);
         let level = self.collector.level();
-        let waited = self.review_hold(cpu, level);
+        let waited = self.decide_hold(cpu, level, true);
         self.rejoin_pace(cpu, level);
         let waited = waited?;
         // Padding can take all the room. If this ring has to take the capture, it does so as the
@@ -42,7 +42,8 @@ impl<C: Collector, S: Slots> Drain<C, S> {
         }
         // A task that waits only for the capture to end cannot leave that to the lookout.
         let lookout = lookout || waited == 0;
-        Some(stall::nap(waited, self.flow.throttle_timeout(), lookout))
+        let nap = stall::nap(waited, self.flow.throttle_timeout(), lookout);
+        Some(nap.max(cpu.rest().unwrap_or(0)))
     }
 
     /// Counts a hold that has begun.
@@ -66,25 +67,19 @@ impl<C: Collector, S: Slots> Drain<C, S> {
             && cpu.with_progress(|_, patience| patience.is_exhausted()) == Some(false)
     }
 
-    /// Decides whether this CPU's tasks may add to a capture at `level`. If they may not, returns
-    /// for how long the reader has freed nothing.
-    pub(super) fn review_hold(&mut self, cpu: &mut impl Cpu, level: Level) -> Option<Nanos> {
-        self.review_hold_within(cpu, level, self.flow.throttle_timeout())
+    /// Decides whether this CPU's tasks may add to a capture at `level`.
+    pub(super) fn review_hold(&mut self, cpu: &mut impl Cpu, level: Level) {
+        self.decide_hold(cpu, level, false);
     }
 
-    /// The same for a source that joins. It never gives up on the reader, who may have freed room
-    /// since perf opened the transaction.
-    pub(super) fn review_first_hold(&mut self, cpu: &mut impl Cpu, level: Level) {
-        self.review_hold_within(cpu, level, Nanos::MAX);
+    /// Holds the tasks of a CPU that has begun to ignore its timer.
+    pub(crate) fn rest_begun(&mut self, cpu: &mut impl Cpu) {
+        self.review_hold(cpu, Level::Bytes(0));
     }
 
-    fn review_hold_within(
-        &mut self,
-        cpu: &mut impl Cpu,
-        level: Level,
-        timeout: Nanos,
-    ) -> Option<Nanos> {
-        let wait = self.must_wait(cpu, self.fill(level), timeout);
+    /// Returns for how long the reader has kept a task that `is_waiting`, if that must wait on.
+    fn decide_hold(&mut self, cpu: &mut impl Cpu, level: Level, is_waiting: bool) -> Option<Nanos> {
+        let wait = self.must_wait(cpu, self.fill(level), is_waiting);
         let hold = if wait.is_some() {
             cpu.hold()
         } else {
@@ -105,7 +100,7 @@ impl<C: Collector, S: Slots> Drain<C, S> {
         }
     }
 
-    fn must_wait(&mut self, cpu: &mut impl Cpu, fill: usize, timeout: Nanos) -> Option<Nanos> {
+    fn must_wait(&mut self, cpu: &mut impl Cpu, fill: usize, is_waiting: bool) -> Option<Nanos> {
         let window = cpu.window()?;
         let source = *self.sources.get(cpu.id())?;
         if !source.ring.is_throttled() {
@@ -114,13 +109,28 @@ impl<C: Collector, S: Slots> Drain<C, S> {
         let short = source.is_short() && self.flow.throttles();
         let tail = source.ring.tail(&window);
         let verdict = cpu.with_progress(|progress, patience| {
-            patience.observe(progress, tail, short, cpu.now(), timeout)
+            if is_waiting {
+                patience.observe(
+                    progress,
+                    tail,
+                    short,
+                    cpu.now(),
+                    self.flow.throttle_timeout(),
+                )
+            } else if patience.glance(progress, tail, short) {
+                Verdict::Wait(0)
+            } else {
+                Verdict::Run
+            }
         })?;
         match verdict {
             Verdict::Wait(waited) => Some(waited),
             Verdict::GiveUp => {
                 self.report(cpu, Event::ThrottleTimeout);
                 None
+            }
+            Verdict::Run if cpu.rest().is_some() => {
+                self.throttle_applies(cpu, &source).then_some(0)
             }
             // The capture was paced for other rings, and one of those is about to take it.
             Verdict::Run if !source.takes(fill, 2) && self.throttle_applies(cpu, &source) => {

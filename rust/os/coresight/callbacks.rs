@@ -99,7 +99,7 @@ impl<T: Sink> Callbacks<T> {
         // SAFETY: The core passes our device and a live event.
         let (sink, ring, cpu, mapping) = unsafe {
             let mapping = Mapping {
-                size: nr_pages as usize * PAGE_SIZE,
+                size: (nr_pages as usize).wrapping_mul(PAGE_SIZE),
                 aux_watermark: ffi::sluice_event_aux_watermark(event),
                 overwrite,
             };

@@ -15,6 +15,8 @@ pub struct Aux {
     written: Vec<u8>,
     /// A device has written some of that.
     in_place: bool,
+    /// Bytes past the head of a snapshot ring that lie over records which perf still trusts.
+    stray: usize,
     /// perf has woken the reader, which has not yet found the ring empty.
     pub woken: bool,
     /// No further transaction can begin.
@@ -32,6 +34,7 @@ impl Aux {
             granted: 0,
             written: Vec::new(),
             in_place: false,
+            stray: 0,
             woken: false,
             unmapped: false,
         };
@@ -96,7 +99,17 @@ impl Aux {
     /// Publishes `len` bytes without a record, and returns them.
     pub fn skip(&mut self, len: usize) -> Vec<u8> {
         let before = self.window().expect("no transaction to skip in");
-        let skipped = self.end(len);
+        // A snapshot's head passes whatever a device may have written before a loss.
+        let skipped = if self.ring.overwrite && (self.in_place || self.written.is_empty()) {
+            let stray = std::mem::take(&mut self.stray) + self.written.len();
+            assert!(len >= stray, "left unpublished");
+            self.in_place = false;
+            self.written.clear();
+            self.advance(len);
+            Vec::new()
+        } else {
+            self.end(len)
+        };
         let mut window = Window {
             head: self.head,
             ..before
@@ -117,9 +130,12 @@ impl Aux {
         }
         let mut written = std::mem::take(&mut self.written);
         assert!(len <= written.len(), "published what was never written");
-        // In a snapshot ring, the rest would lie over records that perf still trusts.
-        let may_leave_some = std::mem::take(&mut self.in_place) && !self.ring.overwrite;
-        assert!(may_leave_some || len == written.len(), "left unpublished");
+        let in_place = std::mem::take(&mut self.in_place);
+        assert!(in_place || len == written.len(), "left unpublished");
+        assert_eq!(self.stray, 0, "left unpublished");
+        if self.ring.overwrite {
+            self.stray = written.len() - len;
+        }
         self.advance(len);
         written.truncate(len);
         written
@@ -136,6 +152,7 @@ impl Aux {
     fn store(&mut self, offset: usize, bytes: &[u8]) {
         let end = offset + bytes.len();
         assert!(end <= self.granted, "write outside the window");
+        assert_eq!(self.stray, 0, "left unpublished");
         let old = self.written.get_mut(offset..).expect("a hole");
         let (over, new) = bytes.split_at(bytes.len().min(old.len()));
         old[..over.len()].copy_from_slice(over);

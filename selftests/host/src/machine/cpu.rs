@@ -168,6 +168,10 @@ impl<D: Driver> Cpu for ThisCpu<'_, D> {
         self.world().cores[self.id].address
     }
 
+    fn rest(&self) -> Option<Nanos> {
+        None
+    }
+
     fn pause_source(&mut self) {
         let mut world = self.world();
         world.stop_source(self.id);

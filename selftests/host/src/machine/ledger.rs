@@ -165,7 +165,7 @@ impl Ledger {
     fn strip_trailer<'a>(&self, record: &'a [u8], flags: Flags) -> &'a [u8] {
         let mut len = (record.len()).saturating_sub(if self.formatted { FRAME } else { 1 });
         if flags.any() && !self.formatted {
-            // A capture that was cut has no trailer, bar the filler for a snapshot's stray bytes.
+            // A capture that was cut has no trailer.
             len = record.len().min(self.unaccounted.unwrap_or(usize::MAX));
         }
         let (trace, trailer) = record.split_at(len);

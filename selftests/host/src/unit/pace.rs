@@ -7,27 +7,42 @@ use crate::{
     KIB, MICROSECOND, MILLISECOND, SECOND,
 };
 
-#[test]
-fn starved_kernel_code_gets_growing_relief_until_user_code_runs() {
-    const KERNEL: usize = usize::MAX << 20;
-    let mut ticker = crate::logic::pace::Ticker::default();
+const KERNEL: usize = usize::MAX << 20;
+
+/// Returns the distinct delays of 100 ticks at one kernel instruction, each of them `late`.
+fn stand_still(ticker: &mut Ticker, period: u64, late: u64) -> Vec<u64> {
     let mut now = 0;
     let mut delays = Vec::new();
     for _ in 0..100 {
         ticker.tick(now, KERNEL);
-        delays.push(ticker.delay(now, 5_000));
-        now += delays.last().unwrap() + 20_000;
+        delays.push(ticker.delay(now, period));
+        now += delays.last().unwrap() + late;
     }
+    delays.sort();
     delays.dedup();
+    delays
+}
+
+#[test]
+fn starved_kernel_code_gets_growing_relief_until_user_code_runs() {
+    let mut ticker = Ticker::default();
     assert_eq!(
-        delays,
-        [5_000, 25_000, 45_000, 85_000, 165_000, 325_000, 645_000, 1_005_000]
+        stand_still(&mut ticker, 5_000, 300_000)[..4],
+        [5_000, 305_000, 605_000, 1_005_000]
     );
 
-    ticker.tick(now, KERNEL + 4);
+    ticker.tick(SECOND, KERNEL + 4);
     assert!(ticker.is_relieving());
-    ticker.tick(now, 0x40_0000);
-    assert_eq!(ticker.delay(now, 5_000), 5_000);
+    assert_eq!(ticker.delay(SECOND, 5_000), 880_000);
+    ticker.tick(SECOND, 0x40_0000);
+    assert_eq!(ticker.delay(SECOND, 5_000), 5_000);
+}
+
+#[test]
+fn kernel_code_that_only_waits_gets_no_relief() {
+    let mut ticker = Ticker::default();
+    assert_eq!(stand_still(&mut ticker, 6_000, 1_000), [6_000, 7_000]);
+    assert!(!ticker.is_relieving());
 }
 
 #[test]

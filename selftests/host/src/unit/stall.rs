@@ -115,3 +115,14 @@ fn the_lookout_stops_watching_the_reader_after_20_ms() {
     let held = [0, 20 * MILLISECOND - 1, 20 * MILLISECOND];
     assert_eq!(held.map(watches_reader), [true, true, false]);
 }
+
+#[test]
+fn a_glance_neither_starts_the_timeout_nor_ends_it() {
+    let mut recording = Recording::default();
+    let Recording { patience, rings } = &mut recording;
+    assert!(patience.glance(&mut rings[0], 0, true));
+    assert_eq!(recording.short(0, 0, 10 * TIMEOUT), Wait(0));
+    let Recording { patience, rings } = &mut recording;
+    assert!(patience.glance(&mut rings[0], 0, true));
+    assert_eq!(recording.short(0, 0, 11 * TIMEOUT), GiveUp);
+}

@@ -211,7 +211,7 @@ fn without_room_it_stays_enabled_and_discards() {
 }
 
 #[test]
-fn a_snapshot_record_covers_all_that_was_overwritten() {
+fn a_full_snapshot_window_is_kept_and_its_overrun_is_known() {
     let ring = Ring {
         overwrite: true,
         ..RING
@@ -220,9 +220,11 @@ fn a_snapshot_record_covers_all_that_was_overwritten() {
     rig.stop();
     rig.trbe.aim(&ring, &mut rig.port);
     rig.trbe.start(None);
-    rig.feed(RING.size);
-    let filler = vec![IGNORE; rig.trbe.buffer_size() + PAGE];
-    assert_eq!(rig.stop(), (Some(Loss::RingFull), filler));
+    let mut sent = rig.feed(RING.size);
+    sent.truncate(rig.trbe.buffer_size());
+    let soiled = sent.len() + PAGE;
+    assert_eq!(rig.stop(), (Some(Loss::RingFull), sent));
+    assert_eq!(rig.trbe.soiled(), soiled);
 }
 
 #[test]
