@@ -22,7 +22,7 @@ pub fn tests() -> Vec<Test> {
 }
 
 fn strobe_and_inject(rig: &Rig) -> Result<()> {
-    // Preset 2 traces one window in about five. Timestamps would need one of its two counters.
+    // Preset 2 traces one window in about five.
     let perf = Perf {
         terms: "autofdo,preset=2,timestamp=0".into(),
         cpu: Some(rig.last_cpu()),
