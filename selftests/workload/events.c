@@ -4,8 +4,11 @@
  *
  * Each line of input is a command, the number of an event and up to three
  * integers. The answer is one integer, which is a negated errno on failure.
+ * After the answer to "dump" come that many bytes.
  */
+#include <err.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/perf_event.h>
 #include <stdio.h>
 #include <string.h>
@@ -22,6 +25,9 @@ static struct event {
 	struct perf_event_mmap_page *page;
 	void *aux;
 	size_t aux_size;
+	unsigned int watermark;
+	/* Whether the last "map" got as far as the allocation that was to fail. */
+	int failed;
 } events[EVENTS];
 
 /* Arguments: the PMU's type, a task, a CPU. */
@@ -34,13 +40,30 @@ static long open_event(struct event *event, const long *arg)
 		.inherit = arg[2] >= 0,
 		.exclude_kernel = 1,
 		.exclude_hv = 1,
+		.aux_watermark = event->watermark,
 	};
 
 	event->fd = syscall(SYS_perf_event_open, &attr, arg[1], arg[2], -1, 0);
 	return event->fd;
 }
 
-/* Argument: the size of the AUX ring. */
+/* Makes this thread's @nth allocation from now fail. Returns whether the last such one did. */
+static int fail_nth(long nth)
+{
+	static int fd = -1;
+	char text[24] = "";
+	int failed, saved = errno;
+
+	if (fd < 0)
+		fd = open("/proc/thread-self/fail-nth", O_RDWR);
+	failed = pread(fd, text, 1, 0) == 1 && text[0] == '0';
+	if (write(fd, text, snprintf(text, sizeof(text), "%ld", nth)) < 0)
+		err(2, "cannot inject a failure");
+	errno = saved;
+	return failed;
+}
+
+/* Arguments: the size of the AUX ring; which of its allocations fails, or 0. */
 static long map(struct event *event, const long *arg)
 {
 	const int access = PROT_READ | PROT_WRITE;
@@ -50,7 +73,10 @@ static long map(struct event *event, const long *arg)
 		return -1;
 	event->page->aux_offset = DATA_SIZE;
 	event->page->aux_size = event->aux_size = arg[0];
+	if (arg[1])
+		fail_nth(arg[1]);
 	event->aux = mmap(NULL, arg[0], access, MAP_SHARED, event->fd, DATA_SIZE);
+	event->failed = arg[1] && fail_nth(0);
 	return event->aux == MAP_FAILED ? -1 : 0;
 }
 
@@ -82,6 +108,18 @@ static long run(const char *command, struct event *event, const long *arg)
 		return map(event, arg);
 	if (!strcmp(command, "unmap-aux"))
 		return munmap(event->aux, event->aux_size);
+	if (!strcmp(command, "unmap-page"))
+		return munmap(event->page, DATA_SIZE);
+	if (!strcmp(command, "close-fd"))
+		return close(event->fd);
+	if (!strcmp(command, "watermark"))
+		return event->watermark = arg[0];
+	if (!strcmp(command, "failed"))
+		return event->failed;
+	if (!strcmp(command, "dump"))
+		return event->aux_size;
+	if (!strcmp(command, "exec"))
+		return execl("/proc/self/exe", "sluice_events", "0", NULL);
 	if (!strcmp(command, "close"))
 		return close_event(event);
 	if (!strcmp(command, "enable"))
@@ -103,11 +141,14 @@ static long run(const char *command, struct event *event, const long *arg)
 	return -1;
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
 	char line[128], command[16];
 
 	setlinebuf(stdout);
+	/* The answer to "exec". */
+	if (argc > 1)
+		puts(argv[1]);
 	while (fgets(line, sizeof(line), stdin)) {
 		long arg[3] = {}, result;
 		unsigned int index;
@@ -119,6 +160,10 @@ int main(void)
 		}
 		result = run(command, &events[index], arg);
 		printf("%ld\n", result < 0 ? -errno : result);
+		if (!strcmp(command, "dump")) {
+			fwrite(events[index].aux, 1, result, stdout);
+			fflush(stdout);
+		}
 	}
 	return 0;
 }

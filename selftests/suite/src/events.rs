@@ -2,7 +2,7 @@
 
 //! Drives `sluice_events`, a reader that does what stock perf never does.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::process::{ChildStdout, Command, Stdio};
 
 use anyhow::{ensure, Context, Result};
@@ -41,15 +41,25 @@ impl Events {
         self.run(&format!("open {number} {pmu} {target}")).map(drop)
     }
 
-    /// Runs a command of `workload/events.c`, which must succeed.
-    pub fn run(&mut self, command: &str) -> Result<u64> {
+    /// All that is in the AUX ring of event `number`, committed or not.
+    pub fn ring(&mut self, number: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; self.run(&format!("dump {number}"))? as usize];
+        self.answers.read_exact(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Runs a command of `workload/events.c`. A negative answer is an errno.
+    pub fn answer(&mut self, command: &str) -> Result<i64> {
         self.process.tell(command)?;
         let mut line = String::new();
         self.answers.read_line(&mut line)?;
-        let answer: i64 = line
-            .trim()
-            .parse()
-            .with_context(|| format!("{command}: no answer"))?;
+        let answer = line.trim().parse();
+        answer.with_context(|| format!("{command}: no answer"))
+    }
+
+    /// The same for a command that must succeed.
+    pub fn run(&mut self, command: &str) -> Result<u64> {
+        let answer = self.answer(command)?;
         ensure!(
             answer >= 0,
             "{command}: {}",

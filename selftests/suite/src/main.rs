@@ -5,6 +5,7 @@
 
 mod control;
 mod demo;
+mod disturb;
 mod events;
 mod expect;
 mod ktap;
@@ -16,6 +17,7 @@ mod sink;
 mod source;
 mod system;
 mod tests;
+mod traced;
 mod workload;
 
 use std::process::ExitCode;

@@ -63,6 +63,22 @@ impl Index {
         Ok(index)
     }
 
+    fn unflagged_records<'a>(&self, output: &'a [u8]) -> Result<Vec<&'a [u8]>> {
+        let mut records = Vec::new();
+        for &record in &self.records {
+            let (offset, size) = (word(output, record)?, word(output, record + 8)?);
+            let flags = word(output, record + 16)? as u64 & (TRUNCATED | PARTIAL | COLLISION);
+            ensure!(flags == 0, "a record has the flags {flags:#x}");
+            // A copy is padded, so only the last that starts early enough is the right one.
+            let mut copies = self.copies.iter().rev();
+            let bytes = copies.find(|(start, _)| *start <= offset);
+            let bytes =
+                bytes.and_then(|(start, at)| output[at.clone()].get(offset - start..)?.get(..size));
+            records.push(bytes.context("a record's bytes are not in perf's output")?);
+        }
+        Ok(records)
+    }
+
     fn of_file(file: &[u8]) -> Result<Self> {
         let (start, size) = (word(file, 40)?, word(file, 48)?);
         Self::of(file, start..start + size)
@@ -78,23 +94,16 @@ pub fn blank_samples(data: &Path) -> Result<()> {
     Ok(fs::write(data, file)?)
 }
 
+/// The records of a recording of one thread.
+pub fn records_in_file(file: &[u8]) -> Result<Vec<&[u8]>> {
+    Index::of_file(file)?.unflagged_records(file)
+}
+
 /// The records of a recording of one thread in pipe mode, joined. None may have a flag.
 pub fn trace_in_pipe(pipe: &[u8]) -> Result<Vec<u8>> {
     ensure!(word(pipe, 8)? == PIPE_HEADER_SIZE, "not in pipe mode");
     let index = Index::of(pipe, PIPE_HEADER_SIZE..pipe.len())?;
-    let mut trace = Vec::new();
-    for &record in &index.records {
-        let (offset, size) = (word(pipe, record)?, word(pipe, record + 8)?);
-        let flags = word(pipe, record + 16)? as u64 & (TRUNCATED | PARTIAL | COLLISION);
-        ensure!(flags == 0, "a record has the flags {flags:#x}");
-        // A copy is padded, so only the last that starts early enough is the right one.
-        let mut copies = index.copies.iter().rev();
-        let bytes = copies.find(|(start, _)| *start <= offset);
-        let bytes =
-            bytes.and_then(|(start, at)| pipe[at.clone()].get(offset - start..)?.get(..size));
-        trace.extend(bytes.context("a record's bytes are not in the pipe")?);
-    }
-    Ok(trace)
+    Ok(index.unflagged_records(pipe)?.concat())
 }
 
 /// A recording of the workload on one CPU, whose own trace is there to be replaced.

@@ -41,12 +41,27 @@ pub struct Options {
     /// The counter that this board's injected fault must raise
     #[arg(long, value_name = "NAME")]
     pub fault_counter: Option<String>,
+    /// What is wrong with this board, for the tests in `faults`; may be repeated
+    #[arg(long, value_parser = [
+        "slow-flush", "no-flush", "late-irq", "lost-irq", "spurious-irq", "stuck-irq", "recurring",
+        "source-overflow", "claimed-sink",
+    ])]
+    pub fault: Vec<String>,
+    /// All of this machine's devices survive a suspend
+    #[arg(long)]
+    pub suspend_devices: bool,
+    /// How long the soak lasts
+    #[arg(long, value_name = "N")]
+    pub minutes: Option<u64>,
+    /// Seeds the tests that choose at random
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub seed: u64,
     /// The module to load again after unloading it [default: the one modprobe finds]
     #[arg(long, value_name = "FILE")]
     pub module: Option<PathBuf>,
     /// Where to leave each recording for the checker, and to find it afterwards
     #[arg(long, value_name = "DIR")]
-    keep: Option<PathBuf>,
+    pub keep: Option<PathBuf>,
     /// Run this instead of the sluice-check beside this program, in the --keep directory
     #[arg(long, value_name = "COMMAND", requires = "keep")]
     checker: Option<String>,

@@ -40,7 +40,7 @@ impl Sink {
         self.name.starts_with("trbe")
     }
 
-    fn directories(&self) -> Result<Vec<PathBuf>> {
+    pub fn directories(&self) -> Result<Vec<PathBuf>> {
         if !self.is_per_cpu() {
             return Ok(vec![self.directory.clone()]);
         }

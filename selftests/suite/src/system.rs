@@ -8,7 +8,7 @@ use std::io::{ErrorKind, Read, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{ensure, Context, Result};
 use rustix::fs::OFlags;
 
 use crate::ktap::note;
@@ -100,12 +100,19 @@ impl KernelLog {
 
     /// Finds and notes the first line that has all of `words`.
     pub fn expect_line_with(mut self, words: &[&str]) -> Result<()> {
+        ensure!(
+            self.has_line_with(words)?,
+            "the kernel logged no line with {words:?}"
+        );
+        Ok(())
+    }
+
+    /// The same among the lines since the last call, which need not have one.
+    pub fn has_line_with(&mut self, words: &[&str]) -> Result<bool> {
         let mut entry = [0; 8192];
         loop {
             let len = match self.0.read(&mut entry) {
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    anyhow::bail!("the kernel logged no line with {words:?}")
-                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
                 len => len?,
             };
             let entry = String::from_utf8_lossy(&entry[..len]);
@@ -114,7 +121,7 @@ impl KernelLog {
                 .and_then(|(_, text)| text.lines().next());
             if let Some(line) = line.filter(|line| words.iter().all(|word| line.contains(word))) {
                 note(line);
-                return Ok(());
+                return Ok(true);
             }
         }
     }

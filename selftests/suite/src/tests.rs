@@ -9,20 +9,26 @@ mod capture;
 mod choice;
 mod command;
 mod described;
+mod faults;
 mod held;
+mod lifecycle;
 mod loss;
+mod memory;
 mod module;
 mod owner;
 mod reader;
+mod records;
 mod select;
 mod shared;
 mod single;
 mod snapshot;
+mod soak;
 mod stock;
 mod sysfs;
 mod throttle;
 mod times;
 mod trbe;
+mod untrusted;
 mod upstream;
 mod wide;
 
@@ -95,7 +101,13 @@ pub fn all() -> Vec<Test> {
         capture::tests(),
         described::tests(),
         upstream::tests(),
+        records::tests(),
+        faults::tests(),
         owner::tests(),
+        untrusted::tests(),
+        lifecycle::tests(),
+        memory::tests(),
+        soak::tests(),
         command::tests(),
         module::tests(),
     ];

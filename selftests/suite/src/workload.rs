@@ -26,6 +26,7 @@ pub struct Workload {
     pub bytes: u64,
     options: Vec<String>,
     cpus: Option<String>,
+    launcher: Vec<String>,
 }
 
 impl Workload {
@@ -36,6 +37,7 @@ impl Workload {
             bytes,
             options: Vec::new(),
             cpus: None,
+            launcher: Vec::new(),
         }
     }
 
@@ -61,6 +63,14 @@ impl Workload {
         }
     }
 
+    /// Puts words before its command line: a program that ends by running the rest.
+    pub fn through<'a>(self, words: impl IntoIterator<Item = &'a str>) -> Self {
+        Self {
+            launcher: words.into_iter().map(str::to_owned).collect(),
+            ..self
+        }
+    }
+
     /// The command line, which waits at the gate, and the files that the run will write.
     pub fn prepare(&self, rig: &Rig) -> (Vec<String>, Watch) {
         let watch = Watch {
@@ -71,7 +81,7 @@ impl Workload {
         let steps = self
             .bytes
             .div_ceil(BYTES_PER_STEP * self.walkers * self.rounds);
-        let mut words = Vec::new();
+        let mut words = self.launcher.clone();
         if let Some(cpus) = &self.cpus {
             words.extend(["taskset", "-c", cpus].map(str::to_owned));
         }

@@ -19,7 +19,7 @@ use crate::sink::Driver;
 use crate::system;
 use crate::workload::Workload;
 
-const FINDING: i32 = 1;
+pub const FINDING: i32 = 1;
 const FAILED: i32 = 3;
 const BUSY: i32 = 4;
 
@@ -63,7 +63,7 @@ fn sluice(arguments: &[&str], status: i32) -> Result<Value> {
     Ok(serde_json::from_slice(&output.stdout).unwrap_or_else(|_| complaint.into()))
 }
 
-fn report(data: &Path, status: i32) -> Result<Value> {
+pub fn report(data: &Path, status: i32) -> Result<Value> {
     let report = sluice(&["report", &data.to_string_lossy()], status)?;
     note(&report["total"]);
     Ok(report)

@@ -37,11 +37,11 @@ fn try_unload() -> Result<bool> {
 }
 
 /// perf lets go of the sink a little after it exits.
-fn unload() -> Result<()> {
+pub fn unload() -> Result<()> {
     wait_until("the module can be unloaded", try_unload).map(drop)
 }
 
-fn load(rig: &Rig) -> Result<()> {
+pub fn load(rig: &Rig) -> Result<()> {
     let status = match &rig.options.module {
         Some(file) => Command::new("insmod").arg(file).status()?,
         None => Command::new("modprobe").arg(MODULE).status()?,

@@ -1,0 +1,266 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Hardware that misbehaves. All but `interrupts_off` need a board that has the fault, and are
+//! told so with `--fault`.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{ensure, Context, Result};
+use rustix::fs::{mkfifoat, Mode, CWD};
+
+use super::{command, Test, SMALL_RING};
+use crate::ktap::{need, note, skip_unless};
+use crate::process::wait_until;
+use crate::record::{Outcome, Perf, Reader};
+use crate::rig::Rig;
+use crate::system::{self, KernelLog};
+use crate::traced::expect_idle;
+use crate::workload::Workload;
+use crate::{KIB, MIB};
+
+/// The driver gives a flush a millisecond, and then the stop another.
+const LONGEST_PAUSE: Duration = Duration::from_micros(2200);
+
+fn test(name: &str, faults: &'static [&str], run: fn(&Rig) -> Result<()>) -> Test {
+    Test::new(format!("faults.{name}"), move |rig| {
+        let present = |fault: &&str| rig.options.fault.iter().any(|given| given == fault);
+        let reason = format!("needs --fault {}", faults.join(" or "));
+        skip_unless(faults.iter().any(present), reason)?;
+        run(rig)
+    })
+}
+
+pub fn tests() -> Vec<Test> {
+    vec![
+        test("harmless", &["slow-flush", "late-irq", "lost-irq"], |rig| {
+            expect_complete_alone_and_shared(rig).map(drop)
+        }),
+        test("no_storm", &["spurious-irq", "stuck-irq"], no_storm),
+        test("flush_never_in_time", &["no-flush"], flush_never_in_time),
+        test("recurring", &["recurring"], recurring),
+        test("source_overflow", &["source-overflow"], source_overflow),
+        test("claimed_sink", &["claimed-sink"], claimed_sink),
+        Test::new("faults.interrupts_off.task", |rig| interrupts_off(rig, "")),
+        Test::new("faults.interrupts_off.wide", |rig| {
+            interrupts_off(rig, "-a")
+        }),
+    ]
+}
+
+fn alone(rig: &Rig) -> Workload {
+    Workload::of(4 * SMALL_RING).rounds(8).on(&rig.cpus[..1])
+}
+
+fn shared() -> Workload {
+    let workload = Workload::of(8 * SMALL_RING).walkers(4).rounds(8);
+    workload.with("--migrate")
+}
+
+/// Returns the number of records.
+fn expect_complete_alone_and_shared(rig: &Rig) -> Result<u64> {
+    let mut records = 0;
+    for (reader, workload) in [(Reader::Free, alone(rig)), (Reader::SLOW, shared())] {
+        let outcome = Perf::with_ring(SMALL_RING).record_with(reader, rig, &workload)?;
+        outcome.expect_complete()?;
+        records += outcome.report.records.records;
+    }
+    Ok(records)
+}
+
+/// How many of the sink's interrupts all CPUs have taken.
+fn interrupts(rig: &Rig) -> Result<u64> {
+    let table = system::read("/proc/interrupts")?;
+    let is_ours = |line: &&str| line.contains("sluice") || line.contains(&rig.sink.name);
+    let mut lines = table.lines().filter(is_ours).peekable();
+    ensure!(lines.peek().is_some(), "the sink has no interrupt");
+    let counts = lines.flat_map(|line| line.split_whitespace().skip(1).take(rig.cpus.len()));
+    counts.map(|count| Ok(count.parse::<u64>()?)).sum()
+}
+
+/// A line that rises without a cause costs a few interrupts for each capture, and none when idle.
+fn no_storm(rig: &Rig) -> Result<()> {
+    let before = interrupts(rig)?;
+    let records = expect_complete_alone_and_shared(rig)?;
+    expect_idle()?;
+    let during = interrupts(rig)? - before;
+    std::thread::sleep(Duration::from_millis(100));
+    let after = interrupts(rig)? - before - during;
+    note(format!(
+        "{during} interrupts for {records} records, then {after} in 100 ms"
+    ));
+    ensure!(during > 0, "the interrupt never came");
+    ensure!(during <= 16 * records, "that is a storm");
+    ensure!(after <= 4 * rig.cpus.len() as u64, "it goes on when idle");
+    Ok(())
+}
+
+/// The `sluice_switch` tracepoint, in a tracing instance of our own.
+struct Switches(PathBuf);
+
+impl Switches {
+    fn watch() -> Result<Self> {
+        let name = format!(
+            "/sys/kernel/tracing/instances/sluice.{}",
+            std::process::id()
+        );
+        fs::create_dir(&name).context("cannot make a tracing instance")?;
+        let switches = Self(name.into());
+        system::write(switches.0.join("events/sluice/sluice_switch/enable"), 1)?;
+        Ok(switches)
+    }
+
+    fn longest_pause(&self) -> Result<Duration> {
+        let trace = system::read(self.0.join("trace"))?;
+        let pauses = trace.lines().filter_map(|line| {
+            let (_, nanoseconds) = line.split_once("paused_ns=")?;
+            nanoseconds.parse().ok().map(Duration::from_nanos)
+        });
+        pauses.max().context("no switch was traced")
+    }
+}
+
+impl Drop for Switches {
+    fn drop(&mut self) {
+        if let Err(error) = fs::remove_dir(&self.0) {
+            note(format!("cannot remove {}: {error}", self.0.display()));
+        }
+    }
+}
+
+/// The model fails the run if the buffer's address changes while the ETR may still write.
+fn flush_never_in_time(rig: &Rig) -> Result<()> {
+    let switches = Switches::watch()?;
+    for workload in [alone(rig), shared()] {
+        let outcome = Perf::with_ring(4 * SMALL_RING).record(rig, &workload)?;
+        outcome.expect_honest()?;
+        outcome.expect_some("flush_timeouts")?;
+        let records = &outcome.report.records;
+        ensure!(records.partial > 0, "no record is PARTIAL");
+        ensure!(records.truncated == 0, "the event was disabled");
+        ensure!(outcome.stats.get("switches")? > 4, "the driver gave up");
+    }
+    let pause = switches.longest_pause()?;
+    note(format!("the longest switch took {pause:?}"));
+    ensure!(
+        pause < LONGEST_PAUSE || rig.options.allow_gaps,
+        "that is not bounded"
+    );
+    expect_idle()
+}
+
+fn expect_goes_on(outcome: &Outcome) -> Result<()> {
+    let mut walkers = outcome.report.decoded.walkers.iter();
+    ensure!(
+        walkers.all(|walker| walker.has_any(walker.executed / 2..walker.executed)),
+        "the recording did not go on"
+    );
+    ensure!(
+        outcome.report.records.truncated == 0,
+        "a record is TRUNCATED though the ring had room"
+    );
+    Ok(())
+}
+
+/// A fault that spoils a capture every now and then.
+fn recurring(rig: &Rig) -> Result<()> {
+    let counter = need(&rig.options.fault_counter, "--fault-counter")?;
+    for (reader, workload) in [(Reader::Free, alone(rig)), (Reader::SLOW, shared())] {
+        let outcome = Perf::with_ring(SMALL_RING).record_with(reader, rig, &workload)?;
+        outcome.expect_flagged_loss()?;
+        outcome.expect_some(counter)?;
+        expect_goes_on(&outcome)?;
+        ensure!(outcome.report.decoded.share() > 0.5, "most of it is lost");
+    }
+    expect_idle()
+}
+
+/// The sink cannot know of this loss. The stream says so itself, and `sluice report` tells.
+fn source_overflow(rig: &Rig) -> Result<()> {
+    let recording = Perf::with_ring(SMALL_RING).start(rig, &alone(rig))?;
+    recording.open_gate()?;
+    let finished = recording.finish()?;
+    let report = command::report(&finished.data, command::FINDING)?;
+    let overflows = report["total"]["overflows"].as_u64();
+    let outcome = finished.check(&[])?;
+    outcome.expect_nothing_invented()?;
+    outcome.expect_no_flag()?;
+    expect_goes_on(&outcome)?;
+    let gaps = outcome.report.decoded.gaps();
+    ensure!(gaps > 0, "no source overflowed");
+    ensure!(
+        overflows >= Some(gaps),
+        "{gaps} gaps, but {overflows:?} overflows reported"
+    );
+    Ok(())
+}
+
+/// The model fails the run if the driver writes to the claimed ETR.
+fn claimed_sink(rig: &Rig) -> Result<()> {
+    let log = KernelLog::follow()?;
+    let Err(refusal) = Perf::with_ring(SMALL_RING).start(rig, &alone(rig)) else {
+        anyhow::bail!("the recording is accepted");
+    };
+    ensure!(
+        refusal.to_string().contains("mmap"),
+        "not refused at mmap: {refusal}"
+    );
+    log.expect_line_with(&[&rig.sink.name, "debugger"])?;
+    expect_idle()
+}
+
+/// A traced task keeps its CPU from every rendezvous for 10 ms, while another makes more trace
+/// than a ring holds.
+fn interrupts_off(rig: &Rig, options: &str) -> Result<()> {
+    rig.need_cpus(2)?;
+    let found = Command::new("modinfo").arg("test_lockup").output()?;
+    skip_unless(found.status.success(), "needs CONFIG_TEST_LOCKUP=m")?;
+    let cue = rig.new_file("cue");
+    mkfifoat(CWD, &cue, Mode::RUSR | Mode::WUSR)?;
+    let stall = format!(
+        "read line <{}; exec taskset -c {} modprobe test_lockup disable_irq=1 time_nsecs=10000000",
+        cue.display(),
+        rig.cpus[1]
+    );
+    let workload = Workload::of(2 * MIB)
+        .rounds(512)
+        .with("--sleep-us=20")
+        .on(&rig.cpus[..1])
+        .through(["sh", "-c", &format!("({stall}) 2>&- & exec \"$@\""), "sh"]);
+
+    let recording = Perf::with_ring(256 * KIB)
+        .options(options)
+        .start(rig, &workload)?;
+    let mut log = KernelLog::follow()?;
+    recording.open_gate()?;
+    system::write(&cue, "")?;
+    wait_until("the stall is over", || {
+        log.has_line_with(&["test_lockup", "FINISH"])
+    })?;
+    ensure!(
+        !recording.watch.has_finished()?,
+        "the workload ended too soon"
+    );
+    let outcome = recording.finish()?.check(&[])?;
+    if rig.sink.is_per_cpu() {
+        return outcome.expect_complete();
+    }
+    outcome.expect_honest()?;
+    expect_goes_on(&outcome)?;
+    if options.is_empty() && outcome.stats.get("forced_switches")? == 0 {
+        // The switch was put off, and the task held instead.
+        outcome.expect_some("throttles")?;
+        return outcome.expect_complete();
+    }
+    outcome.expect_some("forced_switches")?;
+    let longest = Duration::from_nanos(outcome.manifest.walkers[0].longest_round_ns);
+    note(format!("the other task's longest round took {longest:?}"));
+    let may_be_held = options.is_empty();
+    ensure!(
+        longest < Duration::from_millis(2) || may_be_held || rig.options.allow_gaps,
+        "its CPU waited for the stalled one"
+    );
+    Ok(())
+}

@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Random recordings and life-cycle events for a given time, on a board with any faults.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::time::{Duration, Instant};
+
+use anyhow::{ensure, Context, Result};
+use fastrand::Rng;
+
+use super::lifecycle::{kill_perf_after, tear_down, unload_behind_reader, TEARDOWN};
+use super::untrusted::thrash_tail;
+use super::Test;
+use crate::disturb::{self, Meddler};
+use crate::ktap::{need, note};
+use crate::record::{Perf, Reader};
+use crate::rig::Rig;
+use crate::system;
+use crate::traced::{expect_idle, Traced};
+use crate::workload::Workload;
+use crate::{KIB, MIB};
+
+/// Kernel memory that may come and go by itself. One leaked trace buffer or ring an episode, or a
+/// leaked stock of files, is soon more.
+const MEMORY_NOISE: u64 = 4 * MIB;
+
+pub fn tests() -> Vec<Test> {
+    vec![Test::new("soak", soak)]
+}
+
+struct Soak<'a> {
+    rig: &'a Rig<'a>,
+    random: Rng,
+    /// How often each thing has happened.
+    tally: BTreeMap<&'static str, u64>,
+}
+
+impl Soak<'_> {
+    fn count(&mut self, what: &'static str, times: u64) {
+        *self.tally.entry(what).or_default() += times;
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.random.usize(..choices.len())]
+    }
+
+    fn episode(&mut self) -> Result<()> {
+        let rig = self.rig;
+        match self.random.u32(..12) {
+            0 => {
+                self.count("kills", 1);
+                kill_perf_after(rig, Duration::from_micros(1 << self.random.u32(..18)))
+            }
+            1 => {
+                self.count("teardowns", 1);
+                let mut order = TEARDOWN;
+                self.random.shuffle(&mut order);
+                tear_down(rig, &order, self.random.bool())
+            }
+            2 => {
+                self.count("wild tails", 1);
+                let mut traced = Traced::start(rig, 64 * KIB)?;
+                thrash_tail(&mut traced.events, &mut self.random, 64 * KIB, 50)?;
+                traced.consume(64 * KIB)
+            }
+            3 => {
+                self.count("reloads", 1);
+                unload_behind_reader(rig)
+            }
+            _ => self.record(),
+        }
+    }
+
+    fn record(&mut self) -> Result<()> {
+        let rig = self.rig;
+        let target = self.pick(&["", "", "", "-a"]);
+        let perf = Perf {
+            kernel: self.random.u32(..4) == 0,
+            attach: target.is_empty() && self.random.bool(),
+            ..Perf::with_ring(self.pick(&[64, 128, 512, 4096]) * KIB).options(target)
+        };
+        let disturbance = self.pick(&["none", "slow reader", "hotplug", "suspend", "settings"]);
+        let mut workload = Workload::of(self.random.u64(64..1024) * KIB)
+            .walkers(self.random.u64(1..=6))
+            .rounds(self.random.u64(1..=16))
+            .with(format!("--seed={}", self.random.u32(..)))
+            .with(format!("--sleep-us={}", self.pick(&[0, 100, 5000])));
+        let spare = rig.last_cpu();
+        workload = match disturbance {
+            // A CPU's own event ends with it, and a walker cannot move to one that is away.
+            "hotplug" if target == "-a" => workload.on(&rig.cpus[..rig.cpus.len() - 1]),
+            "hotplug" => workload,
+            _ => workload.with(self.pick(&["--migrate", "--spread", "--ping-pong", "--far"])),
+        };
+        note(format!(
+            "{disturbance}: {:?} {:?}",
+            perf.command(rig, "FILE".as_ref())?.get_args(),
+            workload.prepare(rig).0
+        ));
+
+        let recording = perf.start(rig, &workload)?;
+        let times = match disturbance {
+            "hotplug" => disturb::throughout(&recording, || disturb::replug(spare))?,
+            "suspend" => disturb::throughout(&recording, || disturb::suspend("freezer"))?,
+            "settings" => {
+                let meddler = Meddler::new(rig, Meddler::ANY)?;
+                disturb::throughout(&recording, || meddler.meddle(&mut self.random))?
+            }
+            "slow reader" => recording.run_with(Reader::SLOW).map(|()| 1)?,
+            _ => recording.open_gate().map(|()| 1)?,
+        };
+        self.count(disturbance, times.into());
+        let outcome = recording.finish()?.check(&[])?;
+        outcome.expect_honest()?;
+        self.count("recordings", 1);
+        self.count("flawless recordings", outcome.report.is_flawless().into());
+        self.count("flagged records", outcome.report.records.flagged);
+        self.count("bytes checked", outcome.report.records.bytes);
+        for counter in [
+            "bus_errors",
+            "flush_timeouts",
+            "forced_switches",
+            "throttles",
+        ] {
+            self.count(counter, outcome.stats.get(counter)?);
+        }
+        Ok(())
+    }
+
+    /// Removes what an episode that passed has written.
+    fn tidy(&self) -> Result<()> {
+        for directory in [Some(self.rig.scratch()), self.rig.options.keep.as_deref()] {
+            for file in directory.iter().flat_map(fs::read_dir).flatten() {
+                let file = file?;
+                if file.file_name().to_string_lossy().starts_with("soak.") {
+                    fs::remove_file(file.path())?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What is neither free nor in the page cache.
+fn memory_in_use() -> Result<u64> {
+    system::write("/proc/sys/vm/drop_caches", 2)?;
+    let spoken_for = system::free_memory()? + system::memory("Cached")?;
+    Ok(system::memory("MemTotal")? - spoken_for - system::memory("AnonPages")?)
+}
+
+fn soak(rig: &Rig) -> Result<()> {
+    let length = Duration::from_secs(60 * need(&rig.options.minutes, "--minutes")?);
+    rig.need_cpus(2)?;
+    let mut soak = Soak {
+        rig,
+        random: Rng::with_seed(rig.options.seed),
+        tally: BTreeMap::new(),
+    };
+    let (start, mut episodes, mut warmed_up) = (Instant::now(), 0, None);
+    while start.elapsed() < length {
+        episodes += 1;
+        soak.episode()
+            .and_then(|()| expect_idle())
+            .with_context(|| format!("episode {episodes} of seed {}", rig.options.seed))?;
+        soak.tidy()?;
+        if warmed_up.is_none() && start.elapsed() > length / 5 {
+            warmed_up = Some(memory_in_use()?);
+        }
+    }
+    let (before, after) = (warmed_up.context("no episode ran")?, memory_in_use()?);
+    note(format!("{episodes} episodes: {:?}", soak.tally));
+    note(format!(
+        "memory in use went from {} to {} KiB",
+        before / KIB,
+        after / KIB
+    ));
+    ensure!(
+        soak.tally.get("bytes checked") > Some(&0),
+        "nothing was recorded"
+    );
+    ensure!(after < before + MEMORY_NOISE, "that is a leak");
+    Ok(())
+}
