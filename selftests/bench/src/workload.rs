@@ -9,8 +9,8 @@ use std::time::Duration;
 /// In memory, so that running it never waits for the host.
 pub const WALK: &str = "/tmp/sluice_workload";
 pub const GZIP_INPUT: &str = "/tmp/input";
-/// The input is the start of this file, which makes about 10 MiB of trace.
-pub const GZIP_SOURCE: (&str, u64) = ("/usr/bin/bash", 384 << 10);
+/// The input is the start of this file, which makes about 8 MiB of trace.
+pub const GZIP_SOURCE: (&str, u64) = ("/usr/bin/bash", 256 << 10);
 
 /// About 20 MiB of trace: more than four rings of 4 MiB.
 const DENSE_STEPS: u32 = 400_000;

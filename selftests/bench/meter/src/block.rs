@@ -5,7 +5,6 @@
 use crate::symbols::{Role, Symbols};
 
 const VECTOR_SIZE: u64 = 0x80;
-const VECTORS: u64 = 16;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Start {
@@ -40,18 +39,14 @@ pub struct Block {
 impl Block {
     pub fn new(symbols: &Symbols, address: u64, code: &[u32]) -> Self {
         let function = symbols.find(address);
-        let vector_offset = address.wrapping_sub(symbols.vectors);
-        let start = if address >> 63 == 0 {
-            Start::User
-        } else if vector_offset < VECTORS * VECTOR_SIZE && vector_offset % VECTOR_SIZE == 0 {
-            match vector_offset / VECTOR_SIZE % 4 {
-                0 => Start::Trap,
-                _ => Start::Interrupt,
-            }
-        } else {
-            let function = &symbols.functions[function];
-            let role = function.role.filter(|_| function.address == address);
-            role.map_or(Start::Other, Start::Function)
+        let offset = address.wrapping_sub(symbols.functions[function].address);
+        let start = match symbols.functions[function].role {
+            _ if address >> 63 == 0 => Start::User,
+            // The first of each four is for synchronous exceptions.
+            Some(Role::Vectors) if offset % (4 * VECTOR_SIZE) == 0 => Start::Trap,
+            Some(Role::Vectors) if offset % VECTOR_SIZE == 0 => Start::Interrupt,
+            Some(role) if offset == 0 => Start::Function(role),
+            _ => Start::Other,
         };
         let accesses = (0..).zip(code).filter(|(_, &word)| is_trace_access(word));
         Self {

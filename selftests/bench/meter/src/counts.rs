@@ -49,6 +49,8 @@ pub struct Counts {
     /// The most instructions of `driver` that one CPU ran without unmasking interrupts.
     pub longest_masked: u64,
     pub pauses: Pauses,
+    /// Entries to the kernel by no known vector. Any makes the other counts wrong.
+    pub unseen_exceptions: u64,
     /// Of `driver`.
     pub driver_profile: Profile,
     /// Of `driver`, by the function through which it was entered.

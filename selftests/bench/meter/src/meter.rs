@@ -7,6 +7,7 @@ use crate::counts::{Cost, Counts, Profile};
 use crate::symbols::{Role, Symbols};
 use crate::task::{Scope, Task};
 use std::collections::HashMap;
+use std::mem::replace;
 
 const PSTATE_IRQ_MASKED: u64 = 1 << 7;
 /// perf is the first program, and what it records the second.
@@ -30,6 +31,7 @@ struct Cpu {
     /// The driver's instructions since interrupts were last seen unmasked.
     masked: u64,
     is_masked: bool,
+    is_in_user_mode: bool,
     pause: Option<Pause>,
     /// The last instruction was the workload's, and is void if a trap comes next.
     workload_may_trap: bool,
@@ -73,7 +75,11 @@ impl<'a> Meter<'a> {
     pub fn begin(&mut self, index: usize, block: &Block, mut read: impl FnMut(Register) -> u64) {
         let cpu = &mut self.cpus[index];
         let may_trap = std::mem::take(&mut cpu.workload_may_trap);
+        let was_in_user_mode = replace(&mut cpu.is_in_user_mode, block.start == Start::User);
         match block.start {
+            Start::Other | Start::Function(_) if was_in_user_mode => {
+                self.counts.unseen_exceptions += 1;
+            }
             Start::User | Start::Other => {}
             Start::Trap => {
                 self.counts.workload_instructions -= u64::from(may_trap);
@@ -137,13 +143,13 @@ impl<'a> Meter<'a> {
             Role::SwitchTask => {
                 counts.context_switches += 1;
                 let next = self.sleepers.remove(&argument(1)).unwrap_or_default();
-                let previous = std::mem::replace(&mut cpu.task, next);
+                let previous = replace(&mut cpu.task, next);
                 self.sleepers.insert(argument(0), previous);
             }
             Role::NewTask => _ = self.sleepers.insert(argument(0), cpu.task.child()),
             Role::Exec => cpu.task.execs += 1,
             _ if !in_driver => {}
-            Role::SinkDriver => {}
+            Role::SinkDriver | Role::Vectors => {}
             Role::Copy => {
                 let bytes = argument(2);
                 counts.bytes_copied += bytes;

@@ -9,6 +9,8 @@ const SINK_MODULES: [&str; 3] = ["coresight_sluice", "coresight_tmc", "coresight
 /// What it means that a function is entered.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Role {
+    /// One or more tables of exception vectors.
+    Vectors,
     SinkDriver,
     /// Any other CoreSight function.
     CoreSight,
@@ -27,7 +29,10 @@ pub(crate) enum Role {
     AllocateContiguous,
 }
 
-const ROLES: [(&str, Role); 15] = [
+const ROLES: [(&str, Role); 17] = [
+    ("vectors", Role::Vectors),
+    // In use on cores that need a Spectre-BHB workaround.
+    ("__bp_harden_el1_vectors", Role::Vectors),
     ("etm4_pause_perf", Role::PauseSource),
     ("etm4_resume_perf", Role::ResumeSource),
     ("etm4_disable", Role::DisableSource),
@@ -55,8 +60,6 @@ pub(crate) struct Function {
 pub struct Symbols {
     /// In order of address, without aliases.
     pub(crate) functions: Vec<Function>,
-    /// The address of the exception vectors.
-    pub(crate) vectors: u64,
 }
 
 impl Symbols {
@@ -66,19 +69,14 @@ impl Symbols {
         for line in kallsyms.lines() {
             functions.extend(parse_line(line).with_context(|| format!("bad symbol {line:?}"))?);
         }
-        let address_of = |name| {
-            let function = functions.iter().find(|function| function.name == name);
-            let address = function.map_or(0, |function| function.address);
-            ensure!(address != 0, "the kernel shows no address for {name}");
-            Ok(address)
-        };
-        let vectors = address_of("vectors")?;
         for (name, _) in ROLES {
-            address_of(name)?;
+            let is_it = |function: &Function| function.name == name && function.address != 0;
+            let is_known = functions.iter().any(is_it);
+            ensure!(is_known, "the kernel shows no address for {name}");
         }
         functions.sort_by_key(|function| (function.address, function.role.is_none()));
         functions.dedup_by_key(|function| function.address);
-        Ok(Self { functions, vectors })
+        Ok(Self { functions })
     }
 
     /// The index of the function that holds `address`.

@@ -17,8 +17,9 @@ const MSR_TRBPTR: u32 = 0xd518_9b20;
 const MSR_TRFCR: u32 = 0xd518_1220;
 const MRS_DAIF: u32 = 0xd53b_4220;
 
-const FUNCTIONS: [&str; 22] = [
+const FUNCTIONS: [&str; 23] = [
     "vectors",
+    "__bp_harden_el1_vectors",
     "kernel",
     "memcpy",
     "__schedule",
@@ -257,6 +258,7 @@ fn the_workload_is_what_runs_after_the_second_exec_and_a_fault_counts_once() {
         g.leaf("wake_up_new_task", [0xb, 0, 0, 0]);
         g.leaf("cpu_switch_to", [0xa, 0xb, 0, 0]);
         g.user(1000, SVC);
+        g.trap(1, BL);
         g.leaf("begin_new_exec", [0; 4]);
         g.partly(0x40_0000, &[ADD, LDR, ADD, B], 2);
         g.trap(50, ERET);
@@ -324,6 +326,21 @@ fn setting_up_a_ring_is_counted_apart_but_for_its_pages_and_masking() {
     assert_eq!(counts.driver.instructions, 5);
     assert_eq!(counts.switching.register_accesses, 0);
     assert_eq!((counts.pages_allocated, counts.longest_masked), (7, 206));
+}
+
+#[test]
+fn a_hardened_vector_is_one_exception_and_an_unknown_one_is_reported() {
+    let counts = run(|g| {
+        g.user(1, B);
+        g.at(address("__bp_harden_el1_vectors") + 0xc80, 100, RET);
+        g.at(address("vectors") + 0x484, 20, BL);
+        g.enter("tick", 1, RET);
+        g.resume("kernel", 3, ERET);
+        g.user(1, SVC);
+        g.resume("kernel", 1, ERET);
+    });
+    assert_eq!(counts.interrupt_instructions, 123);
+    assert_eq!(counts.unseen_exceptions, 1);
 }
 
 #[test]

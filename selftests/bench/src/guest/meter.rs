@@ -2,7 +2,7 @@
 
 //! The guest's end of the plugin's protocol.
 
-use anyhow::{Context, Result};
+use anyhow::{ensure, Context, Result};
 use sluice_meter::protocol::{COUNTS_FILE, START_HINT, STOP_HINT, SYMBOLS_FILE};
 use sluice_meter::Counts;
 use std::fs;
@@ -18,7 +18,12 @@ pub fn measure<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Counts)> {
     hint::<STOP_HINT>();
     let counts = fs::read(COUNTS_FILE).context("the meter's plugin did not answer")?;
     fs::remove_file(COUNTS_FILE)?;
-    Ok((result, serde_json::from_slice(&counts)?))
+    let counts: Counts = serde_json::from_slice(&counts)?;
+    ensure!(
+        counts.unseen_exceptions == 0,
+        "the meter does not know this kernel's exception vectors"
+    );
+    Ok((result, counts))
 }
 
 #[allow(unsafe_code)]
