@@ -15,16 +15,13 @@ use std::{
 
 use crate::{
     from_environment,
-    logic::{flow::Setting, port::Nanos, stats::Stats},
+    logic::{port::Nanos, stats::Stats},
     machine::{Ending, Machine, Move, Setup, Step},
     SECOND,
 };
 
 /// The bound, unless `SLUICE_PREEMPTIONS` gives one.
 const PREEMPTIONS: usize = 1;
-
-/// Keeps the timer from ticking by itself, which it would do without end.
-const NO_TICKS: (Step, Nanos) = (Step::Set(Setting::DrainPeriodUs, 10_000_000), 0);
 
 #[derive(Clone, Copy, Debug)]
 enum Cue {
@@ -104,11 +101,7 @@ impl Scenario {
             narrate,
             ..self.setup.clone()
         });
-        let order = &mut fastrand::Rng::with_seed(0);
-        for &(step, time) in &self.prelude {
-            machine.apply(step);
-            machine.run(time, order);
-        }
+        machine.play(&self.prelude);
 
         let mut scripts: Vec<VecDeque<Cue>> =
             (self.scripts.iter().cloned().map(Into::into)).collect();
@@ -136,7 +129,7 @@ impl Scenario {
             }
         }
         let stats = machine.stats();
-        machine.finish(self.ending, order);
+        machine.finish(self.ending, &mut fastrand::Rng::with_seed(0));
         stats
     }
 }
@@ -167,10 +160,6 @@ fn choices(
         choices.push((Choice::Time, 1));
     }
     choices
-}
-
-fn run(task: usize, cpu: usize, bytes: usize) -> Step {
-    Step::Run { task, cpu, bytes }
 }
 
 /// Returns the different values of one counter among `outcomes`, in order.

@@ -20,6 +20,7 @@ mod aux_ring;
 mod exhaustive;
 mod hardware;
 mod machine;
+mod scenario;
 mod simulation;
 mod trace_buffer;
 mod unit;

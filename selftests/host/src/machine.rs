@@ -41,7 +41,7 @@ use self::{
 pub use self::{
     finish::Ending,
     setup::{Board, Mode, Setup},
-    step::Step,
+    step::{run, Step, NO_TICKS},
 };
 use crate::{
     logic::{drain::Drain, port::Nanos, stats::Stats},
@@ -137,6 +137,15 @@ impl Machine {
     /// Returns whether nothing has happened that would excuse a loss.
     pub fn is_promised_complete(&self) -> bool {
         self.world().promised
+    }
+
+    /// Returns how often `cpu` has entered the kernel.
+    pub fn entries(&self, cpu: usize) -> usize {
+        self.world().cores[cpu].entries
+    }
+
+    pub fn is_reader_awake(&self) -> bool {
+        self.world().is_reader_awake()
     }
 
     /// Returns whether no CPU is in the kernel.
@@ -279,6 +288,7 @@ impl Machine {
             }
             note(core.deaf_until);
             note(core.absent_until);
+            note(core.spins_until);
             match *pause {
                 Pause::Until(time) => note(time),
                 Pause::Spin(_) => note(now + SPIN),

@@ -56,6 +56,8 @@ impl Unit {
 
 /// A way to a [`Unit`].
 pub trait Registers {
+    const PAGE: usize = PAGE;
+
     fn get(&self, register: u32) -> u64;
 
     fn set(&self, register: u32, value: u64);
@@ -64,7 +66,7 @@ pub trait Registers {
 }
 
 impl<R: Registers> TrbePort for R {
-    const PAGE: usize = PAGE;
+    const PAGE: usize = <R as Registers>::PAGE;
 
     fn aim(&mut self, base: usize, pointer: usize) {
         self.set(BASER, VIEW + base as u64);

@@ -2,10 +2,10 @@
 
 //! A switch, against CPUs that leave, join or answer late. Every task runs user code whenever it can.
 
-use super::{run, values, Cue::Do, Scenario, NO_TICKS};
+use super::{values, Cue::Do, Scenario};
 use crate::{
     logic::stats::Stats,
-    machine::{Board, Ending, Mode, Setup, Step, Step::*},
+    machine::{run, Board, Ending, Mode, Setup, Step, Step::*, NO_TICKS},
     KIB, MICROSECOND, MILLISECOND,
 };
 

@@ -6,13 +6,13 @@
 //! then released sooner than a task that missed its wake-up would be.
 
 use super::{
-    run, values,
+    values,
     Cue::{self, Do, Wait},
-    Scenario, NO_TICKS,
+    Scenario,
 };
 use crate::{
     logic::{flow::Setting, port::Nanos, stats::Stats},
-    machine::{Board, Ending, Setup, Step, Step::*},
+    machine::{run, Board, Ending, Setup, Step, Step::*, NO_TICKS},
     KIB, MICROSECOND,
 };
 
@@ -48,6 +48,18 @@ fn holds(outcomes: &[Stats]) -> Vec<u64> {
     values(outcomes, |stats| stats.throttles)
 }
 
+/// Explores `scripts` on each kind of sink, with task 0 as the lookout already.
+#[track_caller]
+fn assert_both_are_held_after_the_first(scripts: &[&[Cue]]) {
+    for board in [Board::soc400(true), Board::Trbe { errata: false }] {
+        let setup = Setup {
+            board,
+            ..short_rings()
+        };
+        assert_eq!(holds(&explore(setup, &[(run(0, 0, 64), 0)], scripts)), [2]);
+    }
+}
+
 #[test]
 fn tasks_that_meet_short_rings_wake_the_reader() {
     let scripts: &[&[Cue]] = &[&[Do(run(0, 0, 64)), Do(run(1, 1, 64))], &[Do(Drain)]];
@@ -59,27 +71,13 @@ fn tasks_that_meet_short_rings_wake_the_reader() {
 fn a_task_on_its_way_to_sleep_does_not_miss_the_lookout_leaving() {
     let (ring, bytes) = (0, 64 * KIB);
     let scripts: &[&[Cue]] = &[&[Wait, Do(run(1, 1, 64))], &[Do(Read { ring, bytes })]];
-    for board in [Board::soc400(true), Board::Trbe { errata: false }] {
-        let setup = Setup {
-            board,
-            ..short_rings()
-        };
-        let outcomes = explore(setup, &[(run(0, 0, 64), 0)], scripts);
-        assert_eq!(holds(&outcomes), [2]);
-    }
+    assert_both_are_held_after_the_first(scripts);
 }
 
 #[test]
 fn another_task_takes_over_from_a_lookout_that_is_killed() {
     let scripts: &[&[Cue]] = &[&[Do(Kill { task: 0 })], &[Do(run(1, 1, 64))]];
-    for board in [Board::soc400(true), Board::Trbe { errata: false }] {
-        let setup = Setup {
-            board,
-            ..short_rings()
-        };
-        let outcomes = explore(setup, &[(run(0, 0, 64), 0)], scripts);
-        assert_eq!(holds(&outcomes), [2]);
-    }
+    assert_both_are_held_after_the_first(scripts);
 }
 
 #[test]
@@ -109,6 +107,17 @@ fn a_capture_is_not_left_to_a_ring_that_is_too_full_for_it() {
     let outcomes = explore(setup, &[(run(0, 0, 256), MICROSECOND)], scripts);
     assert_eq!(holds(&outcomes), [1]);
     assert_eq!(values(&outcomes, |stats| stats.lost_bytes), [0]);
+}
+
+#[test]
+fn a_delivery_beside_a_held_source_that_traces_the_kernel_is_flagged() {
+    let setup = Setup {
+        traces_kernel: true,
+        ..rings([0, 64 * KIB - 64])
+    };
+    let script = [run(1, 1, 64), Block { task: 0 }].map(Do);
+    let outcomes = explore(setup, &[(run(0, 0, 256), MICROSECOND)], &[&script]);
+    assert_eq!(values(&outcomes, |stats| stats.forced_switches), [0, 1]);
 }
 
 #[test]

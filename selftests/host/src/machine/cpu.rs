@@ -28,6 +28,8 @@ const BYTES_PER_NANOSECOND: usize = 10;
 /// How often a CPU polls hardware that is not about to change.
 const POLL: Nanos = 50 * MICROSECOND;
 
+const KERNEL_ADDRESS: usize = usize::MAX << 20;
+
 /// Why a CPU has stopped running.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pause {
@@ -165,11 +167,18 @@ impl<D: Driver> Cpu for ThisCpu<'_, D> {
     }
 
     fn interrupted_address(&self) -> usize {
-        self.world().cores[self.id].address
+        let world = self.world();
+        let core = &world.cores[self.id];
+        if world.now() < core.spins_until {
+            KERNEL_ADDRESS
+        } else {
+            core.address
+        }
     }
 
     fn rest(&self) -> Option<Nanos> {
-        None
+        let now = self.now();
+        self.world().cores[self.id].load.rest(now)
     }
 
     fn pause_source(&mut self) {

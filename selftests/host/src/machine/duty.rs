@@ -53,6 +53,9 @@ impl World {
     /// Returns what `cpu` must do before it idles or runs user code.
     pub fn chore(&self, cpu: usize) -> Option<Duty> {
         let core = &self.cores[cpu];
+        if self.now() < core.spins_until {
+            return None;
+        }
         if cpu == 0 && !self.writes.is_empty() {
             return Some(Duty::Store);
         }
@@ -106,6 +109,7 @@ impl<D: Driver> ThisCpu<'_, D> {
             let now = world.now();
             let core = &mut world.cores[self.id];
             core.entered = Some(now);
+            core.entries += 1;
             core.in_interrupt = !matches!(duty, Duty::Schedule | Duty::Arrive | Duty::Keep);
             core.timer.take_if(|_| duty == Duty::Timer);
             core.kick.take_if(|_| duty == Duty::Kick);
@@ -134,14 +138,19 @@ impl<D: Driver> ThisCpu<'_, D> {
     }
 
     pub fn answer(self) {
-        let mut load = self.world().cores[self.id].load;
-        let start = self.now();
-        if let Some(rest) = load.rest(start) {
-            return { self }.arm(rest);
+        if let Some(rest) = self.rest() {
+            if self.world().cores[self.id].link.is_some() {
+                { self }.arm(rest);
+            }
+            return;
         }
+        let start = self.now();
         service(&self, &mut { self });
-        load.visit(start, self.now());
-        self.world().cores[self.id].load = load;
+        let end = self.now();
+        self.world().cores[self.id].load.visit(start, end);
+        if self.rest().is_some() {
+            self.run(|sink, cpu| sink.rest_begun(cpu));
+        }
     }
 
     pub fn mask_interrupt(self) {

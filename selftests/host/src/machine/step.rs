@@ -24,6 +24,8 @@ pub enum Step {
     Kick { cpu: usize },
     /// A CPU runs kernel code.
     Kernel { cpu: usize, bytes: usize },
+    /// A CPU stays at one kernel instruction for a while, and takes interrupts.
+    Spin { cpu: usize, time: Nanos },
     /// A CPU is powered down for a moment.
     PowerDown { cpu: usize },
     /// The reader frees bytes of one ring, woken or not.
@@ -38,6 +40,8 @@ pub enum Step {
     Absent { cpu: usize, time: Nanos },
     /// A CPU takes no interrupt for a while, and runs user code all the same.
     Late { cpu: usize, time: Nanos },
+    /// A CPU has been so slow that its next tick begins a rest.
+    Overload { cpu: usize },
     /// The watermark interrupt is high for a while.
     StickLine(Nanos),
     /// The watermark interrupt is low for a while.
@@ -50,7 +54,23 @@ pub enum Step {
     Unmap { ring: usize },
 }
 
+/// Keeps the timer from ticking by itself, which it would do without end.
+pub const NO_TICKS: (Step, Nanos) = (Step::Set(Setting::DrainPeriodUs, 10_000_000), 0);
+
+pub fn run(task: usize, cpu: usize, bytes: usize) -> Step {
+    Step::Run { task, cpu, bytes }
+}
+
 impl Machine {
+    /// Applies each step, and runs for the time after it. The moves come in one fixed order.
+    pub fn play(&mut self, steps: &[(Step, Nanos)]) {
+        let order = &mut fastrand::Rng::with_seed(0);
+        for &(step, time) in steps {
+            self.apply(step);
+            self.run(time, order);
+        }
+    }
+
     /// Makes `step` happen. No CPU runs and no time passes.
     pub fn apply(&mut self, step: Step) {
         let mut world = self.world();
@@ -91,6 +111,7 @@ impl Machine {
                 // Half of the reserve. The other half is for latency.
                 world.promised &= world.kernel_bytes <= world.setup.ring().quantum() / 2;
             }
+            Step::Spin { cpu, time } => world.cores[cpu % cpus].spins_until = now + time,
             Step::PowerDown { cpu } => world.cores[cpu % cpus].powers_down = true,
             Step::Read { ring, bytes } => world.read(ring % rings, bytes),
             Step::Drain if world.is_reader_awake() => world.read_all(),
@@ -111,6 +132,10 @@ impl Machine {
             Step::Late { cpu, time } => {
                 world.cores[cpu % cpus].deaf_until = now + time;
                 world.promised = false;
+            }
+            Step::Overload { cpu } => {
+                world.cores[cpu % cpus].load.debt = Nanos::MAX;
+                world.promised &= world.setup.ring().is_throttled();
             }
             Step::StickLine(time) => world.lines.stuck_until = now + time,
             Step::LoseLine(time) => world.lines.lost_until = now + time,

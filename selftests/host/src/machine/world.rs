@@ -51,6 +51,10 @@ pub struct Core {
     pub deaf_until: Nanos,
     /// It is in kernel code of its own until this time, with interrupts off.
     pub absent_until: Nanos,
+    /// It spins at one kernel instruction until this time, with interrupts on.
+    pub spins_until: Nanos,
+    /// How often it has entered the kernel.
+    pub entries: usize,
     /// Since when it has been in the kernel, with interrupts off.
     pub entered: Option<Nanos>,
     pub in_interrupt: bool,
@@ -71,7 +75,7 @@ impl Core {
     /// What came while interrupts were off is taken before the next user instruction.
     pub fn is_back(&self, now: Nanos) -> bool {
         let mut rung = [self.timer, self.kick].into_iter().flatten();
-        now >= self.absent_until && rung.all(|due| due >= self.absent_until)
+        now >= self.absent_until.max(self.spins_until) && rung.all(|due| due >= self.absent_until)
     }
 }
 

@@ -76,7 +76,10 @@ pub fn ordinary_step() -> impl Strategy<Value = Step> {
         2 => task().prop_map(|task| Step::Kill { task }),
         6 => (cpu(), any::<bool>()).prop_map(|(cpu, swap)| Step::Preempt { cpu, swap }),
         2 => cpu().prop_map(|cpu| Step::Kick { cpu }),
-        1 => cpu().prop_map(|cpu| Step::PowerDown { cpu }),
+        1 => prop_oneof![
+            3 => cpu().prop_map(|cpu| Step::PowerDown { cpu }),
+            1 => (cpu(), 0..3 * MILLISECOND).prop_map(|(cpu, time)| Step::Spin { cpu, time }),
+        ],
         2 => (cpu(), 0..KIB).prop_map(|(cpu, bytes)| Step::Kernel { cpu, bytes }),
         3 => (task(), 0..32 * KIB).prop_map(|(ring, bytes)| Step::Read { ring, bytes }),
         2 => Just(Step::Drain),
@@ -101,6 +104,7 @@ fn harmful_step() -> impl Strategy<Value = Step> {
         2 => time().prop_map(Step::Wedge),
         1 => (cpu(), time()).prop_map(|(cpu, time)| Step::Stall { cpu, time }),
         1 => cpu().prop_map(|ring| Step::Unmap { ring }),
+        1 => cpu().prop_map(|cpu| Step::Overload { cpu }),
     ]
 }
 

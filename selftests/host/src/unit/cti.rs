@@ -158,7 +158,11 @@ fn the_highest_channel_that_nobody_uses_is_taken() {
     let halts_the_core = Rig::used(CPU, &[(OUTEN + 4 * HALT_OUTPUT, 0b1000), (CONTROL, 1)]);
     let driven_by_an_input = Rig::used(SYSTEM, &[(INEN + 4 * 7, 0b1100), (CONTROL, 1)]);
     let driven_by_software = Rig::used(SYSTEM, &[(APPSET, 0b1000), (CONTROL, 1)]);
+    let shared = Rig::used(SYSTEM, &[(INEN, 0b1000), (INEN + 4, 0b1000), (CONTROL, 1)]);
+    let mapped_and_active = Rig::used(SYSTEM, &[(INEN, 0b1000), (APPSET, 0b1000), (CONTROL, 1)]);
     for (rig, channel) in [
+        (shared, 0b0100),
+        (mapped_and_active, 0b0100),
         (Rig::new(""), 0b1000),
         (halts_the_core, 0b0100),
         (driven_by_an_input, 0b0010),

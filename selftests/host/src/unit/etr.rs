@@ -13,7 +13,7 @@ use crate::{
     hardware::{Hardware, Port},
     logic::{
         collector::{Collector, Level},
-        etr::{Caps, Etr, Generation, Unsupported},
+        etr::{standalone::Triggers, Caps, Etr, Generation, Unsupported},
         port::{Clock, EtrPort, Nanos, ReadRegs},
         record::{Extent, Record},
         stats::Loss,
@@ -266,6 +266,36 @@ fn nothing_restarts_an_etr_that_was_shut_down() {
     }
 }
 
+#[test]
+fn a_soc600_fifo_is_the_kind_that_is_read_from_memory() {
+    let modes = running(FIFO, "")
+        .into_iter()
+        .map(|rig| rig.port.read(MODE as usize));
+    assert_eq!(Vec::from_iter(modes), [1, 3]);
+}
+
+#[test]
+fn a_standalone_capture_obeys_the_cross_triggers() {
+    let always = FFCR_FORMAT
+        | FFCR_INSERT_TRIGGERS
+        | FFCR_FLUSH_ON_FLUSHIN
+        | FFCR_FLUSH_ON_TRIGGER_EVENT
+        | FFCR_MARK_TRIGIN;
+    for (stop_on_flush, ffcr) in [(false, always), (true, always | FFCR_STOP_ON_FLUSH)] {
+        for mut rig in running(FIFO, "") {
+            rig.stop();
+            rig.etr.start_standalone(Triggers {
+                words_after: 8,
+                stop_on_flush,
+            });
+            let settings = [FFCR, TRG, MODE].map(|offset| rig.port.read(offset as usize));
+            assert_eq!(settings, [ffcr, 8, MODE_CIRCULAR]);
+            let sent = rig.feed(100);
+            assert_eq!(rig.stop(), (None, sent));
+        }
+    }
+}
+
 const AUTHSTATUS: usize = 0xfb8;
 const DEVID: usize = 0xfc8;
 
@@ -317,4 +347,16 @@ fn writes_are_non_secure_and_cacheable_in_the_firmwares_bursts() {
     assert_eq!(soc400(Some(3)), Ok(0x33e));
     assert_eq!(soc400(Some(16)), Err(Unsupported::BurstSize));
     assert_eq!(axictl(Kind::Etr600, Generation::Soc600, None), Ok(0xf_0f3e));
+}
+
+#[test]
+fn only_a_soc400_etr_that_says_so_follows_a_page_table() {
+    let scatters = |kind, generation| {
+        Caps::probe(&port(kind, ""), generation, None)
+            .unwrap()
+            .scatters
+    };
+    assert!(scatters(Kind::Etr400, Generation::Soc400));
+    assert!(!scatters(Kind::Etr400, Generation::Soc600));
+    assert!(!scatters(Kind::Etr600, Generation::Soc400));
 }

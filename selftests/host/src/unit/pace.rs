@@ -32,6 +32,7 @@ fn starved_kernel_code_gets_growing_relief_until_user_code_runs() {
     );
 
     ticker.tick(SECOND, KERNEL + 4);
+    ticker.note_progress();
     assert!(ticker.is_relieving());
     assert_eq!(ticker.delay(SECOND, 5_000), 880_000);
     ticker.tick(SECOND, 0x40_0000);
@@ -93,6 +94,16 @@ fn a_cpu_that_stands_still_is_given_the_lateness_of_its_ticks() {
 #[test]
 fn a_cpu_that_moves_on_keeps_its_period() {
     assert_eq!(delays([4, 4, 4, 8, 8, 8, 4], [70; 7]), [1000; 7]);
+}
+
+#[test]
+fn a_loop_that_makes_trace_is_not_standing_still() {
+    let mut ticker = Ticker::default();
+    for now in (0..20).map(|tick| tick * 1070) {
+        ticker.tick(now, 4);
+        ticker.note_progress();
+        assert_eq!(ticker.delay(now, 1000), 1000);
+    }
 }
 
 #[test]

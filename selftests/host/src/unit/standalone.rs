@@ -95,3 +95,13 @@ fn only_an_etr_that_may_scatter_can_be_told_to() {
     assert_eq!(settings.set_layout(b"catu"), Err(BadValue));
     assert_eq!(settings.layout, Layout::Scattered);
 }
+
+#[test]
+fn any_byte_but_zero_sets_stop_on_flush() {
+    let mut settings = SETTINGS;
+    for (text, stops) in [("1\n", true), ("0", false), ("255", true)] {
+        assert_eq!(settings.set_stop_on_flush(text.as_bytes()), Ok(()));
+        assert_eq!(settings.triggers.stop_on_flush, stops);
+    }
+    assert_eq!(settings.set_stop_on_flush(b"256"), Err(BadValue));
+}

@@ -4,14 +4,14 @@
 
 mod bench;
 
-use coresight_model::trbe::{regs::IDR, Build};
+use coresight_model::trbe::{regs::*, Build};
 use proptest::prelude::*;
 
 use self::bench::Port;
 use crate::{
     logic::{
         collector::{Collector, Level},
-        port::{AuxRing, Barrier::*},
+        port::{AuxRing, Barrier, Barrier::*},
         record::{Flags, Record},
         ring::Ring,
         stats::Loss,
@@ -72,7 +72,9 @@ impl Rig {
     }
 
     fn interrupts(&self) -> bool {
-        self.port.0.borrow().unit.model.irq()
+        let level = self.port.0.borrow().unit.model.irq();
+        assert_eq!(self.trbe.is_interrupting(), level);
+        level
     }
 
     /// Stops the capture, and returns its loss and its record without the trailer. A capture that
@@ -144,6 +146,10 @@ fn the_watermark_interrupts_without_stopping() {
 #[test]
 fn a_core_that_overruns_interrupts_only_at_the_limit() {
     let mut rig = Rig::new(NEOVERSE_N2, 0, 0);
+    assert_eq!(
+        rig.port.get(LIMITR) & !PAGE_MASK,
+        ENABLE | FILL | IGNORE_TRIGGER
+    );
     rig.feed(2 * WATERMARK);
     assert!(!rig.interrupts());
     rig.feed(RING.size);
@@ -266,9 +272,56 @@ fn errata_follow_the_model_and_its_revision() {
 }
 
 #[test]
+fn the_id_register_says_whether_it_updates_page_flags() {
+    let updates = |trbidr| Caps::probe(trbidr, NEOVERSE_V2).unwrap().updates_flags;
+    assert_eq!([0x06, 0x26].map(updates), [false, true]);
+}
+
+#[test]
 fn an_unusable_trbe_is_refused() {
     assert_eq!(Caps::probe(6 | 0x10, NEOVERSE_V2), Err(Unsupported::Owned));
     assert_eq!(Caps::probe(12, NEOVERSE_V2), Err(Unsupported::Alignment));
     assert_eq!(Caps::probe(6, CORTEX_A510 | 1), Err(Unsupported::Corrupts));
     assert_eq!(Caps::probe(11, NEOVERSE_V2).unwrap().align, 2048);
+}
+
+#[test]
+fn a_reset_stops_what_another_kernel_left_running_but_not_a_capture() {
+    let mut rig = Rig::new(NEOVERSE_V2, 0, 0);
+    let caps = Caps::probe(rig.port.get(IDR), NEOVERSE_V2).unwrap();
+    let sent = rig.feed(100);
+    rig.trbe.reset(caps);
+    assert_eq!(rig.stop(), (None, sent));
+
+    rig.start();
+    rig.feed(2 * WATERMARK);
+    Trbe::new(rig.port.clone()).reset(caps);
+    assert!(!rig.port.0.borrow().unit.model.enabled() && !rig.interrupts());
+}
+
+/// The port of a kernel with 64 KiB pages, for which only the type is needed.
+enum LargePages {}
+
+impl Registers for LargePages {
+    const PAGE: usize = 64 * KIB;
+
+    fn get(&self, _: u32) -> u64 {
+        match *self {}
+    }
+
+    fn set(&self, _: u32, _: u64) {}
+
+    fn execute(&self, _: Barrier) {}
+}
+
+#[test]
+fn the_smallest_ring_grows_with_the_page_the_errata_and_snapshots() {
+    let cases = [(false, false), (true, false), (false, true), (true, true)];
+    let sizes =
+        |min: fn(bool, bool) -> usize| cases.map(|(errata, snapshot)| min(errata, snapshot) / KIB);
+    assert_eq!(sizes(Trbe::<Port>::min_ring_size), [64; 4]);
+    assert_eq!(
+        sizes(Trbe::<LargePages>::min_ring_size),
+        [128, 256, 256, 512]
+    );
 }

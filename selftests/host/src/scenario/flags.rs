@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a full ring leads to.
+
+use super::{played, rings, TRBE};
+use crate::{
+    machine::{run, Machine, Mode::*, Setup, Step::*},
+    KIB, MICROSECOND,
+};
+
+const A_WHILE: u64 = 100 * MICROSECOND;
+
+/// Returns the numbers of PARTIAL and TRUNCATED records.
+fn flagged(machine: &Machine) -> (u64, u64) {
+    let stats = machine.stats();
+    (stats.partial_records, stats.truncated_records)
+}
+
+#[test]
+fn the_event_is_disabled_if_nobody_can_be_held() {
+    let machine = played(rings(CpuWide, 60 * KIB), &[(run(0, 0, 16 * KIB), A_WHILE)]);
+    assert_eq!(flagged(&machine), (0, 1));
+}
+
+#[test]
+fn a_task_that_is_about_to_be_held_keeps_its_event() {
+    let setup = Setup {
+        traces_kernel: true,
+        ..rings(Tasks, 32 * KIB)
+    };
+    let (cpu, bytes) = (0, 40 * KIB);
+    let steps = [(run(0, cpu, 0), 0), (Kernel { cpu, bytes }, A_WHILE)];
+    assert!(matches!(flagged(&played(setup, &steps)), (1.., 0)));
+}
+
+#[test]
+fn a_long_gap_costs_one_empty_record() {
+    let steps = [(run(0, 0, 48 * KIB), 0), (run(1, 1, 48 * KIB), A_WHILE)];
+    let stats = played(rings(CpuWide, 64 * KIB - 16), &steps).stats();
+    assert!(stats.switches > 3);
+    assert_eq!((stats.records, stats.partial_records), (1, 1));
+}
+
+#[test]
+fn what_an_unmapped_ring_loses_is_flagged_in_the_next_record() {
+    let mut machine = played(rings(Tasks, 0), &[(run(0, 0, 256), MICROSECOND)]);
+    // This tick finds the ring gone before perf has stopped the event.
+    machine.apply(Kick { cpu: 0 });
+    machine.play(&[(Unmap { ring: 0 }, A_WHILE)]);
+    assert!(machine.stats().lost_bytes > 256 && machine.stats().records == 0);
+    machine.play(&[(run(1, 1, 0), 0), (Block { task: 1 }, A_WHILE)]);
+    assert_eq!(flagged(&machine), (1, 0));
+}
+
+#[test]
+fn a_trbe_pads_to_the_watermark_only_if_its_window_ends_before_that() {
+    let wakes_reader = |unread, aux_watermark| {
+        let setup = Setup {
+            board: TRBE,
+            aux_watermark,
+            ..rings(CpuWide, unread)
+        };
+        played(setup, &[(run(0, 0, 0), 0)]).is_reader_awake()
+    };
+    assert!(wakes_reader(62 * KIB, 63 * KIB));
+    assert!(!wakes_reader(44 * KIB, 50 * KIB));
+}
+
+#[test]
+fn a_trbe_leaves_a_short_window_once_the_ring_has_more_room() {
+    let setup = Setup {
+        board: TRBE,
+        ..rings(CpuWide, 44 * KIB)
+    };
+    let mut machine = played(setup, &[(run(0, 0, 64), A_WHILE)]);
+    assert_eq!(machine.stats().switches, 0);
+    machine.play(&[(Drain, A_WHILE)]);
+    assert_eq!(machine.stats().switches, 1);
+}
