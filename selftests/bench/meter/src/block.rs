@@ -4,6 +4,7 @@
 
 use crate::symbols::{Role, Symbols};
 
+const SMALLEST_PAGE: u64 = 0x1000;
 const VECTOR_SIZE: u64 = 0x80;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -20,13 +21,11 @@ pub(crate) enum End {
     Call,
     Return,
     ExceptionReturn,
-    /// Another branch, or a system call.
-    Jump,
-    /// An instruction that has no effect if a trap follows it.
     Other,
 }
 
 pub struct Block {
+    address: u64,
     pub(crate) start: Start,
     pub(crate) end: End,
     pub(crate) length: u64,
@@ -50,6 +49,7 @@ impl Block {
         };
         let accesses = (0..).zip(code).filter(|(_, &word)| is_trace_access(word));
         Self {
+            address,
             start,
             end: code.last().map_or(End::Other, |&word| classify(word)),
             length: code.len() as u64,
@@ -58,15 +58,15 @@ impl Block {
         }
     }
 
+    /// How many instructions precede the one at `address`. A block lies in one page, and may run
+    /// at any address to which that is mapped.
+    pub(crate) fn position_of(&self, address: u64) -> u64 {
+        (address.wrapping_sub(self.address) % SMALLEST_PAGE / 4).min(self.length)
+    }
+
     pub(crate) fn trace_accesses_in_first(&self, instructions: u64) -> u64 {
         self.trace_accesses.partition_point(|&at| at < instructions) as u64
     }
-}
-
-/// Whether a block can stop at this instruction, short of its end: a load, a store or a system
-/// instruction.
-pub fn can_stop_block(word: u32) -> bool {
-    word & 0x0a00_0000 == 0x0800_0000 || word >> 24 == 0xd5
 }
 
 fn classify(word: u32) -> End {
@@ -76,8 +76,6 @@ fn classify(word: u32) -> End {
         (0x6b, 2) => End::Return,
         (0x6b, 4) => End::ExceptionReturn,
         _ if word >> 26 == 0x25 => End::Call,
-        // The group of branches, exception generation and system instructions, less the last.
-        _ if word >> 26 & 7 == 5 && word >> 24 != 0xd5 => End::Jump,
         _ => End::Other,
     }
 }

@@ -9,7 +9,7 @@ mod meter;
 mod symbols;
 mod task;
 
-pub use block::{can_stop_block, Block};
+pub use block::Block;
 pub use counts::{Cost, Counts, Pauses, Profile};
 pub use meter::{Meter, Register};
 pub use symbols::Symbols;

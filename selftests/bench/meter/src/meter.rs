@@ -10,6 +10,7 @@ use std::collections::HashMap;
 use std::mem::replace;
 
 const PSTATE_IRQ_MASKED: u64 = 1 << 7;
+const INSTRUCTION_ABORT_FROM_USER: u64 = 0x20;
 /// perf is the first program, and what it records the second.
 const WORKLOAD_EXECS: u32 = 2;
 
@@ -18,6 +19,9 @@ pub enum Register {
     /// `x0` to `x3`.
     Argument(usize),
     Pstate,
+    /// `ELR` and `ESR` of the level at which the kernel runs.
+    ExceptionLink,
+    Syndrome,
 }
 
 struct Pause {
@@ -26,15 +30,14 @@ struct Pause {
 }
 
 #[derive(Default)]
-struct Cpu {
+struct Cpu<'a> {
     task: Task,
     /// The driver's instructions since interrupts were last seen unmasked.
     masked: u64,
     is_masked: bool,
-    is_in_user_mode: bool,
     pause: Option<Pause>,
-    /// The last instruction was the workload's, and is void if a trap comes next.
-    workload_may_trap: bool,
+    /// The latest block and how much of it runs, which is certain only when the next one starts.
+    running: Option<(&'a Block, u64)>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -44,12 +47,11 @@ struct FunctionCounts {
     switching: u64,
 }
 
-/// One block runs at a time, on any CPU: call [`Meter::begin`], and then [`Meter::end`].
 pub struct Meter<'a> {
     symbols: &'a Symbols,
     counts: Counts,
     functions: Vec<FunctionCounts>,
-    cpus: Vec<Cpu>,
+    cpus: Vec<Cpu<'a>>,
     /// By the address of their `task_struct`.
     sleepers: HashMap<u64, Task>,
     /// The instructions of all CPUs.
@@ -71,20 +73,34 @@ impl<'a> Meter<'a> {
         }
     }
 
-    /// `read` gives a register's value before the block.
-    pub fn begin(&mut self, index: usize, block: &Block, mut read: impl FnMut(Register) -> u64) {
+    /// A CPU starts a block. `read` gives a register's value before it.
+    pub fn execute(
+        &mut self,
+        index: usize,
+        block: &'a Block,
+        mut read: impl FnMut(Register) -> u64,
+    ) {
+        if let Some((last, mut executed)) = self.cpus[index].running.replace((block, block.length))
+        {
+            match block.start {
+                // A failed fetch comes after the block. Any other trap may be from inside it.
+                Start::Trap
+                    if read(Register::Syndrome) >> 26 & 0x3f != INSTRUCTION_ABORT_FROM_USER =>
+                {
+                    executed = last.position_of(read(Register::ExceptionLink));
+                }
+                Start::Other | Start::Function(_) if last.start == Start::User => {
+                    self.counts.unseen_exceptions += 1;
+                }
+                _ => {}
+            }
+            self.retire(index, last, executed);
+        }
+
         let cpu = &mut self.cpus[index];
-        let may_trap = std::mem::take(&mut cpu.workload_may_trap);
-        let was_in_user_mode = replace(&mut cpu.is_in_user_mode, block.start == Start::User);
         match block.start {
-            Start::Other | Start::Function(_) if was_in_user_mode => {
-                self.counts.unseen_exceptions += 1;
-            }
             Start::User | Start::Other => {}
-            Start::Trap => {
-                self.counts.workload_instructions -= u64::from(may_trap);
-                cpu.task.take_exception(false);
-            }
+            Start::Trap => cpu.task.take_exception(false),
             Start::Interrupt => {
                 // It may have come before any block ran unmasked.
                 cpu.masked = 0;
@@ -164,8 +180,7 @@ impl<'a> Meter<'a> {
         }
     }
 
-    /// The first `executed` instructions of the block were started.
-    pub fn end(&mut self, index: usize, block: &Block, executed: u64) {
+    fn retire(&mut self, index: usize, block: &Block, executed: u64) {
         let (cpu, counts) = (&mut self.cpus[index], &mut self.counts);
         self.clock += executed;
         counts.cpus[index] += executed;
@@ -176,7 +191,6 @@ impl<'a> Meter<'a> {
         if block.start == Start::User {
             if cpu.task.execs >= WORKLOAD_EXECS {
                 counts.workload_instructions += executed;
-                cpu.workload_may_trap = end == End::Other;
             }
             return;
         }
@@ -214,12 +228,16 @@ impl<'a> Meter<'a> {
                     counts.interrupt_instructions += frame.unscoped;
                 }
             }
-            End::Jump | End::Other => {}
+            End::Other => {}
         }
     }
 
-    /// A load or store of the block that is running went to a device.
-    pub fn device_access(&mut self, index: usize) {
+    /// The instruction at `address` has accessed a device, which makes QEMU abandon the rest of
+    /// its block.
+    pub fn device_access(&mut self, index: usize, address: u64) {
+        if let Some((block, executed)) = &mut self.cpus[index].running {
+            *executed = block.length.min(block.position_of(address) + 1);
+        }
         let frame = &self.cpus[index].task.frame;
         if frame.is_in_any() && !frame.is_in(Scope::Setup) {
             self.counts.switching.register_accesses += 1;
@@ -227,7 +245,12 @@ impl<'a> Meter<'a> {
         }
     }
 
-    pub fn finish(self) -> Counts {
+    pub fn finish(mut self) -> Counts {
+        for index in 0..self.cpus.len() {
+            if let Some((block, executed)) = self.cpus[index].running.take() {
+                self.retire(index, block, executed);
+            }
+        }
         let profile = |pick: fn(&FunctionCounts) -> u64| {
             let mut profile = Profile::new();
             for (function, counts) in self.symbols.functions.iter().zip(&self.functions) {

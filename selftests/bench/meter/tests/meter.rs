@@ -2,7 +2,7 @@
 
 //! Runs the meter on scripted blocks.
 
-use sluice_meter::{can_stop_block, Block, Counts, Meter, Register, Symbols};
+use sluice_meter::{Block, Counts, Meter, Register, Symbols};
 
 const ADD: u32 = 0x9100_0400;
 const LDR: u32 = 0xf940_0020;
@@ -66,26 +66,26 @@ struct Guest<'a> {
     cpu: usize,
     masked: bool,
     arguments: [u64; 4],
+    link: u64,
+    syndrome: u64,
 }
 
 impl Guest<'_> {
-    fn partly(&mut self, address: u64, code: &[u32], executed: usize) {
-        let block = Block::new(self.symbols, address, code);
+    fn block(&mut self, address: u64, code: &[u32]) {
+        let block = Box::leak(Box::new(Block::new(self.symbols, address, code)));
         self.meter
-            .begin(self.cpu, &block, |register| match register {
+            .execute(self.cpu, block, |register| match register {
                 Register::Argument(number) => self.arguments[number],
                 Register::Pstate => u64::from(self.masked) << 7,
+                Register::ExceptionLink => self.link,
+                Register::Syndrome => self.syndrome,
             });
-        self.meter.end(self.cpu, &block, executed as u64);
+        (self.link, self.syndrome) = (address + 4 * code.len() as u64, 0);
     }
 
     /// `length` instructions, the last of which is `end`.
     fn at(&mut self, address: u64, length: usize, end: u32) {
-        self.partly(
-            address,
-            &[vec![ADD; length - 1], vec![end]].concat(),
-            length,
-        );
+        self.block(address, &[vec![ADD; length - 1], vec![end]].concat());
     }
 
     fn enter(&mut self, function: &str, length: usize, end: u32) {
@@ -122,6 +122,8 @@ fn run(script: impl FnOnce(&mut Guest)) -> Counts {
         cpu: 0,
         masked: false,
         arguments: [0; 4],
+        link: 0,
+        syndrome: 0,
     };
     script(&mut guest);
     guest.meter.finish()
@@ -234,6 +236,7 @@ fn a_pause_lasts_in_every_cpus_time_until_its_own_resume() {
         g.leaf("memcpy", [0, 0, 64, 0]);
         g.cpu = 1;
         g.enter("kernel", 500, B);
+        g.enter("kernel", 1, B);
         g.cpu = 0;
         g.resume("tick", 1, BL);
         g.enter("etm4_resume_perf", 10, B);
@@ -260,10 +263,13 @@ fn the_workload_is_what_runs_after_the_second_exec_and_a_fault_counts_once() {
         g.user(1000, SVC);
         g.trap(1, BL);
         g.leaf("begin_new_exec", [0; 4]);
-        g.partly(0x40_0000, &[ADD, LDR, ADD, B], 2);
+        g.block(0x40_0000, &[ADD, LDR, ADD, B]);
+        // The page is mapped elsewhere this time.
+        g.link = 0x77_0004;
         g.trap(50, ERET);
-        g.partly(0x40_0004, &[LDR, ADD, B], 3);
+        g.block(0x40_0004, &[LDR, ADD, B]);
         // Fetching the branch's target faults.
+        (g.link, g.syndrome) = (0x50_0008, 0x20 << 26);
         g.trap(50, ERET);
         g.user(10, LDR);
         g.interrupt(50, ERET);
@@ -277,22 +283,19 @@ fn the_workload_is_what_runs_after_the_second_exec_and_a_fault_counts_once() {
 
 #[test]
 fn register_accesses_are_those_to_devices_and_trace_registers() {
-    let code = [MRS_TRCSTATR, MRS_DAIF, MSR_TRBPTR, MSR_TRFCR, RET];
+    let code = [MRS_TRCSTATR, MRS_DAIF, MSR_TRBPTR, LDR, MSR_TRFCR, RET];
     let counts = run(|g| {
-        g.meter.device_access(0);
-        g.enter("event_stop", 1, BL);
-        g.meter.device_access(0);
-        // It stops before its return.
-        g.partly(address("handler"), &code, 3);
-        g.meter.device_access(0);
-        g.partly(address("handler") + 12, &code[3..], 2);
+        g.enter("kernel", 1, LDR);
+        g.meter.device_access(0, address("kernel"));
+        g.enter("event_stop", 1, LDR);
+        g.meter.device_access(0, address("event_stop"));
+        g.block(address("handler"), &code);
+        g.meter.device_access(0, address("handler") + 12);
+        g.block(address("handler") + 16, &code[4..]);
     });
+    assert_eq!(counts.driver.instructions, 6);
     assert_eq!(counts.driver.register_accesses, 4);
     assert_eq!(counts.switching.register_accesses, 5);
-    assert_eq!(
-        [LDR, MRS_DAIF, ADD, B].map(can_stop_block),
-        [true, true, false, false]
-    );
 }
 
 #[test]
@@ -316,8 +319,8 @@ fn setting_up_a_ring_is_counted_apart_but_for_its_pages_and_masking() {
     let counts = run(|g| {
         g.enter("perf_mmap", 1000, BLR);
         g.masked = true;
-        g.enter("update", 200, B);
-        g.meter.device_access(0);
+        g.enter("update", 200, LDR);
+        g.meter.device_access(0, address("update") + 4 * 199);
         g.leaf("cma_alloc", [0, 7, 0, 0]);
         g.resume("perf_mmap", 30, RET);
         g.enter("update", 5, RET);

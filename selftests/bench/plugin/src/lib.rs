@@ -3,7 +3,8 @@
 //! Feeds the meter from QEMU: `-plugin FILE,dir=DIRECTORY`, under `-icount` only.
 //!
 //! The boot runs uninstrumented. The guest's first start brings the symbols, and has all code
-//! translated again.
+//! translated again. There are no inline operations: when CPUs share a thread, QEMU 10.0 aims
+//! them at wild addresses on any CPU but the first.
 
 mod qemu;
 mod registers;
@@ -12,7 +13,7 @@ use anyhow::{Context, Result};
 use qemu::*;
 use registers::Registers;
 use sluice_meter::protocol::{COUNTS_FILE, START_HINT, STOP_HINT, SYMBOLS_FILE};
-use sluice_meter::{can_stop_block, Block, Meter, Symbols};
+use sluice_meter::{Block, Meter, Symbols};
 use std::cell::RefCell;
 use std::ffi::{c_char, c_int, c_uint, c_void, CStr};
 use std::path::PathBuf;
@@ -31,20 +32,10 @@ struct Settings {
     directory: PathBuf,
 }
 
-struct Running {
-    cpu: usize,
-    block: &'static Block,
-    /// Where the block's code stores how many instructions it has started.
-    progress: *const u64,
-}
-
 struct State {
     symbols: &'static Symbols,
     registers: Registers,
-    cpus: usize,
-    progress: Field,
     meter: Option<Meter<'static>>,
-    running: Option<Running>,
 }
 
 static SETTINGS: OnceLock<Settings> = OnceLock::new();
@@ -106,84 +97,61 @@ unsafe extern "C" fn translated(_id: Id, handle: Handle) {
                 );
             }
         }
-        let armed = STATE.with_borrow(|state| state.as_ref().map(|s| (s.symbols, s.progress)));
-        let Some((symbols, progress)) = armed else {
+        let Some(symbols) = STATE.with_borrow(|state| Some(state.as_ref()?.symbols)) else {
             return;
         };
 
-        let block = Box::new(Block::new(symbols, qemu_plugin_tb_vaddr(handle), &code));
-        let block = Box::into_raw(block).cast();
+        let address = qemu_plugin_tb_vaddr(handle);
+        let block = Box::into_raw(Box::new(Block::new(symbols, address, &code))).cast();
         qemu_plugin_register_vcpu_tb_exec_cb(handle, entered, READS_REGISTERS, block);
         let last = code.len() - 1;
-        for index in (0..=last).filter(|&index| index == last || can_stop_block(code[index])) {
-            qemu_plugin_register_vcpu_insn_exec_inline_per_vcpu(
-                instruction(index),
-                INLINE_STORE,
-                progress,
-                index as u64 + 1,
-            );
-        }
         // QEMU lets only a block's last instruction reach a device. It abandons the block at any
         // other, and runs that alone with nothing but this callback.
         qemu_plugin_register_vcpu_mem_cb(
             instruction(last),
             accessed,
-            NO_REGISTERS,
+            READS_REGISTERS,
             LOADS_AND_STORES,
-            ptr::null_mut(),
+            (address as usize + 4 * last) as *mut c_void,
         );
     }
 }
 
-unsafe extern "C" fn entered(slot: c_uint, block: *mut c_void) {
-    // SAFETY: `translated` leaked it.
-    let block = unsafe { &*block.cast::<Block>() };
+fn while_counting(work: impl FnOnce(&mut Meter<'static>, &mut Registers)) {
     STATE.with_borrow_mut(|state| {
-        let Some(state) = state else { return };
-        let Some(meter) = &mut state.meter else {
-            return;
-        };
-        if let Some(last) = &state.running {
-            // SAFETY: A scoreboard moves only when a CPU is added.
-            meter.end(last.cpu, last.block, unsafe { *last.progress });
+        if let Some(State {
+            meter: Some(meter),
+            registers,
+            ..
+        }) = state
+        {
+            work(meter, registers);
         }
-        let cpu = match state.cpus {
-            1 => 0,
-            _ => state.registers.cpu(),
-        };
-        meter.begin(cpu, block, |register| state.registers.read(register));
-        // SAFETY: The scoreboard is ours, and `slot` is the index that the block's stores use.
-        let progress = unsafe { qemu_plugin_scoreboard_find(state.progress.scoreboard, slot) };
-        state.running = Some(Running {
-            cpu,
-            block,
-            progress: progress.cast(),
-        });
     });
 }
 
-unsafe extern "C" fn accessed(_slot: c_uint, access: u32, address: u64, _data: *mut c_void) {
-    STATE.with_borrow_mut(|state| {
-        let Some(State {
-            meter: Some(meter),
-            running: Some(running),
-            ..
-        }) = state
-        else {
-            return;
-        };
+unsafe extern "C" fn entered(_translator: c_uint, block: *mut c_void) {
+    // SAFETY: `translated` leaked it.
+    let block = unsafe { &*block.cast::<Block>() };
+    while_counting(|meter, registers| {
+        meter.execute(registers.cpu(), block, |register| registers.read(register));
+    });
+}
+
+unsafe extern "C" fn accessed(_translator: c_uint, access: u32, to: u64, from: *mut c_void) {
+    while_counting(|meter, registers| {
         // SAFETY: This is the access's own callback.
         let is_device = unsafe {
-            let address = qemu_plugin_get_hwaddr(access, address);
+            let address = qemu_plugin_get_hwaddr(access, to);
             !address.is_null() && qemu_plugin_hwaddr_is_io(address)
         };
         if is_device {
-            meter.device_access(running.cpu);
+            meter.device_access(registers.cpu(), from as u64);
         }
     });
 }
 
-unsafe extern "C" fn marked(_slot: c_uint, word: *mut c_void) {
+unsafe extern "C" fn marked(_translator: c_uint, word: *mut c_void) {
     if let Err(error) = STATE.with_borrow_mut(|state| obey(state, word as usize as u32)) {
         eprintln!("meter: {error:#}");
         process::exit(1);
@@ -196,9 +164,8 @@ fn obey(state: &mut Option<State>, mark: u32) -> Result<()> {
         Some(state) => state,
         None => state.insert(arm(settings)?),
     };
-    state.running = None;
     if mark == START {
-        state.meter = Some(Meter::new(state.symbols, state.cpus));
+        state.meter = Some(Meter::new(state.symbols, state.registers.cpus));
         return Ok(());
     }
     let mut counts = state.meter.take().context("not started")?.finish();
@@ -211,20 +178,10 @@ fn arm(settings: &Settings) -> Result<State> {
     let path = settings.directory.join(SYMBOLS_FILE);
     let kallsyms = fs::read_to_string(&path).with_context(|| path.display().to_string())?;
     // SAFETY: `id` is ours. The reset happens once the running block has ended.
-    let (cpus, scoreboard) = unsafe {
-        qemu_plugin_reset(settings.id, watch_translations);
-        let scoreboard = qemu_plugin_scoreboard_new(size_of::<u64>());
-        (qemu_plugin_num_vcpus(), scoreboard)
-    };
+    unsafe { qemu_plugin_reset(settings.id, watch_translations) };
     Ok(State {
         symbols: Box::leak(Box::new(Symbols::parse(&kallsyms)?)),
         registers: Registers::new()?,
-        cpus: cpus.try_into()?,
-        progress: Field {
-            scoreboard,
-            offset: 0,
-        },
         meter: None,
-        running: None,
     })
 }

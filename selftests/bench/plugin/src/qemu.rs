@@ -5,10 +5,8 @@
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
 pub const VERSION: c_int = 4;
-pub const NO_REGISTERS: c_int = 0;
 pub const READS_REGISTERS: c_int = 1;
 pub const LOADS_AND_STORES: c_int = 3;
-pub const INLINE_STORE: c_int = 1;
 
 pub type Id = u64;
 /// Any object that only QEMU looks into.
@@ -17,14 +15,6 @@ pub type Handle = *mut c_void;
 type OnTranslation = unsafe extern "C" fn(Id, Handle);
 type OnExecution = unsafe extern "C" fn(c_uint, *mut c_void);
 type OnAccess = unsafe extern "C" fn(c_uint, u32, u64, *mut c_void);
-
-/// A 64-bit field of each CPU's entry in a scoreboard.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Field {
-    pub scoreboard: Handle,
-    pub offset: usize,
-}
 
 #[repr(C)]
 pub struct RegisterDescriptor {
@@ -62,12 +52,6 @@ extern "C" {
         flags: c_int,
         data: *mut c_void,
     );
-    pub fn qemu_plugin_register_vcpu_insn_exec_inline_per_vcpu(
-        instruction: Handle,
-        operation: c_int,
-        field: Field,
-        value: u64,
-    );
     pub fn qemu_plugin_register_vcpu_mem_cb(
         instruction: Handle,
         callback: OnAccess,
@@ -77,9 +61,6 @@ extern "C" {
     );
     pub fn qemu_plugin_get_hwaddr(access: u32, address: u64) -> Handle;
     pub fn qemu_plugin_hwaddr_is_io(address: Handle) -> bool;
-
-    pub fn qemu_plugin_scoreboard_new(entry_size: usize) -> Handle;
-    pub fn qemu_plugin_scoreboard_find(scoreboard: Handle, cpu: c_uint) -> *mut c_void;
 
     pub fn qemu_plugin_get_registers() -> *mut Array<RegisterDescriptor>;
     pub fn qemu_plugin_read_register(register: Handle, append_to: *mut Array<u8>) -> c_int;

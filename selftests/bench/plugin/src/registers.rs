@@ -12,10 +12,13 @@ use std::slice;
 pub struct Registers {
     arguments: [Handle; 4],
     pstate: Handle,
+    exception_link: Handle,
+    syndrome: Handle,
     /// Holds the offset of Linux's per-CPU data.
     per_cpu: Handle,
     /// Its values, in the order in which they were first seen.
     offsets: Vec<u64>,
+    pub cpus: usize,
     buffer: *mut Array<u8>,
 }
 
@@ -37,8 +40,13 @@ impl Registers {
         Ok(Self {
             arguments: [find(c"x0")?, find(c"x1")?, find(c"x2")?, find(c"x3")?],
             pstate: find(c"cpsr")?,
+            // Linux runs at EL2 if there is one.
+            exception_link: find(c"ELR_EL2").or_else(|_| find(c"ELR_EL1"))?,
+            syndrome: find(c"ESR_EL2").or_else(|_| find(c"ESR_EL1"))?,
             per_cpu: find(c"TPIDR_EL2").or_else(|_| find(c"TPIDR_EL1"))?,
             offsets: Vec::new(),
+            // SAFETY: The function has no requirement.
+            cpus: unsafe { qemu_plugin_num_vcpus() }.try_into()?,
             // SAFETY: The function has no requirement.
             buffer: unsafe { g_byte_array_new() },
         })
@@ -48,12 +56,17 @@ impl Registers {
         self.value(match register {
             Register::Argument(number) => self.arguments[number],
             Register::Pstate => self.pstate,
+            Register::ExceptionLink => self.exception_link,
+            Register::Syndrome => self.syndrome,
         })
     }
 
     /// Numbers the CPUs as they appear. When they share a thread, QEMU 10.0 gives a callback the
     /// index of the CPU that translated the block, not of the one that runs it.
     pub fn cpu(&mut self) -> usize {
+        if self.cpus == 1 {
+            return 0;
+        }
         let offset = self.value(self.per_cpu);
         let known = self.offsets.iter().position(|&known| known == offset);
         known.unwrap_or_else(|| {
