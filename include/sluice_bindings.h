@@ -57,6 +57,7 @@ void sluice_pm_runtime_put(struct device *dev);
 unsigned long sluice_daif_save(void);
 void sluice_daif_restore(unsigned long flags);
 bool sluice_irq_is_percpu_devid(unsigned int irq);
+int sluice_irq_set_cpu(unsigned int irq, unsigned int cpu);
 struct pt_regs *sluice_get_irq_regs(void);
 unsigned long sluice_instruction_pointer(struct pt_regs *regs);
 

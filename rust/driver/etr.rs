@@ -46,6 +46,12 @@ impl Kind for Etr {
     type Memory = ();
     type Interrupt = Option<Watermark>;
 
+    fn attract(watermark: &Option<Watermark>, irqs_off: &LocalInterruptDisabled) {
+        if let Some(watermark) = watermark {
+            watermark.line.attract(irqs_off);
+        }
+    }
+
     fn unmask(watermark: &Option<Watermark>, _irqs_off: &LocalInterruptDisabled) {
         watermark.iter().for_each(Watermark::unmask);
     }

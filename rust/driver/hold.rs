@@ -68,6 +68,8 @@ impl<K: Kind> Keeper for Session<K> {
                 nap
             });
             let Some(nap) = nap.flatten() else {
+                // The task may have woken on another CPU, with little room to spare.
+                K::attract(&session.family.interrupt, &irqs_off);
                 break session.holder.dismiss(&irqs_off);
             };
             drop(irqs_off);

@@ -214,6 +214,7 @@ impl<K: Kind> Cpu for ThisCpu<'_, K> {
     }
 
     fn unmask_interrupt(&mut self) {
+        K::attract(&self.family.interrupt, self.irqs_off);
         K::unmask(&self.family.interrupt, self.irqs_off);
     }
 

@@ -42,6 +42,9 @@ pub(super) trait Kind: Collector + Send + Unpin + 'static {
     /// Its watermark interrupt.
     type Interrupt: Send + Sync;
 
+    /// Has `interrupt` come to this CPU, whose task cannot outrun it then. Not under any lock.
+    fn attract(_interrupt: &Self::Interrupt, _irqs_off: &LocalInterruptDisabled) {}
+
     /// Readies `interrupt` for the next watermark.
     fn unmask(interrupt: &Self::Interrupt, irqs_off: &LocalInterruptDisabled);
 }
@@ -206,7 +209,11 @@ impl<K: Kind> Answer for Members<K> {
         };
         let (mut load, start) = (own.load(), clock::now());
         if let Some(rest) = load.rest(start) {
-            return family.arm(irqs_off, rest);
+            // A source that joins arms the timer itself.
+            if family.links.get(irqs_off).is_some() {
+                family.arm(irqs_off, rest);
+            }
+            return;
         }
         drain::service(&**sink, &mut ThisCpu::new(family, sink, irqs_off));
         let end = clock::now();

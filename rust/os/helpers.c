@@ -166,6 +166,11 @@ bool sluice_irq_is_percpu_devid(unsigned int irq)
 	return irq_is_percpu_devid(irq);
 }
 
+int sluice_irq_set_cpu(unsigned int irq, unsigned int cpu)
+{
+	return irq_set_affinity(irq, cpumask_of(cpu));
+}
+
 struct pt_regs *sluice_get_irq_regs(void)
 {
 	return get_irq_regs();

@@ -6,11 +6,12 @@
 
 use super::ffi;
 use kernel::{
+    cpu::CpuId,
     error::to_result,
     interrupt::LocalInterruptDisabled,
     prelude::*,
     sync::{
-        atomic::{AtomicFlag, Full, Relaxed, Release},
+        atomic::{Atomic, AtomicFlag, Full, Relaxed, Release},
         Arc,
     },
 };
@@ -49,6 +50,8 @@ pub(crate) struct Line {
     /// Set after the handler's `disable_irq`, and cleared before the matching `enable_irq`.
     masked: AtomicFlag,
     requested: AtomicFlag,
+    /// The CPU that took it last, or was given it since.
+    cpu: Atomic<u32>,
 }
 
 impl Line {
@@ -58,12 +61,23 @@ impl Line {
             number: interrupt.0,
             masked: AtomicFlag::new(false),
             requested: AtomicFlag::new(false),
+            cpu: Atomic::new(u32::MAX),
         }
     }
 
     /// Returns whether a [`Request`] for the line has succeeded.
     pub(crate) fn is_requested(&self) -> bool {
         self.requested.load(Relaxed)
+    }
+
+    /// Asks for the next interrupt on this CPU. Must not be called under a scheduler lock.
+    pub(crate) fn attract(&self, _irqs_off: &LocalInterruptDisabled) {
+        let cpu = CpuId::current().as_u32();
+        if self.is_requested() && self.cpu.xchg(cpu, Relaxed) != cpu {
+            // SAFETY: The CPU exists, and the function checks the number. If it fails, the
+            // interrupt stays where it is.
+            unsafe { ffi::sluice_irq_set_cpu(self.number, cpu) };
+        }
     }
 
     /// Unmasks the line after an interrupt. Must not be called under a scheduler lock.
@@ -120,6 +134,7 @@ impl<T: Handler> Request<T> {
         if let Some(line) = owner.line() {
             // SAFETY: The interrupt is ours, and this variant does not wait for its handler.
             unsafe { ffi::disable_irq_nosync(number as u32) };
+            line.cpu.store(CpuId::current().as_u32(), Relaxed);
             line.masked.store(true, Release);
         }
         // SAFETY: A handler that is not threaded runs with interrupts off.

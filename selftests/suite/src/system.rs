@@ -126,3 +126,18 @@ impl KernelLog {
         }
     }
 }
+
+/// How many of Sluice's interrupts each online CPU has taken.
+pub fn sluice_interrupts() -> Result<Vec<u64>> {
+    let table = read("/proc/interrupts")?;
+    let cpus = table.matches("CPU").count();
+    let line = table.lines().find(|line| line.contains("sluice"));
+    let fields = line
+        .context("the sink has no interrupt")?
+        .split_whitespace();
+    Ok(fields
+        .skip(1)
+        .take(cpus)
+        .map_while(|count| count.parse().ok())
+        .collect())
+}

@@ -2,12 +2,13 @@
 
 //! A program that stays on its CPU, quiet for long enough to lull a timer, then at its densest.
 
-use anyhow::Result;
+use anyhow::{ensure, Result};
 
 use super::{Test, SMALL_RING};
 use crate::ktap::skip_unless;
 use crate::record::Perf;
 use crate::rig::Rig;
+use crate::system;
 use crate::workload::Workload;
 use crate::MIB;
 
@@ -46,7 +47,36 @@ pub fn tests() -> Vec<Test> {
             .record(rig, &workload.with("--far --spread"))?
             .expect_complete()
     }));
+    tests.push(Test::new("burst.interrupt.follows", follows_the_program));
     tests
+}
+
+/// The program cannot outrun an interrupt that comes to its own CPU.
+fn follows_the_program(rig: &Rig) -> Result<()> {
+    skip_unless(
+        rig.sink.flow("mode")? != "timer",
+        "needs a watermark interrupt",
+    )?;
+    rig.need_cpus(2)?;
+    let _period = rig.sink.set_flow("drain_period_us", 1_000_000)?;
+    for index in [1, 0] {
+        let before = system::sluice_interrupts()?;
+        let workload = Workload::of(4 * SMALL_RING).on(&rig.cpus[index..=index]);
+        let outcome = Perf::with_ring(SMALL_RING).record(rig, &workload)?;
+        outcome.expect_complete()?;
+        let after = system::sluice_interrupts()?;
+        let taken: Vec<_> = after
+            .iter()
+            .zip(before)
+            .map(|(now, then)| now - then)
+            .collect();
+        ensure!(
+            taken[index] * 2 > taken.iter().sum(),
+            "the program ran on CPU {}, and the CPUs took {taken:?} interrupts",
+            rig.cpus[index]
+        );
+    }
+    Ok(())
 }
 
 fn bursts(rig: &Rig, ring: u64, burst: u64) -> Result<()> {

@@ -70,14 +70,8 @@ fn expect_complete_alone_and_shared(rig: &Rig) -> Result<u64> {
     Ok(records)
 }
 
-/// How many of the sink's interrupts all CPUs have taken.
 fn interrupts(rig: &Rig) -> Result<u64> {
-    let table = system::read("/proc/interrupts")?;
-    let is_ours = |line: &&str| line.contains("sluice") || line.contains(&rig.sink.name);
-    let mut lines = table.lines().filter(is_ours).peekable();
-    ensure!(lines.peek().is_some(), "the sink has no interrupt");
-    let counts = lines.flat_map(|line| line.split_whitespace().skip(1).take(rig.cpus.len()));
-    counts.map(|count| Ok(count.parse::<u64>()?)).sum()
+    Ok(system::sluice_interrupts()?.iter().sum())
 }
 
 /// A line that rises without a cause costs a few interrupts for each capture, and none when idle.
