@@ -54,6 +54,16 @@ fn the_period_is_as_long_as_the_ring_and_the_buffer_allow() {
 }
 
 #[test]
+fn the_period_stops_falling_once_the_ring_is_short() {
+    let setup = Setup {
+        mode: Mode::CpuWide,
+        backlog: vec![(0, 120 * KIB)],
+        ..full_size(false, 128 * KIB)
+    };
+    assert_eq!(period(setup, 0), 13);
+}
+
+#[test]
 fn without_an_interrupt_a_program_is_taken_for_loud_until_its_first_record() {
     assert_eq!(period(full_size(false, 4 * MIB), 0), 131);
     assert!(period(full_size(false, 4 * MIB), 101 * MILLISECOND) > 310);
@@ -118,13 +128,18 @@ fn the_host_stops_waiting_when_the_late_source_leaves() {
 fn a_watermark_that_is_passed_during_the_copy_is_not_missed() {
     let setup = Setup {
         mode: Mode::CpuWide,
+        // The second ring sets the pace throughout, so no kick comes to the rescue.
+        backlog: vec![(0, 0), (0, 64 * KIB)],
         ..full_size(true, 128 * KIB)
     };
     let steps = [
         NO_TICKS,
-        late(0, 40 * MICROSECOND),
         (run(0, 0, 150 * KIB), 0),
-        (run(1, 1, 150 * KIB), 300 * MICROSECOND),
+        (run(1, 1, 150 * KIB), 0),
+        // The interrupt comes late, and the long copy keeps its line masked.
+        late(0, 40 * MICROSECOND),
+        late(1, 41 * MICROSECOND),
+        (WAIT, 300 * MICROSECOND),
     ];
     assert!(played(setup, &steps).stats().switches > 1);
 }
@@ -137,12 +152,16 @@ fn a_stuck_line_is_soon_left_alone() {
 }
 
 #[test]
-fn only_the_lookout_polls_and_both_holds_are_timed() {
-    let steps = [(run(0, 0, 64), MILLISECOND), (run(1, 1, 64), MILLISECOND)];
-    let mut machine = played(rings(Mode::Tasks, 48 * KIB), &steps);
+fn only_the_lookout_polls_and_each_hold_is_timed() {
+    let setup = Setup {
+        tasks: 3,
+        ..rings(Mode::Tasks, 48 * KIB)
+    };
+    let steps = [(0, 0), (1, 1), (2, 1)].map(|(task, cpu)| (run(task, cpu, 64), MILLISECOND));
+    let mut machine = played(setup, &steps);
     assert_eq!(entries(&mut machine, 1, &[(WAIT, 500 * MILLISECOND)]), 0);
     machine.play(&[(Drain, 100 * MILLISECOND)]);
-    let each = machine.stats().throttled / 2 / MILLISECOND;
+    let each = machine.stats().throttled / 3 / MILLISECOND;
     assert!((501..=602).contains(&each), "{each} ms");
 }
 
