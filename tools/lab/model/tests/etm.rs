@@ -45,6 +45,10 @@ struct Rig {
 impl Rig {
     /// A unit whose sync has been taken, at `START` in user code.
     fn new(settings: &[(u32, u32)]) -> Self {
+        Self::around(Etm::new("etm0".into(), &Faults::default()), settings)
+    }
+
+    fn around(etm: Etm, settings: &[(u32, u32)]) -> Self {
         let context = Context {
             el: 0,
             context_id: 0x1234,
@@ -53,7 +57,7 @@ impl Rig {
         };
         let mut rig = Self {
             bench: Bench::new(0, 0),
-            etm: Etm::new("etm0".into(), &Faults::default()),
+            etm,
             cpu: Cpu { context, time: 0 },
             pc: 0,
         };
@@ -185,6 +189,24 @@ fn a_new_context_id_shows_at_the_next_isb() {
     rig.run(1, Flow::Direct, START);
     rig.run(1, Flow::Isb, START + 4);
     assert_eq!(rig.flush(), [0xdb, 0x81, 0xb0, 0x0d, 0x0c, 0x0b, 0x0a]);
+}
+
+#[test]
+fn with_vhe_the_context_id_of_el2_is_traced_as_the_vmid() {
+    let etm = Etm::with_vhe("etm0".into(), &Faults::default());
+    let config = CONFIGR_VIRTUAL_CONTEXT_ID | CONFIGR_VMID_IS_CONTEXT_ID;
+    let mut rig = Rig::around(etm, &[(CONFIGR, config)]);
+    rig.traces(1, START);
+    rig.cpu.context.virtual_context_id = 0x0a0b_0c0d;
+    rig.run(1, Flow::Direct, START);
+    rig.run(1, Flow::Isb, START + 4);
+    assert_eq!(rig.flush(), [0xdb, 0x81, 0x70, 0x0d, 0x0c, 0x0b, 0x0a]);
+
+    rig.write(PRGCTLR, 0);
+    rig.flush();
+    rig.write(CONFIGR, CONFIGR_VIRTUAL_CONTEXT_ID);
+    rig.write(PRGCTLR, 1);
+    expect_violation(&mut rig.bench.violations, "VTTBR_EL2");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 //! A running QEMU.
 
-use crate::options::{Board, Clock, KernelFlavour, RunOptions};
+use crate::options::{Board, Clock, Feature, KernelFlavour, RunOptions};
 use crate::parts::Parts;
 use anyhow::{bail, Context, Result};
 use lab_protocol::tag;
@@ -127,6 +127,7 @@ fn cpu(options: &RunOptions) -> String {
     match options.board {
         Board::Trbe => armv9(NEOVERSE_V2_R0P2),
         Board::TrbeErrata => armv9(NEOVERSE_N2_R0P0),
+        _ if options.has(Feature::Vhe) => "neoverse-n1".into(),
         // The Cortex-A57 has no 16 KiB granule.
         _ if options.kernel == KernelFlavour::Pages16k => "cortex-a76".into(),
         Board::Soc400 | Board::Soc400Cti | Board::Soc600 => "cortex-a57".into(),
@@ -139,7 +140,7 @@ fn add_board(qemu: &mut Command, parts: &Parts, options: &RunOptions) {
         options.board_name(),
         escape(parts.model.display())
     );
-    if options.board.has_trbe() {
+    if options.board.has_trbe() || options.has(Feature::Vhe) {
         machine += ",virtualization=on";
     }
     if !options.faults.is_empty() {

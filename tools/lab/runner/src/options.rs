@@ -82,6 +82,8 @@ pub enum Feature {
     Iommu,
     /// The ETRs are described as not cache-coherent
     NonCoherent,
+    /// The CPUs are Neoverse N1, and the kernel runs at EL2
+    Vhe,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

@@ -12,6 +12,7 @@ pub struct Features {
     pub gated_clocks: bool,
     pub iommu: bool,
     pub non_coherent: bool,
+    pub vhe: bool,
 }
 
 impl Features {
@@ -27,6 +28,7 @@ impl Features {
                 "gated-clocks" => &mut features.gated_clocks,
                 "iommu" => &mut features.iommu,
                 "non-coherent" => &mut features.non_coherent,
+                "vhe" => &mut features.vhe,
                 _ => return Err(ConfigError(format!("unknown feature '{word}'"))),
             } = true;
         }

@@ -19,15 +19,19 @@ pub struct Soc {
     fabric: Mutex<Fabric>,
 }
 
-fn new_etm(cpu: usize, faults: &Faults) -> Etm {
-    Etm::new(Device::Etm(cpu).name(), faults)
+fn new_etm(cpu: usize, layout: &Layout, faults: &Faults) -> Etm {
+    let name = Device::Etm(cpu).name();
+    match layout.features.vhe {
+        true => Etm::with_vhe(name, faults),
+        false => Etm::new(name, faults),
+    }
 }
 
 impl Soc {
     pub(super) fn new(layout: Layout, faults: Faults) -> Self {
         Self {
             etms: (0..layout.cpus)
-                .map(|cpu| Mutex::new(new_etm(cpu, &faults)))
+                .map(|cpu| Mutex::new(new_etm(cpu, &layout, &faults)))
                 .collect(),
             fabric: Mutex::new(Fabric::new(&layout, &faults)),
             layout,
@@ -48,7 +52,7 @@ impl Soc {
         fabric.withdraw_interrupts(machine);
         *fabric = Fabric::new(&self.layout, &self.faults);
         for (cpu, etm) in self.etms.iter().enumerate() {
-            *lock(etm) = new_etm(cpu, &self.faults);
+            *lock(etm) = new_etm(cpu, &self.layout, &self.faults);
             machine.watch_cpu(cpu, false);
         }
     }

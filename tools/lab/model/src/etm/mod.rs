@@ -26,6 +26,8 @@ const BURST: usize = 64;
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Architecture {
     Etm4,
+    /// ETMv4.2, which can trace CONTEXTIDR_EL2.
+    Etm4Vhe,
     Ete,
 }
 
@@ -43,26 +45,30 @@ pub struct Etm {
     stalled: bool,
 }
 
+fn identity(pid: u32, devarch: u32) -> Identity {
+    Identity {
+        pid,
+        devtype: 0x13,
+        devid: 0,
+        devarch,
+    }
+}
+
 impl Etm {
+    /// A Cortex-A57's.
     pub fn new(name: String, faults: &Faults) -> Self {
-        let cortex_a57 = Identity {
-            pid: 0x000b_b95e,
-            devtype: 0x13,
-            devid: 0,
-            devarch: 0x4770_4a13,
-        };
-        let component = Component::new(name, cortex_a57, faults);
+        let component = Component::new(name, identity(0x000b_b95e, 0x4770_4a13), faults);
         Self::with(Architecture::Etm4, component, faults)
     }
 
+    /// A Neoverse N1's, whose kernel can run at EL2.
+    pub fn with_vhe(name: String, faults: &Faults) -> Self {
+        let component = Component::new(name, identity(0x000b_bd0c, 0x4772_4a13), faults);
+        Self::with(Architecture::Etm4Vhe, component, faults)
+    }
+
     pub fn ete(name: String, faults: &Faults) -> Self {
-        let identity = Identity {
-            pid: 0,
-            devtype: 0x13,
-            devid: 0,
-            devarch: 0x4770_5a13,
-        };
-        let component = Component::new(name, identity, faults).without_lock();
+        let component = Component::new(name, identity(0, 0x4770_5a13), faults).without_lock();
         Self::with(Architecture::Ete, component, faults)
     }
 
@@ -190,11 +196,18 @@ impl Etm {
     fn start(&mut self, system: &mut impl System) {
         let (id, sync_period) = (self.settings.get(TRACEIDR), self.settings.get(SYNCPR));
         // A TRBE takes no notice of the ID.
-        let bad_id = self.architecture == Architecture::Etm4 && !(1..0x70).contains(&id);
+        let bad_id = self.architecture != Architecture::Ete && !(1..0x70).contains(&id);
         if bad_id || !matches!(sync_period, 0 | 8..=20) {
             let what = format!(
                 "enabled with trace ID {id:#x} and sync period {sync_period}: one is reserved"
             );
+            self.component.violation(system, what);
+        }
+        let vmid = CONFIGR_VIRTUAL_CONTEXT_ID | CONFIGR_VMID_IS_CONTEXT_ID;
+        if self.architecture == Architecture::Etm4Vhe
+            && self.settings.get(CONFIGR) & vmid == CONFIGR_VIRTUAL_CONTEXT_ID
+        {
+            let what = "enabled to trace VTTBR_EL2.VMID, which is not modelled";
             self.component.violation(system, what);
         }
         self.tracer = Some(Tracer::start(

@@ -33,7 +33,7 @@ pub const ACATR: u32 = 0x480;
 pub const CONFIGR_CONTEXT_ID: u32 = 1 << 6;
 pub const CONFIGR_VIRTUAL_CONTEXT_ID: u32 = 1 << 7;
 pub const CONFIGR_TIMESTAMPS: u32 = 1 << 11;
-const CONFIGR_VMID_IS_CONTEXT_ID: u32 = 1 << 15;
+pub const CONFIGR_VMID_IS_CONTEXT_ID: u32 = 1 << 15;
 pub const VICTLR_STARTED: u32 = 1 << 9;
 
 pub(super) const COMPARATORS: usize = 8;
@@ -45,11 +45,15 @@ const SETTINGS_END: u32 = ACATR + 8 * COMPARATORS as u32;
 
 pub(super) fn id_register(architecture: Architecture, offset: u32) -> Option<u32> {
     let ete = architecture == Architecture::Ete;
+    let vhe = architecture == Architecture::Etm4Vhe;
     Some(match offset {
         // The version is in TRCDEVARCH.
         0x1e4 if ete => 0x4100_fff0,
         // As below, with CONTEXTIDR_EL2 as a 32-bit VMID.
         0x1e8 if ete => (2 << 29) | (4 << 10) | (4 << 5) | 8,
+        // ETMv4.2, where TRCCONFIGR chooses CONTEXTIDR_EL2 as the VMID.
+        0x1e4 if vhe => 0x4100_f420,
+        0x1e8 if vhe => (1 << 29) | (4 << 10) | (4 << 5) | 8,
         // 64-bit timestamps. No return stack, cycle counts or branch broadcast.
         0x1e0 => (8 << 24) | 1,
         // ETMv4.0, by Arm.
@@ -70,7 +74,7 @@ pub(super) fn setting_mask(architecture: Architecture, offset: u32) -> Option<u3
     let ete = architecture == Architecture::Ete;
     let among = |first: u32, count: usize| (first..first + 4 * count as u32).contains(&offset);
     Some(match offset {
-        CONFIGR if ete => {
+        CONFIGR if architecture != Architecture::Etm4 => {
             CONFIGR_CONTEXT_ID
                 | CONFIGR_VIRTUAL_CONTEXT_ID
                 | CONFIGR_TIMESTAMPS

@@ -69,7 +69,7 @@ impl Tracer {
             cycles_since_timestamp: 0,
         };
         // An ETE may send nothing from a prohibited region, so its sync waits for a traced block.
-        if !tracer.overflowed && architecture == Architecture::Etm4 {
+        if !tracer.overflowed && architecture != Architecture::Ete {
             tracer.sync(out);
         }
         tracer
@@ -188,7 +188,7 @@ impl Tracer {
                 (_, true) => out.address_with_context(waypoint.target, after, self.ids),
             }
         }
-        if waypoint.flow == Flow::ExceptionReturn && self.architecture == Architecture::Etm4 {
+        if waypoint.flow == Flow::ExceptionReturn && self.architecture != Architecture::Ete {
             out.exception_return();
         }
     }

@@ -6,7 +6,7 @@
 pub struct Context {
     pub el: u8,
     pub context_id: u32,
-    /// CONTEXTIDR_EL2, which only an ETE traces.
+    /// CONTEXTIDR_EL2, which an ETMv4.0 cannot trace.
     pub virtual_context_id: u32,
     pub aarch64: bool,
     /// The core forbids trace here, whatever the unit's own filters say.
