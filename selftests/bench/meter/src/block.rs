@@ -70,7 +70,7 @@ impl Block {
 }
 
 fn classify(word: u32) -> End {
-    match (word >> 25, word >> 21 & 7) {
+    match (word >> 25, (word >> 21) & 7) {
         // Branches to a register, with or without pointer authentication.
         (0x6b, 1) => End::Call,
         (0x6b, 2) => End::Return,
@@ -82,7 +82,7 @@ fn classify(word: u32) -> End {
 
 /// An `MRS` or `MSR` of a register of the trace unit, of the TRBE, or of `TRFCR`.
 fn is_trace_access(word: u32) -> bool {
-    let field = |shift: u32, bits: u32| word >> shift & ((1 << bits) - 1);
+    let field = |shift: u32, bits: u32| (word >> shift) & ((1 << bits) - 1);
     let (op0, op1, op2) = (field(19, 2), field(16, 3), field(5, 3));
     let (crn, crm) = (field(12, 4), field(8, 4));
     word >> 22 == 0x354
