@@ -18,6 +18,7 @@ use crate::logic::{
     collector::{Collector, Level},
     pace,
     port::{Cpu, Nanos},
+    ring::FRAME,
     stats::Event,
 };
 
@@ -264,8 +265,15 @@ impl<C: Collector, S: Slots> Drain<C, S> {
             return false;
         };
         let by_next_attempt = fill.saturating_add(pace::MIN_HEADROOM);
+        // A host that could not take the capture either had better wait for a ring that can.
+        let is_carrier = |source: &Source| {
+            let has_more = |other: &Source| other.room > source.room;
+            source.cpu == self.host()
+                && (source.takes(fill.saturating_add(FRAME), 0)
+                    || !self.sources.iter().any(has_more))
+        };
         let mut guarded =
-            (self.sources.iter()).filter(|source| source.cpu == self.host() || !source.is_short());
+            (self.sources.iter()).filter(|source| is_carrier(source) || !source.is_short());
         by_next_attempt < self.collector.buffer_size()
             && guarded.all(|source| source.takes(by_next_attempt, 1))
     }
