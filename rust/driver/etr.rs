@@ -32,7 +32,6 @@ use kernel::{
     acpi, device, interrupt::LocalInterruptDisabled, platform, prelude::*, sizes::SZ_1M, sync::Arc,
 };
 use recorder::Recorder;
-use route::NoRoute;
 use watermark::Watermark;
 
 /// The size of each of the two buffers, whatever the size of the rings.
@@ -92,14 +91,14 @@ impl EtrDriver {
             })?;
         let name = coresight::device_name(&registers, c"tmc_etr")?;
 
-        let watermark = Watermark::find(node, interrupt);
-        let mut why_timer = watermark.as_ref().err().map(NoRoute::reason);
+        let (watermark, no_route) = match Watermark::find(node, interrupt) {
+            Ok(watermark) => (Some(watermark), None),
+            Err(no_route) => (None, Some(no_route)),
+        };
         let sink = Sink::new(name, Etr::new(tmc, caps))?;
-        let family = Members::new(kernel::kvec![sink.clone()]?, watermark.ok())?;
+        let family = Members::new(kernel::kvec![sink.clone()]?, watermark)?;
         let interrupt = irq::Request::new(family.clone(), c"sluice").ok();
-        if interrupt.is_none() {
-            why_timer.get_or_insert(NoRoute::NoInterrupt.reason());
-        }
+        let why_timer = no_route.or_else(|| family.interrupt.as_ref()?.obstacle());
         let arrivals = arrivals::Probe::new(family.clone())?;
         let recorder = Recorder::new(
             family,
@@ -116,7 +115,7 @@ impl EtrDriver {
 
         let (name, mode) = (&*sink.name, recorder.mode());
         match why_timer {
-            Some(reason) => pr_info!("{}: {mode} mode: {reason}\n", name),
+            Some(obstacle) => pr_info!("{}: {mode} mode: {}\n", name, obstacle.reason()),
             None => pr_info!("{}: {mode} mode\n", name),
         }
         Ok(Self {

@@ -84,7 +84,8 @@ pub(super) struct Connection {
 }
 
 impl Route {
-    /// Takes the first route from `etr` that can be wired now.
+    /// Takes the first route from `etr` that can be wired now, or else one that a debugger has.
+    /// Left to `coresight-cti`, a claimed CTI would fail every path that ends at the ETR.
     pub(super) fn find(etr: &FwNode) -> Result<Self, NoRoute> {
         let mut ctis = amba::Device::all()?;
         ctis.retain(|device| is_cti(device));
@@ -92,17 +93,25 @@ impl Route {
             .find_map(|cti| Some((cti, full_input(cti.node()?, etr)?)))
             .ok_or(NoRoute::NoInput)?;
 
-        let mut outcome = Err(NoRoute::NoOutput);
+        let (mut obstacle, mut claimed) = (NoRoute::NoOutput, None);
         // A CPU's CTI is the last resort, since it is the one that debuggers need.
         for of_cpu in [false, true] {
             for target in ctis.iter().filter(|cti| matrix(cti) == matrix(source)) {
                 let node = target.node().filter(|node| belongs_to_cpu(node) == of_cpu);
-                if let (Err(_), Some(output)) = (&outcome, node.and_then(interrupt_output)) {
-                    outcome = Self::take((source, input), target, output);
+                let Some(output) = node.and_then(interrupt_output) else {
+                    continue;
+                };
+                match Self::take((source, input), target, output).and_then(Self::tested) {
+                    Ok(route) => return Ok(route),
+                    Err(NoRoute::Refused(Refused::Claimed)) => {
+                        claimed.get_or_insert((target, output));
+                    }
+                    Err(other) => obstacle = other,
                 }
             }
         }
-        outcome
+        let (target, output) = claimed.ok_or(obstacle)?;
+        Self::take((source, input), target, output)
     }
 
     fn take(
@@ -116,13 +125,16 @@ impl Route {
         } else {
             Cti::attach(target)?
         };
-        let route = Self {
+        Ok(Self {
             interrupt: target.interrupt(index).ok_or(NoRoute::NoOutput)?,
             input: (first, input),
             output: (second, output),
-        };
-        route.disconnect(route.connect()?);
-        Ok(route)
+        })
+    }
+
+    fn tested(self) -> Result<Self, NoRoute> {
+        self.disconnect(self.connect()?);
+        Ok(self)
     }
 
     /// Powers, claims and programs the CTIs.

@@ -55,6 +55,15 @@ impl Watermark {
         connection
     }
 
+    /// Returns what would keep a recording from connecting it now.
+    pub(super) fn obstacle(&self) -> Option<NoRoute> {
+        match self.connect() {
+            Ok(connection) => connection.into_iter().for_each(|c| self.disconnect(c)),
+            Err(obstacle) => return Some(obstacle),
+        }
+        None
+    }
+
     pub(super) fn disconnect(&self, connection: Connection) {
         if let Some(route) = &self.route {
             route.disconnect(connection);
