@@ -3,9 +3,13 @@
 //! Whom to hold, for how long, and when to give up on the reader.
 
 use super::port::Nanos;
+use core::ops::RangeInclusive;
 
-/// The first sleep of a held task: about the time in which a woken reader drains a small ring.
-const MIN_NAP: Nanos = 100_000;
+/// The bounds of the first sleep of a held task.
+const FIRST_NAP: RangeInclusive<Nanos> = 100_000..=2_000_000;
+
+/// About the rate, in bytes per microsecond, at which a woken reader drains a ring.
+const READING_RATE: u64 = 1_400;
 
 /// The longest sleep of the task that watches for room.
 const MAX_NAP: Nanos = 100_000_000;
@@ -142,10 +146,14 @@ impl Patience {
 ///
 /// Nothing signals that the reader has freed space, so someone has to poll. Each look writes
 /// switch records to perf's data ring, which the reader is not draining either. Hence the back-off,
-/// and hence only one task, the `lookout`, polls; it wakes the others.
-pub(crate) fn nap(waited: Nanos, timeout: Nanos, lookout: bool) -> Nanos {
+/// and hence only one task, the `lookout`, polls; it wakes the others. perf frees nothing until it
+/// has copied all that it found, so a look before it can have read the `unread` bytes would only
+/// take its CPU.
+pub(crate) fn nap(unread: usize, waited: Nanos, timeout: Nanos, lookout: bool) -> Nanos {
     let wanted = if lookout {
-        (waited / 2).clamp(MIN_NAP, MAX_NAP)
+        let reading = (unread as u64).saturating_mul(1_000) / READING_RATE;
+        let first = reading.clamp(*FIRST_NAP.start(), *FIRST_NAP.end());
+        (waited / 2).max(first).min(MAX_NAP)
     } else {
         BACKSTOP_NAP
     };

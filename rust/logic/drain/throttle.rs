@@ -42,7 +42,9 @@ impl<C: Collector, S: Slots> Drain<C, S> {
         }
         // A task that waits only for the capture to end cannot leave that to the lookout.
         let lookout = lookout || waited == 0;
-        let nap = stall::nap(waited, self.flow.throttle_timeout(), lookout);
+        let short = self.sources.get(cpu.id()).filter(|own| own.is_short());
+        let unread = short.map_or(0, |own| own.ring.size);
+        let nap = stall::nap(unread, waited, self.flow.throttle_timeout(), lookout);
         Some(nap.max(cpu.rest().unwrap_or(0)))
     }
 

@@ -98,15 +98,21 @@ fn progress_that_may_predate_the_timeout_does_not() {
 
 #[test]
 fn the_lookout_backs_off_and_the_others_sleep_long() {
-    let naps = [0, 2 * MILLISECOND, SECOND].map(|waited| nap(waited, 9 * SECOND, true));
+    let naps = [0, 2 * MILLISECOND, SECOND].map(|waited| nap(0, waited, 9 * SECOND, true));
     assert_eq!(naps, [100 * MICROSECOND, MILLISECOND, 100 * MILLISECOND]);
-    assert_eq!(nap(0, 9 * SECOND, false), SECOND);
+    assert_eq!(nap(0, 0, 9 * SECOND, false), SECOND);
+}
+
+#[test]
+fn the_first_nap_leaves_the_reader_time_for_the_ring() {
+    let naps = [128 << 10, 1 << 20, 1 << 30].map(|size| nap(size, 0, SECOND, true) / MICROSECOND);
+    assert_eq!(naps, [100, 748, 2_000]);
 }
 
 #[test]
 fn no_nap_outlasts_the_timeout() {
     for lookout in [false, true] {
-        assert_eq!(nap(SECOND - 7, SECOND, lookout), 7);
+        assert_eq!(nap(0, SECOND - 7, SECOND, lookout), 7);
     }
 }
 
