@@ -4,8 +4,8 @@
 
 use super::{played, rings, TRBE};
 use crate::{
-    machine::{run, Machine, Mode::*, Setup, Step::*},
-    KIB, MICROSECOND,
+    machine::{run, Machine, Mode::*, Setup, Step::*, NO_TICKS},
+    KIB, MICROSECOND, MILLISECOND,
 };
 
 const A_WHILE: u64 = 100 * MICROSECOND;
@@ -39,6 +39,24 @@ fn a_long_gap_costs_one_empty_record() {
     let stats = played(rings(CpuWide, 64 * KIB - 16), &steps).stats();
     assert!(stats.switches > 3);
     assert_eq!((stats.records, stats.partial_records), (1, 1));
+}
+
+#[test]
+fn a_switch_waits_for_the_only_ring_that_can_take_the_capture() {
+    let setup = Setup {
+        backlog: vec![(0, 60 * KIB), (0, 0)],
+        ..rings(CpuWide, 0)
+    };
+    let (cpu, time) = (1, MILLISECOND);
+    let steps = [
+        NO_TICKS,
+        (run(0, 0, 0), 0),
+        (run(1, cpu, 9 * KIB), A_WHILE),
+        (Absent { cpu, time }, 0),
+        (Kick { cpu: 0 }, time + A_WHILE),
+    ];
+    let machine = played(setup, &steps);
+    assert_eq!((machine.stats().switches, flagged(&machine)), (1, (0, 0)));
 }
 
 #[test]
