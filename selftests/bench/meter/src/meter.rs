@@ -85,7 +85,7 @@ impl<'a> Meter<'a> {
             match block.start {
                 // A failed fetch comes after the block. Any other trap may be from inside it.
                 Start::Trap
-                    if read(Register::Syndrome) >> 26 & 0x3f != INSTRUCTION_ABORT_FROM_USER =>
+                    if (read(Register::Syndrome) >> 26) & 0x3f != INSTRUCTION_ABORT_FROM_USER =>
                 {
                     executed = last.position_of(read(Register::ExceptionLink));
                 }

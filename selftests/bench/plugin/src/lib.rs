@@ -24,7 +24,7 @@ const START: u32 = hint(START_HINT);
 const STOP: u32 = hint(STOP_HINT);
 
 const fn hint(number: u32) -> u32 {
-    0xd503_201f | number << 5
+    0xd503_201f | (number << 5)
 }
 
 struct Settings {
