@@ -19,7 +19,8 @@ lab-full:
 	@../tools/lab/enter lab/test <lab/full.plan
 lab-one:
 	$(if $(TEST),,$(error Set TEST to a test or a group: Documentation/testing.md lists them))
-	@echo '--board $(BOARD) $(LAB_FLAGS) -- $(TEST_FLAGS) $(TEST)' | ../tools/lab/enter lab/test
+	@echo '--board $(BOARD) $(LAB_FLAGS) -- $(TEST_FLAGS) $(TEST)' | \
+		../tools/lab/enter env SLUICE_JOBS=1 lab/test
 demo:
 	@../tools/lab/enter lab/demo
 
