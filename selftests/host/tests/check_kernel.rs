@@ -68,6 +68,12 @@ fn each_missing_option_is_named() {
 }
 
 #[test]
+fn a_stock_sink_driver_that_is_built_in_gets_a_warning() {
+    let tree = tree("built-in", |config| config + "CONFIG_CORESIGHT_TRBE=y\n");
+    expect(&tree, true, "CONFIG_CORESIGHT_TRBE is built in");
+}
+
+#[test]
 fn another_rustc_is_named() {
     let tree = tree("rustc", |config| config.replace("=rustc 1.", "=rustc 0."));
     expect(

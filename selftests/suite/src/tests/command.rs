@@ -196,7 +196,9 @@ fn refused(rig: &Rig) -> Result<()> {
     let during = |action| {
         let recording = Perf::with_ring(8 * SMALL_RING).start(rig, &Workload::of(SMALL_RING))?;
         sluice(&[action], BUSY)?;
-        entry(&sluice(&["status"], FINDING)?["findings"], "id", "busy")?;
+        let is_harmless = rig.sink.is_per_cpu() && action == "detach";
+        let status = sluice(&["status"], if is_harmless { 0 } else { FINDING })?;
+        entry(&status["findings"], "id", "busy")?;
         recording.open_gate()?;
         recording.finish()?.check(&[])?.expect_user_code_complete()
     };

@@ -38,6 +38,7 @@ pub fn run(input: &Input, survey: &Survey) -> Result<(BTreeMap<u32, Counts>, Tim
     // is never older than those of the round before last.
     let mut waiting: Vec<Aux> = Vec::new();
     let mut settled = None;
+    let mut lost_in_all = (0, 0u64);
     framing::walk(input, |event| {
         match event {
             Event::Aux(aux) => waiting.push(aux),
@@ -54,10 +55,14 @@ pub fn run(input: &Input, survey: &Survey) -> Result<(BTreeMap<u32, Counts>, Tim
                 let lost = &mut audit.cpus.entry(origin.cpu).or_default().lost_records;
                 *lost = lost.saturating_add(records);
             }
+            Event::LostInAll { origin, records } => {
+                lost_in_all = (origin.cpu, lost_in_all.1.saturating_add(records));
+            }
             _ => {}
         }
         Ok(())
     })?;
+    audit.count_unannounced(lost_in_all);
     waiting.sort_by_key(|aux| aux.origin.time);
     waiting.iter().try_for_each(|aux| audit.record(aux))?;
     audit.check_tails()?;
@@ -175,6 +180,13 @@ impl Audit<'_> {
             })?;
         }
         Ok(found)
+    }
+
+    /// The kernel announces a loss with the next record that fits, so not one at the very end.
+    fn count_unannounced(&mut self, (cpu, lost_in_all): (u32, u64)) {
+        let announced = self.cpus.values().map(|counts| counts.lost_records);
+        let unannounced = announced.fold(lost_in_all, u64::saturating_sub);
+        self.cpus.entry(cpu).or_default().lost_records += unannounced;
     }
 
     /// Looks for trace after each ring's last record.

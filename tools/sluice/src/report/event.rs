@@ -31,6 +31,11 @@ pub enum Event<'a> {
         origin: Origin,
         records: u64,
     },
+    /// All that one event lost, which perf adds at the end.
+    LostInAll {
+        origin: Origin,
+        records: u64,
+    },
     /// perf has read each of its rings once more.
     Round,
 }
@@ -176,6 +181,11 @@ impl Layouts {
                 let [_, records] = words(body)?;
                 let origin = self.origin(body)?;
                 Event::Lost { origin, records }
+            }
+            RecordType::LOST_SAMPLES => {
+                let [records] = words(body)?;
+                let origin = self.origin(body)?;
+                Event::LostInAll { origin, records }
             }
             AUXTRACE_INFO => Event::Info(body),
             FINISHED_ROUND => Event::Round,

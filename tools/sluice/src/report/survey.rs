@@ -52,7 +52,7 @@ impl Survey {
                     note(aux.origin.time);
                     records += 1;
                 }
-                Event::Lost { .. } | Event::Round => {}
+                Event::Lost { .. } | Event::LostInAll { .. } | Event::Round => {}
             }
             Ok(())
         })?;

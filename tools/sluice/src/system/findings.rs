@@ -202,9 +202,21 @@ impl Survey<'_> {
             &format!("{cause}, and it is built into the kernel"),
             "build the kernel with CORESIGHT_LINK_AND_SINK_TMC and CORESIGHT_TRBE as modules",
         );
+        self.add_for(
+            ("stock_only", Degrades),
+            |sink| sink.is_declined,
+            &format!("{cause}, and Sluice drives no ETR with a CATU or with reserved memory"),
+            "use a ring larger than the run, or remove those from the firmware's description",
+        );
         if let Some(activity) = sysfs.activity() {
+            let shared = self
+                .sinks
+                .iter()
+                .filter(|sink| sink.name.starts_with("tmc_etr"));
+            let has_trbe = self.sinks.iter().any(|sink| sink.name.starts_with("trbe"));
+            let may_be_free = has_trbe || shared.count() > 1;
             self.add(
-                ("busy", Stops),
+                ("busy", if may_be_free { Note } else { Stops }),
                 &format!(
                     "a recording is active ({activity}), and a shared sink serves one at a time"
                 ),
@@ -257,6 +269,11 @@ impl Survey<'_> {
                 "forced_switches",
                 "a CPU has been too late to pause its trace",
                 "find what keeps interrupts off",
+            ),
+            (
+                "perf_throttles",
+                "perf has stopped the trace because an event in its group sampled too often",
+                "lengthen that event's period, or raise kernel.perf_event_max_sample_rate",
             ),
             (
                 "flush_timeouts",

@@ -25,6 +25,9 @@ pub struct Sink {
     pub mode: Option<String>,
     pub flow: BTreeMap<String, u64>,
     pub stats: BTreeMap<String, u64>,
+    /// It is an ETR of a kind that Sluice leaves to the stock driver.
+    #[serde(skip)]
+    pub(super) is_declined: bool,
 }
 
 impl Sink {
@@ -50,7 +53,11 @@ impl Sink {
                 .collect()
         };
         let mode = sysfs.read(format!("{DEVICES}/{name}/flow/mode"));
+        let output = sysfs.target(format!("{DEVICES}/{name}/connections/out:0"));
+        let keeps_crash_trace = sysfs.has(format!("{DEVICES}/{name}/../of_node/memory-region"));
         Self {
+            is_declined: name.starts_with("tmc_etr")
+                && (output.is_some_and(|device| device.starts_with("catu")) || keeps_crash_trace),
             driver: if mode.is_some() {
                 Driver::Sluice
             } else {
@@ -77,7 +84,7 @@ impl Sink {
 
     /// Whether the stock driver has it, though Sluice could.
     pub(super) fn is_missed(&self) -> bool {
-        self.driver == Driver::Stock && self.stock_module().is_some()
+        self.driver == Driver::Stock && self.stock_module().is_some() && !self.is_declined
     }
 }
 

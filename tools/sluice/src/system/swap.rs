@@ -30,8 +30,9 @@ const OUR_DRIVERS: [&str; 3] = [
     "coresight-sluice-trbe",
 ];
 /// What a user may have set on a sink, beside the files under `flow/`.
-const SETTINGS: [&str; 4] = [
+const SETTINGS: [&str; 5] = [
     "buffer_size",
+    "stop_on_flush",
     "buf_mode_preferred",
     "trigger_cntr",
     "enable_sink",

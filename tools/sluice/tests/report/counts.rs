@@ -105,6 +105,15 @@ fn lost_records_are_summed() {
 }
 
 #[test]
+fn records_lost_at_the_very_end_are_counted_once() {
+    let mut recording = Recording::flawless();
+    recording.kernel(2, 1, &[5, 30]);
+    recording.kernel(13, 1, &[25]);
+    recording.kernel(13, 1, &[17]);
+    assert_eq!(losses(&recording.report()), [("lost_records", 1, 42)]);
+}
+
+#[test]
 fn trace_and_records_must_match_but_padding_need_not() {
     let trace = frames(id(0), &whole(28));
     for (unowned, expected) in [(&trace, 64), (&frames(0, &[0; 28]), 0)] {

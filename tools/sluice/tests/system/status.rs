@@ -114,14 +114,32 @@ fn settings() {
     expect(&board, &root(), &[]);
     set("mode", "timer");
     set("throttle", "0");
-    board.write(&format!("sys/module/{SLUICE}/refcnt"), "1");
     let expected = [
-        ("busy", Stops, ""),
         ("throttle_off", Degrades, "tmc_etr0"),
         ("fixed_period", Degrades, "tmc_etr0"),
         ("timer_mode", Note, "tmc_etr0"),
     ];
     expect(&board, &root(), &expected);
+}
+
+#[test]
+fn a_recording_stops_another_only_if_there_is_one_sink() {
+    let board = Board::booted(&ALL);
+    board.write(&format!("sys/module/{SLUICE}/refcnt"), "1");
+    expect(&board, &root(), &[("busy", Note, "")]);
+    board.remove(&format!("{DEVICES}/trbe1"));
+    expect(&board, &root(), &[("busy", Stops, "")]);
+}
+
+#[test]
+fn attach_is_no_cure_for_an_etr_that_sluice_declines() {
+    let board = Board::booted(&ALL);
+    board.write(&format!("{DEVICES}/tmc_etr1/enable_sink"), "0");
+    expect(&board, &root(), &[("stock_driver", Degrades, "tmc_etr1")]);
+    board.link(&format!("{DEVICES}/tmc_etr1/connections/out:0"), "catu0");
+    expect(&board, &root(), &[("stock_only", Degrades, "tmc_etr1")]);
+    assert!(!board.swap().attach(false).unwrap().changed);
+    assert_eq!(board.calls.get(), 0);
 }
 
 #[test]
