@@ -33,8 +33,10 @@ struct perf_buffer *sluice_event_rb(const struct perf_event *event);
 int sluice_event_cpu(const struct perf_event *event);
 u32 sluice_event_aux_watermark(const struct perf_event *event);
 bool sluice_event_follows_task(const struct perf_event *event);
+bool sluice_event_names_sink(const struct perf_event *event);
 bool sluice_event_excludes_kernel(const struct perf_event *event);
 bool sluice_event_stopped(const struct perf_event *event);
+bool sluice_event_throttled(const struct perf_event *event);
 bool sluice_event_aux_paused(const struct perf_event *event);
 void sluice_event_stop(struct perf_event *event);
 

@@ -84,6 +84,7 @@ pub(super) trait Controls: Sized + 'static {
             counter!(flush_timeouts),
             counter!(bus_errors),
             counter!(forced_switches),
+            counter!(perf_throttles),
             counter!(throttles),
             counter!(throttle_timeouts),
             Attribute {

@@ -92,6 +92,10 @@ impl<'a, K: Kind> ThisCpu<'a, K> {
         }
     }
 
+    pub(super) fn notice_redirection(&mut self) {
+        self.with_link(Link::end_if_redirected);
+    }
+
     fn with_link(&mut self, f: impl FnOnce(&mut Link<RingState<K>>)) {
         self.link.as_deref_mut().map(f);
     }
@@ -258,5 +262,6 @@ fn loss_name(cause: Loss) -> &'static CStr {
         Loss::BusError => c"bus_error",
         Loss::RingFull => c"ring_full",
         Loss::UnpausedSource => c"forced_switch",
+        Loss::PerfThrottle => c"perf_throttle",
     }
 }

@@ -76,17 +76,14 @@ impl<K: Kind> Sink<K> {
         )
     }
 
-    pub(super) fn explain(&self, refusal: Refusal) {
-        match refusal {
-            Refusal::ForeignRing => decline!(
-                self,
-                "the ring was mapped for another sink: name one, as in cs_etm/@{}/",
-                &*self.name
-            ),
-            Refusal::SourceInUse => decline!(
+    fn explain(&self, refusal: u32) {
+        if refusal == Refusal::SourceInUse as u32 {
+            decline!(
                 self,
                 "this CPU is being traced through sysfs: write 0 to its source's enable_source"
-            ),
+            );
+        } else {
+            decline!(self, "this sink was busy when the ring was mapped: record when it is free, or name a sink, as in cs_etm/@tmc_etr0/");
         }
     }
 }
@@ -120,6 +117,8 @@ pub(super) struct Members<K: Kind> {
 pub(super) struct Unlocked {
     /// Whether arriving tasks are to be held.
     pub(super) holding: AtomicFlag,
+    /// The [`Refusal`] that is yet to be logged, or 0.
+    refusal: Atomic<u32>,
     away_from: Atomic<u64>,
     debt: Atomic<u64>,
 }
@@ -128,6 +127,7 @@ impl Unlocked {
     fn new() -> Self {
         Self {
             holding: AtomicFlag::new(false),
+            refusal: Atomic::new(0),
             away_from: Atomic::new(0),
             debt: Atomic::new(0),
         }
@@ -189,6 +189,14 @@ impl<K: Kind> Family<K> {
         Some(sink.with(|drain| f(drain, &mut cpu)))
     }
 
+    /// Has the timer log `refusal`: printing could wake a task under the scheduler's lock.
+    pub(super) fn explain_soon(&self, irqs_off: &LocalInterruptDisabled, refusal: Refusal) {
+        if let Some(own) = self.cpus.get(CpuId::current().as_u32() as usize) {
+            own.refusal.store(refusal as u32, Relaxed);
+            self.arm(irqs_off, 0);
+        }
+    }
+
     /// Runs `f` with `sink` locked, from any context and any CPU.
     pub(super) fn configure<R>(
         &self,
@@ -207,6 +215,9 @@ impl<K: Kind> Answer for Members<K> {
         let (Some(own), Some(sink)) = (own, family.local(irqs_off)) else {
             return;
         };
+        if own.refusal.load(Relaxed) != 0 {
+            sink.explain(own.refusal.xchg(0, Relaxed));
+        }
         let (mut load, start) = (own.load(), clock::now());
         if let Some(rest) = load.rest(start) {
             // A source that joins arms the timer itself.
@@ -215,7 +226,10 @@ impl<K: Kind> Answer for Members<K> {
             }
             return;
         }
-        drain::service(&**sink, &mut ThisCpu::new(family, sink, irqs_off));
+        let mut cpu = ThisCpu::new(family, sink, irqs_off);
+        cpu.notice_redirection();
+        drain::service(&**sink, &mut cpu);
+        drop(cpu);
         let end = clock::now();
         load.visit(start, end);
         own.set_load(load);

@@ -33,7 +33,7 @@ use super::{
     record::Flags,
     ring::Ring,
     stall::Hold,
-    stats::{Event, Stats},
+    stats::{Event, Loss, Stats},
 };
 use deliver::{Capture, Gap};
 use interrupt::Interrupt;
@@ -147,6 +147,23 @@ impl<C: Collector, S: Slots> Drain<C, S> {
             self.end_capture_on_leaving(cpu);
         }
         self.remove(cpu);
+    }
+
+    /// The same if its task runs on untraced. This ends the transaction, and has the gap flagged.
+    pub(crate) fn abandon(&mut self, cpu: &mut impl Cpu) {
+        if self.sources.get(cpu.id()).is_none() {
+            return;
+        }
+        let (cause, bytes) = (Loss::PerfThrottle, 0);
+        self.report(cpu, Event::Loss { cause, bytes });
+        self.gap = Gap::Unflagged;
+        self.leave(cpu);
+        if cpu.window().is_some() {
+            // Its last trace is in a capture that others go on with. End that where the gap begins.
+            cpu.commit(0, Flags::default());
+            self.capture.has_gap = true;
+            self.kick_all(cpu);
+        }
     }
 
     fn kick_all(&self, cpu: &mut impl Cpu) {

@@ -17,6 +17,8 @@ pub(crate) enum Loss {
     RingFull,
     /// The buffers were switched while a source was running.
     UnpausedSource,
+    /// perf stopped the event under a running program.
+    PerfThrottle,
 }
 
 /// Something that is counted and traced.
@@ -53,6 +55,7 @@ pub(crate) struct Stats {
     pub(crate) flush_timeouts: u64,
     pub(crate) bus_errors: u64,
     pub(crate) forced_switches: u64,
+    pub(crate) perf_throttles: u64,
     pub(crate) throttles: u64,
     pub(crate) throttled: Nanos,
     pub(crate) throttle_timeouts: u64,
@@ -83,6 +86,7 @@ impl Stats {
                     Loss::FlushTimeout => add(&mut self.flush_timeouts, 1),
                     Loss::BusError => add(&mut self.bus_errors, 1),
                     Loss::UnpausedSource => add(&mut self.forced_switches, 1),
+                    Loss::PerfThrottle => add(&mut self.perf_throttles, 1),
                     Loss::RingFull => {}
                 }
             }

@@ -29,10 +29,9 @@ pub(crate) struct Mapping {
 ///
 /// # Invariants
 ///
-/// `pages` was the page array of the AUX area of `ring`, of `mapping.size` bytes, when this was
-/// made. perf may have freed both since.
+/// `pages` was the page array of an AUX area of `mapping.size` bytes, when this was
+/// made. perf may have freed it since.
 pub(super) struct Buffer<D> {
-    pub(super) ring: *mut ffi::perf_buffer,
     pub(super) pages: *mut *mut c_void,
     pub(super) mapping: Mapping,
     pub(super) sources: KVec<Source>,
@@ -174,6 +173,15 @@ impl<D> Link<D> {
         }
     }
 
+    /// Ends the transaction if the event's parent has been redirected. perf tells no child, and may
+    /// free the ring next.
+    pub(crate) fn end_if_redirected(&mut self) {
+        // SAFETY: By the type invariant, the handle and the event are live, and so is its parent.
+        if unsafe { ffi::sluice_event_rb(self.event) != (*self.handle).rb } {
+            self.end(0, 0);
+        }
+    }
+
     /// Stops the source, if it has been enabled.
     pub(crate) fn pause_source(&mut self) {
         self.set_source_running(false);
@@ -188,6 +196,12 @@ impl<D> Link<D> {
     pub(crate) fn is_paused_by_user(&self) -> bool {
         // SAFETY: By the type invariant, the event is live.
         unsafe { ffi::sluice_event_aux_paused(self.event) }
+    }
+
+    /// Returns whether perf has throttled the event's group.
+    pub(super) fn is_throttled_by_perf(&self) -> bool {
+        // SAFETY: By the type invariant, the event is live.
+        unsafe { ffi::sluice_event_throttled(self.event) }
     }
 
     /// Returns whether the stopped source has sent all its trace.

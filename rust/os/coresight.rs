@@ -3,6 +3,7 @@
 //! Registers a sink with the CoreSight core.
 
 mod callbacks;
+mod config;
 
 use super::{
     aux_ring::Mapping,
@@ -27,10 +28,20 @@ use kernel::{
 
 /// Why an event could not be connected to a sink.
 pub(crate) enum Refusal {
-    /// Its ring was mapped for another sink.
-    ForeignRing,
+    /// The sink did not accept its ring, or was not offered it.
+    ForeignRing = 1,
     /// Its source is enabled through sysfs.
     SourceInUse,
+}
+
+/// Why a source has stopped.
+#[derive(Clone, Copy)]
+pub(crate) enum Stop {
+    /// Its task has left the CPU, or its event is disabled or could not start.
+    Orderly,
+    /// A sampling event in its group interrupts too often. The task runs on, and the core leaves
+    /// the transaction open: the sink must end it.
+    Throttled,
 }
 
 /// A sink that writes to system memory.
@@ -61,10 +72,11 @@ pub(crate) trait Sink: Send + Sync + Sized + 'static {
     fn source_starting(&self, irqs_off: &LocalInterruptDisabled);
 
     /// Called when this CPU's source has stopped, before it loses its link.
-    fn source_stopped(&self, irqs_off: &LocalInterruptDisabled);
+    fn source_stopped(&self, irqs_off: &LocalInterruptDisabled, stop: Stop);
 
-    /// Called in place of [`Sink::source_starting`] for a source that gets no link.
-    fn source_refused(&self, refusal: Refusal);
+    /// Called in place of [`Sink::source_starting`] for a source that gets no link. The scheduler's
+    /// locks may be held.
+    fn source_refused(&self, irqs_off: &LocalInterruptDisabled, refusal: Refusal);
 
     /// Accepts or refuses a source that is being enabled through sysfs, in a context that may sleep.
     /// The sink is powered from here to [`Sink::sysfs_source_stopped`].

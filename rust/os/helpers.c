@@ -51,7 +51,7 @@ void sluice_raw_spin_assert_held(raw_spinlock_t *lock)
 
 struct perf_buffer *sluice_event_rb(const struct perf_event *event)
 {
-	return event->rb;
+	return READ_ONCE((event->parent ?: event)->rb);
 }
 
 int sluice_event_cpu(const struct perf_event *event)
@@ -69,6 +69,12 @@ bool sluice_event_follows_task(const struct perf_event *event)
 	return event->attach_state & PERF_ATTACH_TASK;
 }
 
+/* The PMU's format/sinkid is config2:0-31. */
+bool sluice_event_names_sink(const struct perf_event *event)
+{
+	return lower_32_bits(event->attr.config2);
+}
+
 bool sluice_event_excludes_kernel(const struct perf_event *event)
 {
 	return event->attr.exclude_kernel;
@@ -77,6 +83,12 @@ bool sluice_event_excludes_kernel(const struct perf_event *event)
 bool sluice_event_stopped(const struct perf_event *event)
 {
 	return event->hw.state & PERF_HES_STOPPED;
+}
+
+/* Only a sampling event counts its interrupts. Throttling marks its whole group. */
+bool sluice_event_throttled(const struct perf_event *event)
+{
+	return event->hw.interrupts;
 }
 
 bool sluice_event_aux_paused(const struct perf_event *event)
@@ -126,14 +138,31 @@ void sluice_dma_free_noncoherent(struct device *dev, size_t size, void *cpu_addr
 	dma_free_noncoherent(dev, size, cpu_addr, addr, DMA_FROM_DEVICE);
 }
 
+/*
+ * Syncs are made in hard interrupts, where DMA_API_DEBUG takes a spinlock_t.
+ * That sleeps only on PREEMPT_RT, so only there is lockdep left to object.
+ */
+#if defined(CONFIG_DMA_API_DEBUG) && defined(CONFIG_LOCKDEP) && !defined(CONFIG_PREEMPT_RT)
+static DEFINE_WAIT_OVERRIDE_MAP(dma_debug_map, LD_WAIT_CONFIG);
+#define dma_debug_begin()	lock_map_acquire_try(&dma_debug_map)
+#define dma_debug_end()		lock_map_release(&dma_debug_map)
+#else
+#define dma_debug_begin()	do { } while (0)
+#define dma_debug_end()		do { } while (0)
+#endif
+
 void sluice_dma_sync_for_cpu(struct device *dev, dma_addr_t addr, size_t size)
 {
+	dma_debug_begin();
 	dma_sync_single_for_cpu(dev, addr, size, DMA_FROM_DEVICE);
+	dma_debug_end();
 }
 
 void sluice_dma_sync_for_device(struct device *dev, dma_addr_t addr, size_t size)
 {
+	dma_debug_begin();
 	dma_sync_single_for_device(dev, addr, size, DMA_FROM_DEVICE);
+	dma_debug_end();
 }
 
 int sluice_pm_runtime_resume_and_get(struct device *dev)

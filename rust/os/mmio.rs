@@ -93,10 +93,7 @@ impl Registers {
 
     /// Keeps the device powered.
     pub(crate) fn power_up(&self) -> Result<Powered> {
-        // SAFETY: The device is live.
-        to_result(unsafe { ffi::sluice_pm_runtime_resume_and_get(self.raw_device()) })?;
-        // INVARIANT: Taken above.
-        Ok(Powered(self.device.clone()))
+        Powered::new(&self.device)
     }
 
     /// Reads the register at `offset`, or 0 if there is no such offset. Later reads of memory are
@@ -156,6 +153,15 @@ impl Drop for Registers {
 ///
 /// It holds one runtime PM reference.
 pub(crate) struct Powered(pub(super) ARef<Device>);
+
+impl Powered {
+    pub(super) fn new(device: &Device) -> Result<Self> {
+        // SAFETY: The device is live.
+        to_result(unsafe { ffi::sluice_pm_runtime_resume_and_get(bus::raw(device)) })?;
+        // INVARIANT: Taken above.
+        Ok(Self(device.into()))
+    }
+}
 
 impl Drop for Powered {
     fn drop(&mut self) {

@@ -14,11 +14,11 @@ use kernel::{
     rbtree::{RBTree, RBTreeNodeReservation},
 };
 
-/// The addresses of a buffer, and of the links of the sinks that can use it.
+/// The address of what a sink keeps for a ring, and one that stands for its type.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Entry {
-    pub(super) links: *const c_void,
-    pub(super) buffer: *const c_void,
+    pub(super) kind: *const c_void,
+    pub(super) config: *const c_void,
 }
 
 struct Table(UnsafeCell<Option<RBTree<usize, Entry>>>);
@@ -46,11 +46,11 @@ pub(super) fn insert(ring: *mut ffi::perf_buffer, entry: Entry, place: Place) {
     }));
 }
 
-/// Removes the entry for `ring`, unless a newer one than that of `buffer` has replaced it.
-pub(super) fn remove(ring: *mut ffi::perf_buffer, buffer: *const c_void) {
+/// Removes the entry for `ring`, unless a newer one than that of `config` has replaced it.
+pub(super) fn remove(ring: *mut ffi::perf_buffer, config: *const c_void) {
     drop(with_table(|table| {
         let entry = table.find_mut(&ring.addr())?;
-        (entry.get().buffer == buffer).then(|| entry.remove_node())
+        (entry.get().config == config).then(|| entry.remove_node())
     }));
 }
 

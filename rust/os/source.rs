@@ -3,6 +3,7 @@
 //! The trace units of the CPUs.
 
 use super::{bus, ffi};
+use core::mem::offset_of;
 use kernel::{container_of, device::Device, prelude::*, sync::aref::ARef};
 
 /// The status register of an ETMv4 or an ETE, the only per-CPU sources on arm64.
@@ -52,6 +53,16 @@ impl Source {
     pub(super) fn of_cpu(sources: &[Self], cpu: u32) -> Option<&Self> {
         let index = sources.binary_search_by_key(&(cpu as c_int), |source| source.cpu);
         sources.get(index.ok()?)
+    }
+
+    /// Returns whether the core has chosen `sink` for the events that name none.
+    pub(super) fn defaults_to(&self, sink: &Device) -> bool {
+        // SAFETY: By the type invariant this is a live source. Its sink is not accessed.
+        let chosen = unsafe {
+            let raw = container_of!(bus::raw(&self.device), ffi::coresight_device, dev);
+            (&raw const (*raw).def_sink).read_volatile()
+        };
+        chosen.wrapping_byte_add(offset_of!(ffi::coresight_device, dev)) == bus::raw(sink).cast()
     }
 
     /// Returns whether the source is enabled, as it can be through sysfs when an event starts.

@@ -14,7 +14,7 @@ use crate::{
     logic::{etr::standalone::Settings, ring},
     os::{
         aux_ring::Mapping,
-        coresight::{self, Claim, Refusal, SinkDevice, User},
+        coresight::{self, Claim, Refusal, SinkDevice, Stop, User},
         links::Links,
         mmio::Registers,
         ring_view::RingPages,
@@ -217,12 +217,15 @@ impl coresight::Sink for Recorder {
         });
     }
 
-    fn source_stopped(&self, irqs_off: &LocalInterruptDisabled) {
-        self.family.run(irqs_off, |drain, cpu| drain.leave(cpu));
+    fn source_stopped(&self, irqs_off: &LocalInterruptDisabled, stop: Stop) {
+        self.family.run(irqs_off, |drain, cpu| match stop {
+            Stop::Orderly => drain.leave(cpu),
+            Stop::Throttled => drain.abandon(cpu),
+        });
     }
 
-    fn source_refused(&self, refusal: Refusal) {
-        self.sink.explain(refusal);
+    fn source_refused(&self, irqs_off: &LocalInterruptDisabled, refusal: Refusal) {
+        self.family.explain_soon(irqs_off, refusal);
     }
 
     fn sysfs_source_starting(&self, device: SinkDevice<'_>) -> Result {

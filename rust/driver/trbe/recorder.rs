@@ -14,7 +14,7 @@ use crate::{
     logic::trbe::{Caps, MAX_WINDOW},
     os::{
         aux_ring::Mapping,
-        coresight::{self, Refusal, SinkDevice},
+        coresight::{self, Refusal, SinkDevice, Stop},
         links::Links,
         ring_view::{RingPages, RingView},
         sysfs::{Attribute, Group, Value},
@@ -158,15 +158,18 @@ impl coresight::Sink for Recorder {
         });
     }
 
-    fn source_stopped(&self, irqs_off: &LocalInterruptDisabled) {
+    fn source_stopped(&self, irqs_off: &LocalInterruptDisabled, stop: Stop) {
         self.common.family.run(irqs_off, |drain, cpu| {
-            drain.leave(cpu);
+            match stop {
+                Stop::Orderly => drain.leave(cpu),
+                Stop::Throttled => drain.abandon(cpu),
+            }
             drain.collector().port().set_view(None);
         });
     }
 
-    fn source_refused(&self, refusal: Refusal) {
-        self.sink.explain(refusal);
+    fn source_refused(&self, irqs_off: &LocalInterruptDisabled, refusal: Refusal) {
+        self.common.family.explain_soon(irqs_off, refusal);
     }
 
     fn sysfs_source_starting(&self, _device: SinkDevice<'_>) -> Result {

@@ -24,6 +24,8 @@ pub(super) struct Capture {
     pub(super) traces_kernel: bool,
     /// Some source stopped with trace that it could not send in time.
     source_stalled: bool,
+    /// Some source has left it, although its task runs on.
+    pub(super) has_gap: bool,
     /// How often the watermark interrupt was unmasked during it.
     pub(super) unmaskings: u8,
 }
@@ -57,6 +59,7 @@ impl<C: Collector, S: Slots> Drain<C, S> {
             user_code_ran: false,
             traces_kernel: self.sources.iter().any(|source| source.ring.traces_kernel),
             source_stalled: false,
+            has_gap: false,
             unmaskings: 0,
         };
     }

@@ -168,11 +168,8 @@ impl<C: Collector, S: Slots> Drain<C, S> {
         let (Level::Bytes(fill), Some(quantum)) = (level, self.sources.quantum()) else {
             return true;
         };
-        pace::is_due(
-            fill,
-            quantum,
-            cpu.now().saturating_sub(self.capture.started),
-        )
+        let age = cpu.now().saturating_sub(self.capture.started);
+        self.capture.has_gap || pace::is_due(fill, quantum, age)
     }
 
     /// Learns what the reader has freed, and ends a capture that cannot use it. That comes before
@@ -210,7 +207,7 @@ impl<C: Collector, S: Slots> Drain<C, S> {
             source.parked = true;
             source.unsynced = false;
         }
-        if self.sources.room(cpu.id()) >= self.sources.room(self.host()) {
+        if self.is_better_host(cpu.id()) {
             self.rendezvous.notice.host = cpu.id() as u16;
         }
         self.update_attendance(cpu);
@@ -220,6 +217,16 @@ impl<C: Collector, S: Slots> Drain<C, S> {
             period: self.period(Level::Bytes(0)),
         };
         self.conclude(cpu, wait)
+    }
+
+    /// perf cuts each ring of a snapshot at a place of its own, which would leave holes in trace
+    /// that was spread over several. So that goes to the CPU whose event perf disables last.
+    fn is_better_host(&self, cpu: usize) -> bool {
+        let rank = |cpu| {
+            let source = self.sources.get(cpu)?;
+            Some((source.room, source.ring.overwrite.then_some(cpu)))
+        };
+        rank(cpu) >= rank(self.host())
     }
 
     fn host(&self) -> usize {

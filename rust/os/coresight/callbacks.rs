@@ -2,35 +2,26 @@
 
 //! Answers the CoreSight core's calls to a sink.
 
-use super::{Refusal, Sink, SinkDevice};
+use super::{
+    config::{Config, Request},
+    Refusal, Sink, SinkDevice, Stop,
+};
 use crate::os::{
-    aux_ring::{Buffer, Link, Mapping},
+    aux_ring::Link,
     ffi,
     ring_table::{self, Entry},
-    ring_view::RingPages,
     source::Source,
 };
 use core::marker::PhantomData;
 use kernel::{
-    container_of,
-    cpu::CpuId,
-    error::from_result,
-    interrupt::LocalInterruptDisabled,
-    page::PAGE_SIZE,
-    prelude::*,
-    sync::{Arc, UniqueArc},
+    container_of, cpu::CpuId, error::from_result, interrupt::LocalInterruptDisabled, prelude::*,
+    sync::Arc,
 };
 
 /// What a CoreSight device's `ops` points into. The device's own driver data belongs to the core,
 /// and that of its parent is not set until the probe returns.
 pub(super) struct Callbacks<T> {
     pub(super) ops: ffi::coresight_ops,
-    sink: Arc<T>,
-}
-
-/// A ring's [`Buffer`], and its sink. This is the core's `sink_config`.
-struct Config<T: Sink> {
-    buffer: Arc<Buffer<T::Ring>>,
     sink: Arc<T>,
 }
 
@@ -57,8 +48,14 @@ impl<T: Sink> Callbacks<T> {
         Self { ops, sink }
     }
 
-    fn links_address(sink: &T) -> *const c_void {
-        core::ptr::from_ref(sink.links()).cast()
+    /// Returns an address that only sinks of one `T` share.
+    ///
+    /// # Safety
+    ///
+    /// `device` must be registered.
+    unsafe fn kind(device: *mut ffi::coresight_device) -> *const c_void {
+        // SAFETY: The caller guarantees it.
+        unsafe { (*(*device).ops).sink_ops.cast() }
     }
 
     /// # Safety
@@ -81,7 +78,7 @@ impl<T: Sink> Callbacks<T> {
     /// # Safety
     ///
     /// The `ops` of `device` must be those of a `Self` that outlives `'a`.
-    unsafe fn sink<'a>(device: *mut ffi::coresight_device) -> &'a Arc<T> {
+    pub(super) unsafe fn sink<'a>(device: *mut ffi::coresight_device) -> &'a Arc<T> {
         // SAFETY: The caller guarantees it.
         unsafe { &(*container_of!((*device).ops.cast_mut(), Callbacks<T>, ops)).sink }
     }
@@ -96,56 +93,23 @@ impl<T: Sink> Callbacks<T> {
         nr_pages: c_int,
         overwrite: bool,
     ) -> *mut c_void {
-        // SAFETY: The core passes our device and a live event.
-        let (sink, ring, cpu, mapping) = unsafe {
-            let mapping = Mapping {
-                size: (nr_pages as usize).wrapping_mul(PAGE_SIZE),
-                aux_watermark: ffi::sluice_event_aux_watermark(event),
-                overwrite,
-            };
-            let cpu = Some(ffi::sluice_event_cpu(event)).filter(|&cpu| cpu >= 0);
-            (
-                Self::sink(device),
-                ffi::sluice_event_rb(event),
-                cpu,
-                mapping,
-            )
+        // INVARIANT: That is when the core calls, and what it passes.
+        let request = Request {
+            event,
+            pages,
+            nr_pages: nr_pages as usize,
+            overwrite,
         };
         let configure = || -> Result<KBox<Config<T>>> {
-            // SAFETY: The device is registered.
-            let sources = unsafe { Source::list(device, cpu) }?;
-            // Allocated first, so that nothing can fail once the sink has accepted the ring.
-            let (config, shared) = (
-                KBox::new_uninit(GFP_KERNEL)?,
-                UniqueArc::new_uninit(GFP_KERNEL)?,
-            );
             let place = ring_table::Place::new(GFP_KERNEL)?;
-            // SAFETY: The core passes an array of that many pages.
-            let list = unsafe { core::slice::from_raw_parts(pages, nr_pages as usize) };
-            // INVARIANT: The core has built a path to the sink, which powers it. perf has split
-            // its allocations.
-            let data =
-                sink.ring_mapped(SinkDevice(device, PhantomData), mapping, RingPages(list))?;
-            // INVARIANT: perf is setting up the AUX area of `ring` with these pages.
-            let buffer = Buffer {
-                ring,
-                pages,
-                mapping,
-                sources,
-                data,
-            };
-            let config = KBox::write(
-                config,
-                Config {
-                    buffer: shared.write(buffer).into(),
-                    sink: sink.clone(),
-                },
-            );
+            // SAFETY: The core passes our device, and has built a path to it.
+            let (config, kind) = unsafe { (Config::new(device, request)?, Self::kind(device)) };
+            let config = KBox::new(config, GFP_KERNEL)?;
             let entry = Entry {
-                links: Self::links_address(sink),
-                buffer: (&raw const *config).cast(),
+                kind,
+                config: (&raw const *config).cast(),
             };
-            ring_table::insert(ring, entry, place);
+            ring_table::insert(config.ring, entry, place);
             Ok(config)
         };
         configure().map_or(core::ptr::null_mut(), |config| {
@@ -159,12 +123,12 @@ impl<T: Sink> Callbacks<T> {
     unsafe extern "C" fn free_buffer(raw: *mut c_void) {
         // SAFETY: The core passes back, once, what `alloc_buffer` returned.
         let config = unsafe { KBox::from_raw(raw.cast::<Config<T>>()) };
-        ring_table::remove(config.buffer.ring, raw);
+        ring_table::remove(config.ring, raw);
         // A CPU that has just closed its transaction may still be using the path, which the core
         // frees after this call. It has interrupts off, so a grace period outlasts it.
         // SAFETY: The core calls from a workqueue.
         unsafe { ffi::synchronize_rcu() };
-        config.sink.ring_unmapped(&config.buffer.data);
+        drop(config);
     }
 
     /// # Safety
@@ -176,7 +140,7 @@ impl<T: Sink> Callbacks<T> {
         path: *mut ffi::coresight_path,
     ) -> c_int {
         // SAFETY: The core passes our device.
-        let sink = unsafe { Self::sink(device) };
+        let (sink, kind) = unsafe { (Self::sink(device), Self::kind(device)) };
         if mode != ffi::cs_mode_CS_MODE_PERF {
             // INVARIANT: The core has built a path to the sink, which powers it.
             let device = SinkDevice(device, PhantomData);
@@ -195,20 +159,19 @@ impl<T: Sink> Callbacks<T> {
             )
         };
         let buffer = ring_table::find(ring, |entry| {
-            let config = (entry.links == Self::links_address(sink))
-                .then_some(entry.buffer.cast::<Config<T>>())?;
-            // SAFETY: An entry for these links is a `Config<T>`, which is freed only after the entry
+            let config = (entry.kind == kind).then_some(entry.config.cast::<Config<T>>())?;
+            // SAFETY: An entry of this kind is a `Config<T>`, which is freed only after the entry
             // has gone.
-            Some(unsafe { &*config }.buffer.clone())
+            unsafe { &*config }.buffer(sink).cloned()
         });
         let Some(buffer) = buffer else {
-            sink.source_refused(Refusal::ForeignRing);
+            sink.source_refused(irqs_off, Refusal::ForeignRing);
             return EBUSY.to_errno();
         };
         if Source::of_cpu(&buffer.sources, CpuId::current().as_u32()).is_some_and(Source::is_in_use)
         {
             // It would fail to start, and meanwhile send us someone else's trace.
-            sink.source_refused(Refusal::SourceInUse);
+            sink.source_refused(irqs_off, Refusal::SourceInUse);
             return EBUSY.to_errno();
         }
         // INVARIANT: This is `enable`. Only a ring that went through our `alloc_buffer` comes here,
@@ -266,7 +229,8 @@ impl<T: Sink> Callbacks<T> {
                 LocalInterruptDisabled::assume_disabled(),
             )
         };
-        // `update_buffer` is skipped if the handle is closed or the source failed to start.
+        // `update_buffer` is skipped if the handle is closed, the source failed to start, or perf
+        // throttles the event.
         Self::stop(sink, irqs_off);
         // Not the last reference to the buffer: perf frees that after the event has stopped.
         sink.links().edit(irqs_off, |slot| *slot = None);
@@ -274,13 +238,18 @@ impl<T: Sink> Callbacks<T> {
     }
 
     fn stop(sink: &T, irqs_off: &LocalInterruptDisabled) {
-        let mut first = false;
+        let mut stop = None;
         sink.links().edit(irqs_off, |slot| {
-            first =
-                (slot.as_mut()).is_some_and(|link| !core::mem::replace(&mut link.stopping, true));
+            if let Some(link) = slot.as_mut().filter(|link| !link.stopping) {
+                link.stopping = true;
+                stop = Some(match link.is_throttled_by_perf() {
+                    true => Stop::Throttled,
+                    false => Stop::Orderly,
+                });
+            }
         });
-        if first {
-            sink.source_stopped(irqs_off);
+        if let Some(stop) = stop {
+            sink.source_stopped(irqs_off, stop);
         }
     }
 }

@@ -46,6 +46,10 @@ impl Aux {
         self.ring.size
     }
 
+    pub fn head(&self) -> usize {
+        self.head
+    }
+
     pub fn granted(&self) -> usize {
         self.granted
     }

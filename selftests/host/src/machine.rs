@@ -144,6 +144,10 @@ impl Machine {
         self.world().cores[cpu].entries
     }
 
+    pub fn head(&self, ring: usize) -> usize {
+        self.world().rings[ring].head()
+    }
+
     pub fn is_reader_awake(&self) -> bool {
         self.world().is_reader_awake()
     }

@@ -32,6 +32,8 @@ pub struct Perf {
     pub kernel: bool,
     /// What goes between the event's slashes.
     pub terms: String,
+    /// An event to put in one group with the trace.
+    pub companion: Option<&'static str>,
     /// Address filters.
     pub filter: Option<String>,
     /// More options, separated by spaces.
@@ -96,6 +98,10 @@ impl Perf {
             terms.join(","),
             if self.kernel { "" } else { "u" }
         );
+        let event = match self.companion {
+            Some(other) => format!("{{{event},{other}}}"),
+            None => event,
+        };
         // Build IDs and BPF events are of no use here, and slow to gather under emulation.
         command.args([
             "perf",

@@ -37,6 +37,7 @@ pub fn sum(a: Stats, b: Stats) -> Stats {
         flush_timeouts: a.flush_timeouts + b.flush_timeouts,
         bus_errors: a.bus_errors + b.bus_errors,
         forced_switches: a.forced_switches + b.forced_switches,
+        perf_throttles: a.perf_throttles + b.perf_throttles,
         throttles: a.throttles + b.throttles,
         throttled: a.throttled + b.throttled,
         throttle_timeouts: a.throttle_timeouts + b.throttle_timeouts,

@@ -60,6 +60,20 @@ fn a_switch_waits_for_the_only_ring_that_can_take_the_capture() {
 }
 
 #[test]
+fn a_snapshot_of_several_cpus_goes_to_one_ring() {
+    let steps = [(run(0, 0, 48 * KIB), 0), (run(1, 1, 48 * KIB), 0), NO_TICKS];
+    let mut machine = played(rings(Snapshot, 0), &steps);
+    for cpu in [1, 0, 1, 0] {
+        machine.play(&[(Kick { cpu }, 5 * MICROSECOND)]);
+    }
+    assert!(machine.stats().switches >= 2);
+    assert_eq!(
+        (machine.head(0), machine.head(1) as u64),
+        (0, machine.stats().bytes)
+    );
+}
+
+#[test]
 fn what_an_unmapped_ring_loses_is_flagged_in_the_next_record() {
     let mut machine = played(rings(Tasks, 0), &[(run(0, 0, 256), MICROSECOND)]);
     // This tick finds the ring gone before perf has stopped the event.

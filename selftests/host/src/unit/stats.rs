@@ -40,6 +40,7 @@ fn each_cause_of_loss_has_its_counter() {
     assert_eq!(loss(Loss::FlushTimeout, 0), "flush_timeouts: 2");
     assert_eq!(loss(Loss::BusError, 0), "bus_errors: 2");
     assert_eq!(loss(Loss::UnpausedSource, 0), "forced_switches: 2");
+    assert_eq!(loss(Loss::PerfThrottle, 0), "perf_throttles: 2");
 }
 
 #[test]

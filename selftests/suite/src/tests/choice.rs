@@ -6,7 +6,7 @@ use anyhow::{ensure, Result};
 
 use super::{Test, SMALL_RING};
 use crate::ktap::skip_unless;
-use crate::record::{Finished, Perf};
+use crate::record::{Finished, Perf, Reader};
 use crate::rig::Rig;
 use crate::sink::{Driver, Sink, Stats};
 use crate::source::Source;
@@ -19,7 +19,13 @@ pub fn tests() -> Vec<Test> {
         Test::with_any_driver("choice.by_name", |rig| nearest(rig, true)),
         Test::with_any_driver("choice.etf_by_name", etf_by_name),
         Test::with_any_driver("choice.two_etrs.two_recordings", two_recordings),
-        Test::with_any_driver("choice.two_etrs.one_recording", one_recording),
+        Test::with_any_driver("choice.two_etrs.one_recording", |rig| {
+            one_recording(rig, "")
+        }),
+        Test::with_any_driver("choice.two_etrs.one_ring", |rig| {
+            one_recording(rig, "--per-thread")
+        }),
+        Test::new("choice.two_etrs.one_small_ring", one_small_ring),
     ]
 }
 
@@ -101,11 +107,27 @@ fn two_recordings(rig: &Rig) -> Result<()> {
         .try_for_each(|(recording, sink)| expect_through(recording.finish()?, &[sink]))
 }
 
-fn one_recording(rig: &Rig) -> Result<()> {
+fn one_recording(rig: &Rig, options: &str) -> Result<()> {
     let [(first, near), (last, far)] = two_etrs(rig)?;
     let sinks = [(&near, near.stats()?), (&far, far.stats()?)];
     let workload = workload().rounds(4).with("--migrate").on(&[first, last]);
-    let recording = Perf::lossless(rig).start(rig, &workload)?;
+    let recording = Perf::lossless(rig).options(options).start(rig, &workload)?;
     recording.open_gate()?;
     expect_through(recording.finish()?, &sinks)
+}
+
+/// The task is held now for one ETR and now for the other.
+fn one_small_ring(rig: &Rig) -> Result<()> {
+    let [(first, near), (last, far)] = two_etrs(rig)?;
+    let sinks = [(&near, near.stats()?), (&far, far.stats()?)];
+    let workload = Workload::of(8 * SMALL_RING).rounds(4).with("--migrate");
+    let perf = Perf::with_ring(SMALL_RING).options("--per-thread");
+    let recording = perf.start(rig, &workload.on(&[first, last]))?;
+    recording.run_with(Reader::SLOW)?;
+    let finished = recording.finish()?;
+    for (sink, before) in &sinks {
+        let held = sink.stats()?.get("throttles")? > before.get("throttles")?;
+        ensure!(held, "{} never held the task", sink.name);
+    }
+    expect_through(finished, &sinks)
 }

@@ -22,10 +22,13 @@ pub fn tests() -> Vec<Test> {
     vec![
         Test::new("owner.second_is_refused", second_is_refused),
         Test::new("owner.next_gets_no_stale_trace", next_gets_no_stale_trace),
-        Test::new(
-            "owner.redirected_child_is_stopped",
-            redirected_child_is_stopped,
-        ),
+        Test::new("owner.redirected_child_is_stopped.loud", |rig| {
+            redirected_child_is_stopped(rig, "", MIB)
+        }),
+        // Its one long system call makes no trace, and so no record that would show the change.
+        Test::new("owner.redirected_child_is_stopped.quiet", |rig| {
+            redirected_child_is_stopped(rig, "dd if=/dev/urandom of=/dev/null bs=256M;", 256 * KIB)
+        }),
     ]
 }
 
@@ -65,11 +68,11 @@ fn next_gets_no_stale_trace(rig: &Rig) -> Result<()> {
 
 /// perf's core stops an event that is redirected, but not its children, and then frees the ring
 /// that they were writing to.
-fn redirected_child_is_stopped(rig: &Rig) -> Result<()> {
+fn redirected_child_is_stopped(rig: &Rig, prelude: &str, trace: u64) -> Result<()> {
     rig.need_cpus(2)?;
     let _throttle = rig.sink.set_flow("throttle", 0)?;
     let cpu = rig.cpus[1];
-    let start = |script| {
+    let start = |script: &str| {
         let mut shell = Command::new("taskset");
         Process::spawn(
             "sh",
@@ -78,7 +81,7 @@ fn redirected_child_is_stopped(rig: &Rig) -> Result<()> {
     };
     let (idle, parent) = (
         start("read line")?,
-        start("read line; (while :; do :; done); :")?,
+        start(&format!("read line; (i=0; while [ $((i += 1)) -lt 500 ]; do :; done; {prelude} while :; do :; done); :"))?,
     );
     let mut events = Events::start(rig)?;
     events.open(0, &idle, cpu)?;
@@ -87,7 +90,8 @@ fn redirected_child_is_stopped(rig: &Rig) -> Result<()> {
     events.run("redirect 1 0")?;
     events.run("enable 1")?;
     parent.tell("go")?;
-    wait_until("the child is traced", || Ok(events.run("head 0")? > MIB))?;
+    wait_until("the child is traced", || Ok(events.run("head 0")? > trace))?;
+    sleep(Duration::from_millis(20));
 
     events.run("redirect 1 -1")?;
     sleep(Duration::from_millis(5));

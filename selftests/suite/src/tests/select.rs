@@ -12,6 +12,7 @@ use crate::raw;
 use crate::record::{Outcome, Perf};
 use crate::rig::{Rig, WORKLOAD};
 use crate::sink::Driver;
+use crate::system::Setting;
 use crate::workload::Workload;
 
 const ROUNDS: u64 = 4;
@@ -23,6 +24,12 @@ pub fn tests() -> Vec<Test> {
         }),
         Test::new("select.pause.threads", |rig| pause_by_tracepoint(rig, 3)),
         Test::with_any_driver("select.pause.by_counter", pause_by_counter),
+        Test::new("select.throttled_by_perf.one", |rig| {
+            throttled_by_perf(rig, 1)
+        }),
+        Test::new("select.throttled_by_perf.threads", |rig| {
+            throttled_by_perf(rig, 3)
+        }),
         Test::with_any_driver("select.filter.range", range),
         Test::with_any_driver("select.filter.start_stop", start_stop),
         Test::with_any_driver("select.control", control),
@@ -89,6 +96,27 @@ fn pause_by_counter(rig: &Rig) -> Result<()> {
         decoded.gaps() >= 5 && (0.1..0.9).contains(&decoded.share()),
         "the trace should come and go all through the run"
     );
+    Ok(())
+}
+
+/// perf stops a whole group until its next tick if one member interrupts too often.
+fn throttled_by_perf(rig: &Rig, walkers: usize) -> Result<()> {
+    rig.need_cpus(walkers)?;
+    let _rate = Setting::new("/proc/sys/kernel/perf_event_max_sample_rate", 2000)?;
+    let perf = Perf {
+        companion: Some("cycles/period=50021/u"),
+        ..Perf::lossless(rig)
+    };
+    let workload = Workload::of(96 * SMALL_RING).walkers(walkers as u64);
+    let recording = perf.start(rig, &workload.on(&rig.cpus[..walkers]).with("--spread"))?;
+    recording.open_gate()?;
+    let finished = recording.finish()?;
+    raw::blank_samples(&finished.data)?;
+    let outcome = finished.check(&[])?;
+    outcome.expect_flagged_loss()?;
+    outcome.expect_some("perf_throttles")?;
+    let gaps = outcome.report.decoded.gaps();
+    ensure!(gaps > walkers as u64, "tracing did not resume");
     Ok(())
 }
 

@@ -37,7 +37,7 @@ const NEVER_GOOD: [&str; 8] = [
     "4294967297",
     "18446744073709551617",
 ];
-const COUNTERS: [&str; 12] = [
+const COUNTERS: [&str; 14] = [
     "bytes",
     "records",
     "switches",
@@ -47,6 +47,8 @@ const COUNTERS: [&str; 12] = [
     "wraps",
     "flush_timeouts",
     "bus_errors",
+    "forced_switches",
+    "perf_throttles",
     "throttles",
     "throttled_us",
     "throttle_timeouts",

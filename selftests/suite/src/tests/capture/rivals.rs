@@ -149,6 +149,8 @@ fn race(rig: &Rig) -> Result<()> {
         let recorded = race.keep_recording(rig);
         race.is_over.store(true, SeqCst);
         let captured = captures.join().ok().context("the capturer panicked")?;
+        // The refusals have used up the log's rate limit, which a later test may need.
+        sleep(Duration::from_secs(5));
         captured.and(recorded)
     })
 }
