@@ -19,16 +19,18 @@ use kernel::{
     cpu::CpuId,
     interrupt::local_interrupt_disable,
     sync::{
-        atomic::{Full, Relaxed},
+        atomic::{Atomic, Full, Relaxed},
         Arc,
     },
 };
 
 impl<K: Kind> Observer for Family<K> {
+    fn interest(&self) -> &Atomic<i32> {
+        &self.watchers
+    }
+
+    #[inline(never)]
     fn task_arrived(&self) {
-        if self.watchers.load(Relaxed) == 0 {
-            return;
-        }
         if task::is_idle() {
             self.alarm.check();
         }

@@ -60,6 +60,17 @@ impl Ring {
         (self.size / 8).min(MAX_QUANTUM)
     }
 
+    /// The same for a capture that needs no copy, and has a window of `len` bytes. While that leaves
+    /// the budget to spare, a large ring gets half as many records.
+    pub(crate) fn quantum_in_place(&self, len: usize) -> usize {
+        let double = (self.size / 8).min(2 * MAX_QUANTUM);
+        if self.takes(len, double, 3) {
+            double
+        } else {
+            self.quantum()
+        }
+    }
+
     /// Returns whether this is the kind of ring whose tasks are held when it is short.
     pub(crate) fn is_throttled(&self) -> bool {
         self.task_bound && !self.overwrite

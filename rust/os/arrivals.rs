@@ -5,12 +5,19 @@
 //! perf does not: between two tasks of one recording it swaps their contexts and calls no driver.
 
 use super::ffi;
-use kernel::{error::to_result, prelude::*, sync::Arc};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::{atomic::Atomic, Arc},
+};
 
 /// The callback.
 pub(crate) trait Observer: Send + Sync + 'static {
     /// Called whenever a task comes out of the scheduler, in that task and with preemption off.
     fn task_arrived(&self);
+
+    /// While this is 0, there are no calls.
+    fn interest(&self) -> &Atomic<i32>;
 }
 
 /// The probe of an [`Observer`].
@@ -43,7 +50,12 @@ impl<T: Observer> Probe<T> {
     /// Only as the probe that [`Probe::new`] registers.
     unsafe extern "C" fn call(data: *mut c_void, _is_switch: bool) {
         // SAFETY: By the type invariant, `data` is a live `T`.
-        unsafe { &*data.cast::<T>() }.task_arrived();
+        let observer = unsafe { &*data.cast::<T>() };
+        // This runs at every task switch in the system, where `Atomic::load` would be a call to C.
+        // SAFETY: The counter is live. To the kernel's memory model this is a relaxed load.
+        if unsafe { observer.interest().as_ptr().read_volatile() } != 0 {
+            observer.task_arrived();
+        }
     }
 }
 

@@ -52,7 +52,7 @@ impl<C: Collector, S: Slots> Drain<C, S> {
             }
             self.collector.aim(&own.ring, cpu);
         }
-        let watermark = self.sources.quantum().filter(|_| self.interrupt.connected);
+        let watermark = self.due_level().filter(|_| self.interrupt.connected);
         self.collector.start(watermark);
         self.capture = Capture {
             started: cpu.now(),

@@ -54,6 +54,16 @@ impl<C: Collector, S: Slots> Drain<C, S> {
         }
     }
 
+    /// Returns the fill level at which the capture is due, if there is a source.
+    pub(super) fn due_level(&self) -> Option<usize> {
+        if C::IN_PLACE {
+            let own = self.sources.iter().next()?;
+            Some(own.ring.quantum_in_place(self.collector.buffer_size()))
+        } else {
+            self.sources.quantum()
+        }
+    }
+
     /// Returns the fill level that the capture must not exceed.
     fn fill_limit(&self) -> usize {
         // A short ring is beyond saving by a timer, but another may take its trace.

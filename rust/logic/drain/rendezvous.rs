@@ -165,7 +165,7 @@ impl<C: Collector, S: Slots> Drain<C, S> {
     }
 
     pub(super) fn is_due(&self, cpu: &impl Cpu, level: Level) -> bool {
-        let (Level::Bytes(fill), Some(quantum)) = (level, self.sources.quantum()) else {
+        let (Level::Bytes(fill), Some(quantum)) = (level, self.due_level()) else {
             return true;
         };
         let age = cpu.now().saturating_sub(self.capture.started);

@@ -99,6 +99,21 @@ fn a_trbe_pads_to_the_watermark_only_if_its_window_ends_before_that() {
 }
 
 #[test]
+fn a_trbe_makes_longer_records_only_while_a_large_ring_has_room_to_spare() {
+    let switches = |unread| {
+        let setup = Setup {
+            board: TRBE,
+            ring_size: 4096 * KIB,
+            ..rings(CpuWide, unread)
+        };
+        let machine = played(setup, &[(run(0, 0, 600 * KIB), 3 * A_WHILE)]);
+        assert_eq!(flagged(&machine), (0, 0));
+        machine.stats().switches
+    };
+    assert_eq!([2800 * KIB, 2900 * KIB].map(switches), [1, 2]);
+}
+
+#[test]
 fn a_trbe_leaves_a_short_window_once_the_ring_has_more_room() {
     let setup = Setup {
         board: TRBE,
