@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread;
 
-/// perf prints a line for this many instructions, and drops each CPU's remainder. A line for each
+/// perf prints a line for this many instructions, and drops each stream's remainder. A line for each
 /// would take most of the benchmark's time.
 pub const PERIOD: u64 = 100;
 

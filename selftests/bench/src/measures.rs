@@ -63,24 +63,37 @@ fn with_interrupts(sample: &Sample) -> u64 {
 
 /// Only a count that perf's sampling cannot tell from a full one reads 100, and one above that
 /// reads more.
-fn percent_decoded(decoded: u64, executed: u64, cpus: u8) -> f64 {
+fn percent_decoded(decoded: u64, executed: u64, platform: Platform) -> f64 {
+    // perf samples each source in each ring on its own, and any of an ETR's rings can hold any.
+    let streams = u64::from(platform.cpus).pow(1 + u32::from(platform.has_etr()));
     let hundredths = 10_000.0 * decoded as f64 / executed as f64;
     match executed.checked_sub(decoded) {
-        Some(missing) if missing < PERIOD * u64::from(cpus) => 100.0,
+        Some(missing) if missing < PERIOD * streams => 100.0,
         Some(_) => hundredths.floor() / 100.0,
         None => hundredths.ceil() / 100.0,
     }
 }
 
+fn percent_of(results: &Results, case: Case) -> Option<f64> {
+    let sample = results.get(case)?;
+    let (decoded, executed) = (
+        sample.decode?.instructions,
+        sample.counts.workload_instructions,
+    );
+    Some(percent_decoded(decoded, executed, case.platform))
+}
+
+/// Stock with its huge ring, unless it is known to have lost or repeated trace even so.
+fn yardstick(results: &Results, platform: Platform, workload: Workload) -> Option<Case> {
+    let case = platform.stock(workload, HUGE_RING);
+    let is_whole = |percent| (99.9..=100.0).contains(&percent);
+    percent_of(results, case)
+        .is_none_or(is_whole)
+        .then_some(case)
+}
+
 fn share(results: &Results) -> Table {
-    let figure = |name, case: Case| {
-        let percent = results.get(case).and_then(|sample| {
-            let executed = sample.counts.workload_instructions;
-            let decoded = sample.decode?.instructions;
-            Some(percent_decoded(decoded, executed, case.platform.cpus))
-        });
-        Figure::new(name, percent, 2)
-    };
+    let figure = |name, case| Figure::new(name, percent_of(results, case), 2);
     let title = "Instructions decoded, in percent of those executed. Target for Sluice: 100";
     by_workload(title, |platform, workload| {
         let [small, usual] = [SMALL_RING, RING].map(|ring| platform.stock(workload, ring));
@@ -109,7 +122,7 @@ fn time(results: &Results) -> Table {
             let [full, empty] = [case, empty].map(|case| results.value(case, ns));
             Some(full? - empty?)
         };
-        let reference = net(platform.stock(workload, HUGE_RING));
+        let reference = yardstick(results, platform, workload).and_then(net);
         let figure = |name, case| Figure::new(name, ratio(net(case), reference), 3);
         let stock = platform.stock(workload, RING);
         vec![
@@ -244,11 +257,11 @@ fn size(results: &Results) -> Table {
                  Target: 1.02 of the bytes, 1.10 of the time to decode";
     by_workload(title, |platform, workload| {
         let cases = [
-            platform.sluice(workload, RING),
-            platform.stock(workload, HUGE_RING),
+            Some(platform.sluice(workload, RING)),
+            yardstick(results, platform, workload),
         ];
-        let bytes = cases.map(|case| results.value(case, Sample::bytes));
-        let seconds = cases.map(|case| Some(results.get(case)?.decode?.seconds));
+        let bytes = cases.map(|case| results.value(case?, Sample::bytes));
+        let seconds = cases.map(|case| Some(results.get(case?)?.decode?.seconds));
         vec![
             Figure::new("Stock's MiB", ratio(bytes[1], Some((KIB * KIB) as f64)), 1),
             Figure::new("Bytes", ratio(bytes[0], bytes[1]), 3).at_most(1.02),

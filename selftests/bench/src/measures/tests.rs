@@ -44,10 +44,16 @@ fn cell(table: &Table, name: &str) -> String {
 
 #[test]
 fn only_a_count_within_the_sampling_error_is_100_percent() {
-    assert_eq!(percent_decoded(9_999_901, 10_000_000, 1), 100.0);
-    assert_eq!(percent_decoded(9_999_900, 10_000_000, 1), 99.99);
-    assert_eq!(percent_decoded(9_999_700, 10_000_000, 4), 100.0);
-    assert_eq!(percent_decoded(10_000_001, 10_000_000, 1), 100.01);
+    assert_eq!(percent_decoded(9_999_901, 10_000_000, ETR), 100.0);
+    assert_eq!(percent_decoded(9_999_900, 10_000_000, ETR), 99.99);
+    let [etr, trbe] = [ETR, TRBE].map(|platform| Platform {
+        cpus: 4,
+        ..platform
+    });
+    assert_eq!(percent_decoded(9_999_601, 10_000_000, trbe), 100.0);
+    assert_eq!(percent_decoded(9_999_600, 10_000_000, trbe), 99.99);
+    assert_eq!(percent_decoded(9_998_401, 10_000_000, etr), 100.0);
+    assert_eq!(percent_decoded(10_000_001, 10_000_000, ETR), 100.01);
 }
 
 #[test]
@@ -64,6 +70,24 @@ fn each_time_is_less_its_own_empty_recording() {
         timed(ETR.stock(Empty, HUGE_RING), 950, 750),
     ]));
     assert_eq!(cell(&table, "Sluice 4M"), "1.040 missed");
+}
+
+#[test]
+fn nothing_is_compared_with_a_stock_recording_that_is_not_whole() {
+    for (decoded, rows) in [(3_000, 0), (100_000, 1), (200_000, 0)] {
+        let stock = sample(ETR.stock(Dense, HUGE_RING), 100, |s| {
+            s.counts.workload_instructions = 100_000;
+            s.decode = Some(Decode {
+                instructions: decoded,
+                seconds: 1.0,
+            });
+        });
+        let table = size(&results([
+            stock,
+            sample(ETR.sluice(Dense, RING), 100, |_| ()),
+        ]));
+        assert_eq!(table.rows.len(), rows);
+    }
 }
 
 #[test]
