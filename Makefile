@@ -57,7 +57,7 @@ help:
 	@echo 'make deb        build both, and pack them for Debian'
 	@echo 'make demo       record with the stock driver and with Sluice, in the lab'
 	@echo 'make test       run the host tests, and the kselftests in the lab'
-	@echo 'make test-full  the same, with the whole matrix of kselftests'
+	@echo 'make test-full  the same at full length, and on the debug kernel too; takes hours'
 	@echo 'make bench [BENCH_FLAGS=--help]  measure Sluice beside the stock drivers, in the lab'
 	@echo 'make lint       run rustfmt, clippy and shellcheck'
 	@echo 'make clean      remove build/'
@@ -74,11 +74,19 @@ demo:
 	@tools/lab/lab setup
 	@$(MAKE) -C selftests demo
 
-test test-full:
+test:
 	@tools/lab/lab setup
 	cargo test --locked --workspace
 	@tools/package/test
-	@$(MAKE) -C selftests $(subst test,lab,$@)
+	@$(MAKE) -C selftests lab
+
+test-full:
+	@tools/lab/lab setup
+	cargo test --locked --workspace
+	SLUICE_SCHEDULES=1000000 SLUICE_PREEMPTIONS=3 \
+		cargo test --locked --release --package sluice-host-tests --lib
+	@tools/package/test
+	@$(MAKE) -C selftests --keep-going lab-full lab-debug
 
 bench:
 	@tools/lab/lab setup

@@ -3,10 +3,10 @@
 # For an arm64 machine, with the kernel's lib.mk:
 #   make KDIR=KERNEL_SOURCE [CROSS_COMPILE=...] [all | run_tests | install INSTALL_PATH=DIR]
 # In the lab:
-#   make lab | lab-full | demo
+#   make lab | lab-full | lab-debug | demo
 #   make lab-one TEST=NAME [BOARD=soc400] [LAB_FLAGS=...] [TEST_FLAGS=...]
 
-LAB_GOALS := lab lab-full lab-one demo
+LAB_GOALS := lab lab-full lab-debug lab-one demo
 
 ifneq ($(filter $(LAB_GOALS),$(MAKECMDGOALS)),)
 
@@ -15,8 +15,8 @@ BOARD ?= soc400
 .PHONY: $(LAB_GOALS)
 lab:
 	@../tools/lab/enter lab/test <lab/quick.plan
-lab-full:
-	@../tools/lab/enter lab/test <lab/full.plan
+lab-full lab-debug: lab-%:
+	@../tools/lab/enter lab/test <lab/$*.plan
 lab-one:
 	$(if $(TEST),,$(error Set TEST to a test or a group: Documentation/testing.md lists them))
 	@echo '--board $(BOARD) $(LAB_FLAGS) -- $(TEST_FLAGS) $(TEST)' | \

@@ -280,6 +280,7 @@ impl Place {
                     // A kernel that crashed may have left it set.
                     ffi::coresight_clear_self_claim_tag(&mut desc.access);
                     desc.pdata = from_err_ptr(ffi::coresight_get_platform_data(desc.dev))?;
+                    reserve_input(desc.dev, &mut *desc.pdata)?;
                 }
                 ffi::coresight_dev_subtype_sink_CORESIGHT_DEV_SUBTYPE_SINK_SYSMEM
             }
@@ -307,4 +308,26 @@ impl Place {
             unsafe { ffi::coresight_set_percpu_sink(cpu.as_u32() as c_int, device) }
         }
     }
+}
+
+/// Makes an empty slot for the sink's one input. If the core has to, and finds no memory, it leaves
+/// the device before the sink pointing at freed memory.
+///
+/// # Safety
+///
+/// `data` must be the new platform data of `device`, which is bound.
+unsafe fn reserve_input(
+    device: *mut ffi::device,
+    data: &mut ffi::coresight_platform_data,
+) -> Result {
+    let (size, flags) = (size_of::<*mut c_void>(), ffi::GFP_KERNEL | ffi::__GFP_ZERO);
+    // SAFETY: The device is live and bound.
+    data.in_conns = unsafe { ffi::devm_kmalloc(device, size, flags) }.cast();
+    if data.in_conns.is_null() {
+        // INVARIANT: The core has not been given it. This drops its references.
+        drop(Connections(data));
+        return Err(ENOMEM);
+    }
+    data.nr_inconns = 1;
+    Ok(())
 }

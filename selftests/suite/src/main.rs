@@ -15,6 +15,7 @@ mod record;
 mod rig;
 mod sink;
 mod source;
+mod starve;
 mod system;
 mod tests;
 mod traced;

@@ -113,3 +113,36 @@ pub fn all() -> Vec<Test> {
     ];
     groups.into_iter().flatten().collect()
 }
+
+#[cfg(test)]
+mod plans {
+    use super::*;
+
+    const FULL: &str = include_str!("../../lab/full.plan");
+    const DEBUG: &str = include_str!("../../lab/debug.plan");
+
+    /// The tests that `plan` does not run.
+    fn left_out(plan: &str, wanted: impl Fn(&Test) -> bool) -> Vec<String> {
+        let plan = plan.replace("\\\n", " ");
+        let arguments = plan.lines().filter_map(|line| line.split_once(" -- "));
+        let words: Vec<_> = (arguments.flat_map(|(_, rest)| rest.split_whitespace())).collect();
+        let is_left_out = |test: &Test| wanted(test) && !words.iter().any(|word| test.is_in(word));
+        let tests = all().into_iter().filter(is_left_out);
+        tests.map(|test| test.name).collect()
+    }
+
+    /// The lab's shared directory does not survive it.
+    const IMPOSSIBLE: &str = "lifecycle.suspend.devices";
+
+    #[test]
+    fn the_full_plan_has_each_test_that_debians_kernel_can_run() {
+        let wanted = |test: &Test| !test.is_in("memory.fails") && !test.is_in("soak");
+        assert_eq!(left_out(FULL, wanted), [IMPOSSIBLE]);
+    }
+
+    #[test]
+    fn the_debug_plan_has_each_test_of_sluice() {
+        let wanted = |test: &Test| test.driver != Some(Driver::Stock);
+        assert_eq!(left_out(DEBUG, wanted), [IMPOSSIBLE]);
+    }
+}

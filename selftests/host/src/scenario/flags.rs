@@ -63,7 +63,7 @@ fn a_switch_waits_for_the_only_ring_that_can_take_the_capture() {
 fn a_snapshot_of_several_cpus_goes_to_one_ring() {
     let steps = [(run(0, 0, 48 * KIB), 0), (run(1, 1, 48 * KIB), 0), NO_TICKS];
     let mut machine = played(rings(Snapshot, 0), &steps);
-    for cpu in [1, 0, 1, 0] {
+    for cpu in [0, 0, 1, 1, 1] {
         machine.play(&[(Kick { cpu }, 5 * MICROSECOND)]);
     }
     assert!(machine.stats().switches >= 2);

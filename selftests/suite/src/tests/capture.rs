@@ -18,6 +18,7 @@ use crate::ktap::skip_unless;
 use crate::raw::Carrier;
 use crate::rig::Rig;
 use crate::source::Source;
+use crate::starve::{allow_failures, driver_code, each_allocation, failing};
 use crate::system::{self, Setting};
 use crate::workload::{Watch, Workload};
 use crate::{KIB, MIB};
@@ -206,5 +207,29 @@ fn beyond_contiguous_memory(rig: &Rig) -> Result<()> {
     let too_large = etr.set("buffer_size", size)?;
     expect_errno("enabling the source", etr.start(), Errno::NOMEM)?;
     drop(too_large);
+    unwrapped(&etr, SIZE)
+}
+
+/// Starting a capture, or the one that follows a read, is refused or works.
+pub fn allocations_fail(rig: &Rig) -> Result<()> {
+    let _failures = allow_failures(driver_code)?;
+    let etr = Etr::new(rig)?;
+    let mut refusals = 0;
+    for layout in ["flat", "tmc-sg"]
+        .iter()
+        .take(1 + usize::from(etr.can_scatter()?))
+    {
+        let _settings = [
+            etr.set("buffer_size", 16 * KIB)?,
+            etr.set("buf_mode_preferred", layout)?,
+        ];
+        each_allocation(|nth| {
+            let (result, failed) = failing(nth, || etr.start().and_then(|_source| etr.read()))?;
+            ensure!(result.is_ok() || failed, "it is refused for no reason");
+            refusals += u64::from(result.is_err());
+            Ok(failed)
+        })?;
+    }
+    ensure!(refusals > 0, "no failure reached the driver");
     unwrapped(&etr, SIZE)
 }

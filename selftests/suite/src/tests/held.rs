@@ -182,8 +182,14 @@ fn released_by_timeout(rig: &Rig) -> Result<()> {
             .saturating_sub(untraced_ns),
     );
     note(format!("a timeout of {timeout:?} delayed it by {delay:?}"));
+    // On a slow kernel, tracing itself takes time.
+    let slack = if rig.options.allow_gaps {
+        timeout
+    } else {
+        AT_ONCE
+    };
     ensure!(
-        delay < timeout + AT_ONCE,
+        delay < timeout + slack,
         "it was held for too long, or more than once"
     );
     outcome.expect_some("throttle_timeouts")?;

@@ -86,11 +86,18 @@ pub fn kill_perf_after(rig: &Rig, delay: Duration) -> Result<()> {
 fn perf_killed(rig: &Rig) -> Result<()> {
     expect_idle()?;
     let before = rig.sink.stats()?;
-    for microseconds in [0, 100, 300, 1000, 3000, 10_000, 20_000, 40_000] {
+    let growth = || rig.sink.stats()?.since(&before);
+    for microseconds in [
+        0, 100, 300, 1000, 3000, 10_000, 20_000, 40_000, 400_000, 4_000_000,
+    ] {
+        // The last two are for a machine on which perf is slow to start.
+        if microseconds > 40_000 && growth()?.get("switches")? > 0 {
+            break;
+        }
         kill_perf_after(rig, Duration::from_micros(microseconds))
             .with_context(|| format!("after {microseconds} us"))?;
     }
-    let growth = rig.sink.stats()?.since(&before)?;
+    let growth = growth()?;
     note(&growth);
     ensure!(growth.get("switches")? > 0, "perf never got to record");
     ensure!(
@@ -144,7 +151,11 @@ fn task_execs(rig: &Rig) -> Result<()> {
     let script = format!("echo ready; read line; exec {}\"$@\"", "env ".repeat(12));
     let workload = Workload::of(SMALL_RING).through(["sh", "-c", &script, "sh"]);
     let recording = Perf::with_ring(TINY_RING).start(rig, &workload.on(&rig.cpus[..1]))?;
+    recording.stop_reader()?;
     recording.open_gate()?;
+    wait_until("the task is held, or the last program runs", || {
+        Ok(recording.stats()?.get("throttles")? > 0 || recording.watch.progress().is_ok())
+    })?;
     wait_until("the last program runs", || {
         recording.stop_reader()?;
         sleep(Duration::from_millis(5));

@@ -2,25 +2,25 @@
 
 //! Memory that runs out, or comes only a page at a time.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
-use std::os::unix::fs::FileExt;
 use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{ensure, Result};
 use rustix::pipe::{fcntl_setpipe_size, pipe};
 use rustix::system::{delete_module, finit_module};
 
 use super::lifecycle::expect_recovered;
-use super::{module, Test, SMALL_RING};
+use super::{capture, module, Test, SMALL_RING};
 use crate::ktap::{note, skip_unless};
 use crate::process::output_of;
 use crate::record::Perf;
 use crate::rig::Rig;
 use crate::sink::Driver;
-use crate::system::{self, Setting};
+use crate::starve::{allow_failures, driver_code, each_allocation, failing, module_space};
+use crate::system;
 use crate::traced::{expect_idle, Traced};
 use crate::workload::Workload;
 use crate::{KIB, MIB};
@@ -30,42 +30,14 @@ pub fn tests() -> Vec<Test> {
         Test::new("memory.fails.mapping", mapping_fails),
         Test::new("memory.fails.holding", holding_fails),
         Test::new("memory.fails.loading", loading_fails),
+        Test::new("memory.fails.capturing", capture::allocations_fail),
         Test::new("memory.fragmented", fragmented),
     ]
 }
 
-/// Lets a task's `fail-nth` count every allocation.
-fn allow_failures() -> Result<Vec<Setting>> {
-    let file = |name| format!("/sys/kernel/debug/{name}");
-    skip_unless(
-        fs::exists(file("failslab"))? && fs::exists(file("fail_page_alloc"))?,
-        "needs CONFIG_FAILSLAB and CONFIG_FAIL_PAGE_ALLOC",
-    )?;
-    let settings = [
-        "failslab/ignore-gfp-wait",
-        "failslab/verbose",
-        "fail_page_alloc/ignore-gfp-wait",
-        "fail_page_alloc/ignore-gfp-highmem",
-        "fail_page_alloc/min-order",
-        "fail_page_alloc/verbose",
-    ];
-    let clear = |name| Setting::new(file(name), 0);
-    settings.into_iter().map(clear).collect()
-}
-
-/// Calls `attempt` with 1, 2 and so on, until it says that no allocation had that number.
-fn each_allocation(mut attempt: impl FnMut(u64) -> Result<bool>) -> Result<u64> {
-    let mut nth = 1;
-    while attempt(nth).with_context(|| format!("with allocation {nth} failing"))? {
-        nth += 1;
-    }
-    note(format!("{} allocations failed in turn", nth - 1));
-    Ok(nth - 1)
-}
-
 /// The mapping is refused and leaves nothing behind, or it works.
 fn mapping_fails(rig: &Rig) -> Result<()> {
-    let _failures = allow_failures()?;
+    let _failures = allow_failures(driver_code)?;
     let Traced { mut events, task } = Traced::open(rig, 0)?;
     let mut refusals = 0;
     each_allocation(|nth| {
@@ -96,7 +68,7 @@ fn mapping_fails(rig: &Rig) -> Result<()> {
 
 /// The walk allocates nothing, so what fails is what the throttle needs in the task's context.
 fn holding_fails(rig: &Rig) -> Result<()> {
-    let _failures = allow_failures()?;
+    let _failures = allow_failures(driver_code)?;
     let perf = Perf {
         attach: true,
         ..Perf::with_ring(64 * KIB)
@@ -131,9 +103,7 @@ fn holding_fails(rig: &Rig) -> Result<()> {
 
 /// The module fails to load, loads without the sink, or has it; and can always be unloaded.
 fn loading_fails(rig: &Rig) -> Result<()> {
-    const FAIL_NTH: &str = "/proc/thread-self/fail-nth";
-
-    let _failures = allow_failures()?;
+    let _failures = allow_failures(module_space)?;
     let installed = match &rig.options.module {
         Some(file) => file.clone(),
         None => {
@@ -145,19 +115,14 @@ fn loading_fails(rig: &Rig) -> Result<()> {
     module::unload()?;
     let (mut unloaded, mut sinkless) = (0, 0);
     let count = each_allocation(|nth| {
-        let mut knob = File::options().read(true).write(true).open(FAIL_NTH)?;
-        knob.write_all(nth.to_string().as_bytes())?;
-        let loaded = finit_module(&file, c"", 0).is_ok();
-        let mut left = [0; 16];
-        knob.read_at(&mut left, 0)?;
-        knob.write_all(b"0")?;
+        let (loaded, failed) = failing(nth, || finit_module(&file, c"", 0).is_ok())?;
         unloaded += u64::from(!loaded);
         if loaded {
             sinkless += u64::from(rig.sink.driver() != Some(Driver::Sluice));
             delete_module(c"coresight_sluice", 0)?;
         }
         ensure!(rig.sink.driver().is_none(), "the sink is left behind");
-        Ok(left.starts_with(b"0\n"))
+        Ok(failed)
     });
     module::load(rig)?;
     count?;

@@ -11,7 +11,7 @@ use anyhow::{ensure, Result};
 use super::{Test, SMALL_RING};
 use crate::events::Events;
 use crate::ktap::skip_unless;
-use crate::process::{wait_until, Process};
+use crate::process::{output_of, wait_until, Process};
 use crate::record::Perf;
 use crate::rig::Rig;
 use crate::system::KernelLog;
@@ -71,6 +71,8 @@ fn next_gets_no_stale_trace(rig: &Rig) -> Result<()> {
 fn redirected_child_is_stopped(rig: &Rig, prelude: &str, trace: u64) -> Result<()> {
     rig.need_cpus(2)?;
     let _throttle = rig.sink.set_flow("throttle", 0)?;
+    // Or the child would be off its CPU, waiting for the program's file.
+    output_of(Command::new("dd").args(["if=/dev/urandom", "count=0"]))?;
     let cpu = rig.cpus[1];
     let start = |script: &str| {
         let mut shell = Command::new("taskset");
