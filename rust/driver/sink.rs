@@ -83,7 +83,7 @@ impl<K: Kind> Sink<K> {
                 "this CPU is being traced through sysfs: write 0 to its source's enable_source"
             );
         } else {
-            decline!(self, "this sink was busy when the ring was mapped: record when it is free, or name a sink, as in cs_etm/@tmc_etr0/");
+            decline!(self, "this sink was busy, claimed, unpowered or out of memory when the ring was mapped: try again, or name a sink, as in cs_etm/@tmc_etr0/");
         }
     }
 }

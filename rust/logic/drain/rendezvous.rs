@@ -175,7 +175,7 @@ impl<C: Collector, S: Slots> Drain<C, S> {
     /// Learns what the reader has freed, and ends a capture that cannot use it. That comes before
     /// any task is released, so that none runs into the end of the old one.
     pub(super) fn refresh_capture(&mut self, cpu: &mut impl Cpu) {
-        if self.has_ample_room(cpu.id()) {
+        if cpu.window().is_some() && self.has_ample_room(cpu.id()) {
             return;
         }
         self.refresh_room(cpu);

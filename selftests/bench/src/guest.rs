@@ -7,7 +7,7 @@ mod memory;
 mod meter;
 mod sinks;
 
-use crate::plan::{Case, Mode, KIB, SMALL_RING};
+use crate::plan::{Case, Mode, HUGE_RING, KIB, SMALL_RING};
 use crate::results::Sample;
 use crate::workload::{Workload, GZIP_INPUT, GZIP_SOURCE, WALK};
 use anyhow::{ensure, Context, Result};
@@ -35,6 +35,10 @@ pub fn run() -> Result<()> {
     prepare()?;
     // A first use of a file waits for the host, and the guest's clock races meanwhile.
     record(first.platform.sluice(Workload::Empty, SMALL_RING), &sinks)?;
+    // The first allocation of a huge buffer takes milliseconds more than later ones.
+    if let Some(huge) = cases.iter().find(|case| case.ring == HUGE_RING) {
+        record(huge.empty(), &sinks)?;
+    }
 
     let mut samples = Vec::new();
     for case in cases {

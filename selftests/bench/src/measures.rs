@@ -112,22 +112,25 @@ fn share(results: &Results) -> Table {
 fn time(results: &Results) -> Table {
     let title = "Guest time, less an empty recording's, over stock's at 64 MiB. Target: 1.03";
     by_workload(title, |platform, workload| {
-        let net = |case: Case| {
+        let net = |case: Case, ns: fn(&Sample) -> u64| {
             let empty = Case {
                 ring: case.ring.max(RING),
                 ..case.empty().with(Mode::Plain)
             };
-            // Setting up varies by milliseconds with the state of the page allocator.
-            let ns = |s: &Sample| s.guest_ns - s.counts.setup_instructions;
             let [full, empty] = [case, empty].map(|case| results.value(case, ns));
             Some(full? - empty?)
         };
-        let reference = yardstick(results, platform, workload).and_then(net);
-        let figure = |name, case| Figure::new(name, ratio(net(case), reference), 3);
+        let reference = |ns| net(yardstick(results, platform, workload)?, ns);
+        let relative = |name, case, ns| Figure::new(name, ratio(net(case, ns), reference(ns)), 3);
+        // Setting up varies with the state of the page allocator.
+        let less_setup = |s: &Sample| s.guest_ns - s.counts.setup_instructions;
+        let figure = |name, case| relative(name, case, less_setup);
+        let sluice = platform.sluice(workload, RING);
         let stock = platform.stock(workload, RING);
         vec![
-            Figure::new("Stock 64M, ms", reference.map(|ns| ns / 1e6), 1),
-            figure("Sluice 4M", platform.sluice(workload, RING)).at_most(1.03),
+            Figure::new("Stock 64M, ms", reference(less_setup).map(|ns| ns / 1e6), 1),
+            figure("Sluice 4M", sluice).at_most(1.03),
+            relative("With set-up", sluice, |s| s.guest_ns).at_most(1.03),
             figure("Flushed 4M", stock.with(Mode::Flushed)),
             figure("Sluice 128K", platform.sluice(workload, SMALL_RING)),
         ]
@@ -236,15 +239,15 @@ fn pauses(results: &Results) -> Table {
 fn memory(results: &Results) -> Table {
     let title = "Driver memory beyond the ring, in KiB per sink. Target: 4096, whatever the ring";
     by_platform(title, platforms(), |platform| {
-        let figure = |name, case| {
-            let kib = |s: &Sample| {
-                (s.resident_bytes / KIB + s.counts.pages_allocated * PAGE_KIB) / s.sinks
-            };
-            Figure::new(name, results.value(case, kib), 0)
-        };
+        let kib =
+            |s: &Sample| (s.resident_bytes / KIB + s.counts.pages_allocated * PAGE_KIB) / s.sinks;
+        let figure = |name, case| Figure::new(name, results.value(case, kib), 0);
+        let [usual, giant] =
+            [RING, GIANT_RING].map(|ring| results.value(platform.sluice(Empty, ring), kib));
         vec![
             figure("Sluice 4M", platform.sluice(Empty, RING)).at_most(4096.0),
             figure("Sluice 256M", platform.sluice(Empty, GIANT_RING)).at_most(4096.0),
+            Figure::new("256M over 4M", ratio(giant, usual), 2).at_most(1.05),
             figure("Stock 4M", platform.stock(Empty, RING)),
             figure("Stock 64M", platform.stock(Empty, HUGE_RING)),
             figure("Stock 256M", platform.stock(Empty, GIANT_RING)),

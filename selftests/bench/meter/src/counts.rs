@@ -48,6 +48,9 @@ pub struct Counts {
     pub pages_allocated: u64,
     /// The most instructions of `driver` that one CPU ran without unmasking interrupts.
     pub longest_masked: u64,
+    /// The function in which that stretch ended.
+    #[serde(default)]
+    pub longest_masked_end: String,
     pub pauses: Pauses,
     /// Entries to the kernel by no known vector. Any makes the other counts wrong.
     pub unseen_exceptions: u64,

@@ -51,6 +51,7 @@ pub struct Meter<'a> {
     symbols: &'a Symbols,
     counts: Counts,
     functions: Vec<FunctionCounts>,
+    longest_masked_end: Option<usize>,
     cpus: Vec<Cpu<'a>>,
     /// By the address of their `task_struct`.
     sleepers: HashMap<u64, Task>,
@@ -67,6 +68,7 @@ impl<'a> Meter<'a> {
                 ..Counts::default()
             },
             functions: vec![FunctionCounts::default(); symbols.functions.len()],
+            longest_masked_end: None,
             cpus: (0..cpus).map(|_| Cpu::default()).collect(),
             sleepers: HashMap::new(),
             clock: 0,
@@ -198,7 +200,10 @@ impl<'a> Meter<'a> {
         let frame = &mut cpu.task.frame;
         if frame.is_in(Scope::Driver) && cpu.is_masked {
             cpu.masked += executed;
-            counts.longest_masked = counts.longest_masked.max(cpu.masked);
+            if cpu.masked > counts.longest_masked {
+                counts.longest_masked = cpu.masked;
+                self.longest_masked_end = Some(block.function);
+            }
         }
         if frame.is_in(Scope::Setup) {
             counts.setup_instructions += executed;
@@ -260,7 +265,9 @@ impl<'a> Meter<'a> {
             }
             profile
         };
+        let name = |index: usize| self.symbols.functions[index].name.clone();
         Counts {
+            longest_masked_end: self.longest_masked_end.map(name).unwrap_or_default(),
             driver_profile: profile(|counts| counts.driver),
             entry_profile: profile(|counts| counts.entry),
             switching_profile: profile(|counts| counts.switching),

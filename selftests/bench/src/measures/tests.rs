@@ -70,6 +70,7 @@ fn each_time_is_less_its_own_empty_recording() {
         timed(ETR.stock(Empty, HUGE_RING), 950, 750),
     ]));
     assert_eq!(cell(&table, "Sluice 4M"), "1.040 missed");
+    assert_eq!(cell(&table, "With set-up"), "1.105 missed");
 }
 
 #[test]
@@ -124,7 +125,7 @@ fn the_plan_has_a_recording_for_every_target() {
     let all = results(cases.map(|case| {
         let n = if case.workload == Empty { 1 } else { 2 };
         sample(case, n, |s| {
-            s.guest_ns = n;
+            (s.guest_ns, s.resident_bytes) = (n, KIB);
             s.counts.driver.instructions = n;
             s.counts.switching.instructions = n;
             s.counts.switching.register_accesses = n;

@@ -18,6 +18,12 @@ const AUXTRACE: u32 = 71;
 const COMPRESSED: u32 = 81;
 const COMPRESSED2: u32 = 83;
 
+/// perf also reports as lost the samples that the user's `--filter` dropped, with this flag in the
+/// high byte of the header's `misc`.
+const LOST_SAMPLES: u32 = 13;
+const MISC_HIGH: usize = 5;
+const FILTERED_BY_BPF: u8 = 0x80;
+
 pub fn walk(input: &Input, mut visit: impl FnMut(Event) -> Result<()>) -> Result<()> {
     let mut layouts = input.layouts.clone();
     let mut inflater = Inflater::default();
@@ -50,6 +56,7 @@ pub fn walk(input: &Input, mut visit: impl FnMut(Event) -> Result<()>) -> Result
                     .section(position, size.with_context(corrupt)?.into())?
                     .end;
             }
+            LOST_SAMPLES if header[MISC_HIGH] & FILTERED_BY_BPF != 0 => {}
             HEADER_ATTR => layouts.add(&body)?,
             COMPRESSED => inflater.feed(&body, &mut events)?,
             COMPRESSED2 => inflater.feed(unpadded(&body).with_context(corrupt)?, &mut events)?,

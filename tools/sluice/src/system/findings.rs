@@ -209,14 +209,9 @@ impl Survey<'_> {
             "use a ring larger than the run, or remove those from the firmware's description",
         );
         if let Some(activity) = sysfs.activity() {
-            let shared = self
-                .sinks
-                .iter()
-                .filter(|sink| sink.name.starts_with("tmc_etr"));
             let has_trbe = self.sinks.iter().any(|sink| sink.name.starts_with("trbe"));
-            let may_be_free = has_trbe || shared.count() > 1;
             self.add(
-                ("busy", if may_be_free { Note } else { Stops }),
+                ("busy", if has_trbe { Note } else { Stops }),
                 &format!(
                     "a recording is active ({activity}), and a shared sink serves one at a time"
                 ),

@@ -110,6 +110,7 @@ fn records_lost_at_the_very_end_are_counted_once() {
     recording.kernel(2, 1, &[5, 30]);
     recording.kernel(13, 1, &[25]);
     recording.kernel(13, 1, &[17]);
+    recording.filtered(1000);
     assert_eq!(losses(&recording.report()), [("lost_records", 1, 42)]);
 }
 

@@ -124,6 +124,12 @@ impl Recording {
         self.records.push((true, record(kind, &words(&body))));
     }
 
+    /// As perf's closing count of what a BPF filter dropped.
+    pub fn filtered(&mut self, samples: u64) {
+        self.user(13, &words(&[samples, 0, 0, 0, EVENT_ID]));
+        self.records.last_mut().unwrap().1[5] = 0x80;
+    }
+
     pub fn aux(&mut self, cpu: u32, offset: u64, size: u64, flags: u64) {
         self.kernel(11, cpu, &[offset, size, flags]);
     }

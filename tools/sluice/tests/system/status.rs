@@ -123,7 +123,7 @@ fn settings() {
 }
 
 #[test]
-fn a_recording_stops_another_only_if_there_is_one_sink() {
+fn a_recording_stops_another_unless_there_is_a_trbe() {
     let board = Board::booted(&ALL);
     board.write(&format!("sys/module/{SLUICE}/refcnt"), "1");
     expect(&board, &root(), &[("busy", Note, "")]);
