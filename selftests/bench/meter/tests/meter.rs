@@ -329,7 +329,7 @@ fn setting_up_a_ring_is_counted_apart_but_for_its_pages_and_masking() {
     assert_eq!(counts.driver.instructions, 5);
     assert_eq!(counts.switching.register_accesses, 0);
     assert_eq!((counts.pages_allocated, counts.longest_masked), (7, 206));
-    assert_eq!(counts.longest_masked_end, "cma_alloc");
+    assert_eq!(counts.longest_masked_end, "update");
 }
 
 #[test]
