@@ -29,7 +29,7 @@ pub fn check(recording: &Path, manifest: &Manifest, program: &Path, times: bool)
     let records = Records::read(recording)?;
     let decoder = Decoder::new(manifest, program, times)?;
     let (decoded, warnings) = decoder.decode(recording)?;
-    let unflagged_gaps = excuse::unflagged_gaps(&decoded, &records, |span| {
+    let unflagged_gaps = excuse::unflagged_gaps(&decoded, &records.list, |span| {
         let part = records.copy_with_only(span)?;
         Ok(decoder.decode(part.path())?.0)
     })?;
