@@ -68,6 +68,10 @@ impl Loudness {
 /// That leaves the code a small share of its CPU, too small for the kernel to keep up with its own
 /// interrupts. So starved kernel code gets *relief* in every period, twice as much each time, which
 /// fades as the code moves on. Kernel code also waits at one instruction; its ticks are on time.
+///
+/// User code must not run in so long a period, so relief sends the task through a hold. The way
+/// from there to user code is kernel code too, and to relieve it would hold the task again, for
+/// ever. It gets an *allowance* instead: just what the period was last seen to lack, and the latency.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Ticker {
     due: Option<Nanos>,
@@ -81,19 +85,26 @@ pub(crate) struct Ticker {
     /// and the least is that of a tick that the timer core ran without leaving the interrupt.
     latest: (Nanos, Nanos),
     relief: Nanos,
+    /// The addition to a period that would have let the starved kernel code run.
+    enough: Nanos,
+    allowance: Nanos,
 }
 
 impl Ticker {
     /// Notes a tick, or a kick, that has interrupted the instruction at `address`.
+    #[allow(clippy::disallowed_methods, reason = "the divisor is a constant")]
     pub(crate) fn tick(&mut self, now: Nanos, address: usize) {
         if address != self.address {
+            let kept = if is_in_kernel(address) {
+                *self
+            } else {
+                Self::default()
+            };
             *self = Self {
                 address,
-                relief: if is_in_kernel(address) {
-                    self.relief.saturating_sub(self.relief.div_ceil(8))
-                } else {
-                    0
-                },
+                relief: kept.relief.saturating_sub(kept.relief.div_ceil(8)),
+                enough: kept.enough,
+                allowance: kept.allowance,
                 ..Self::default()
             };
         } else if let Some(lateness) = self.due.take().and_then(|due| now.checked_sub(due)) {
@@ -104,9 +115,23 @@ impl Ticker {
             if is_starved && is_in_kernel(address) {
                 self.standstill = 0;
                 let lateness = core::mem::take(&mut self.latest).1;
+                self.enough = self.addition().saturating_add(lateness).min(MAX_RELIEF);
                 self.relief = self.relief.saturating_mul(2).max(lateness).min(MAX_RELIEF);
             }
         }
+    }
+
+    /// Ends the relief, for a task that may be about to run user code.
+    pub(crate) fn end_relief(&mut self) {
+        *self = Self {
+            enough: self.enough,
+            allowance: self.enough,
+            ..Self::default()
+        };
+    }
+
+    fn addition(&self) -> Nanos {
+        self.relief.max(self.allowance)
     }
 
     /// Returns whether periods are too long for user code to run in.
@@ -120,7 +145,7 @@ impl Ticker {
             self.standstill = 0;
             period = period.saturating_add(core::mem::take(&mut self.latest).1);
         }
-        period = period.saturating_add(self.relief);
+        period = period.saturating_add(self.addition());
         self.delay = period;
         self.due = Some(now.saturating_add(period));
         period

@@ -5,7 +5,6 @@
 use super::{Drain, Slots, Source};
 use crate::logic::{
     collector::{Collector, Level},
-    pace::Ticker,
     port::{Cpu, Nanos},
     stall::{self, Hold, Verdict},
     stats::Event,
@@ -27,7 +26,7 @@ impl<C: Collector, S: Slots> Drain<C, S> {
     ///
     /// `lookout` says that this is the one task that watches for room on behalf of all.
     pub(crate) fn poll_hold(&mut self, cpu: &mut impl Cpu, lookout: bool) -> Option<Nanos> {
-        self.sources.get_mut(cpu.id())?.ticker = Ticker::default();
+        self.sources.get_mut(cpu.id())?.ticker.end_relief();
         self.refresh_capture(cpu);
         let level = self.collector.level();
         let waited = self.decide_hold(cpu, level, true);

@@ -39,6 +39,53 @@ fn starved_kernel_code_gets_growing_relief_until_user_code_runs() {
     assert_eq!(ticker.delay(SECOND, 5_000), 5_000);
 }
 
+/// A CPU on which the way into a tick takes `entry`, and the way out `exit`, leaves a hold. Returns
+/// how many more holds the relief costs, and for how long user code then runs until a tick.
+fn leave_hold(period: u64, entry: u64, exit: u64, way_out: u64) -> (u32, u64) {
+    let (mut ticker, mut now) = (Ticker::default(), 0);
+    for holds in 0..100 {
+        ticker.end_relief();
+        let mut due = now + ticker.delay(now, period);
+        let (mut done, mut has_ticket) = (0, false);
+        while done + due.saturating_sub(now) < way_out {
+            done += due.saturating_sub(now);
+            now = now.max(due) + entry;
+            ticker.tick(now, KERNEL + done as usize);
+            has_ticket |= ticker.is_relieving();
+            due = now + ticker.delay(now, period);
+            now += exit;
+        }
+        now += way_out - done;
+        if !has_ticket {
+            return (holds, due - now);
+        }
+    }
+    panic!("the task never gets back to user code");
+}
+
+#[test]
+fn a_task_on_a_slow_cpu_leaves_its_hold_and_overruns_by_one_latency_at_most() {
+    let period = 10 * MICROSECOND;
+    for exit in (0..200).map(|step| step * 1_500) {
+        for entry in [exit / 4, exit, 2 * exit] {
+            let (holds, user_time) = leave_hold(period, entry, exit, 400 * MICROSECOND);
+            assert!(holds <= 1, "{holds} holds with {entry} and {exit} ns");
+            assert!(user_time <= period.max(entry), "{user_time} ns");
+        }
+    }
+}
+
+#[test]
+fn the_allowance_ends_when_user_code_runs() {
+    let mut ticker = Ticker::default();
+    stand_still(&mut ticker, 5_000, 300_000);
+    ticker.end_relief();
+    assert!(!ticker.is_relieving() && ticker.delay(SECOND, 5_000) > 5_000);
+    ticker.tick(SECOND, 0x40_0000);
+    ticker.end_relief();
+    assert_eq!(ticker.delay(SECOND, 5_000), 5_000);
+}
+
 #[test]
 fn kernel_code_that_only_waits_gets_no_relief() {
     let mut ticker = Ticker::default();
