@@ -2,122 +2,272 @@
 
 //! Finds the gaps that no flag excuses.
 //!
-//! perf does not say which record an instruction came from. So each span of records between two
-//! flags is decoded alone: whatever it holds of a walker must be one unbroken stretch.
+//! A flag excuses what a walker ran between the records that are certainly older than the loss and
+//! those that are certainly newer. perf does not say which record an instruction came from, so
+//! records that stand alike to every loss are decoded together, without the others.
 
-use std::collections::BTreeSet;
-use std::ops::Range;
+use std::collections::BTreeMap;
 
 use anyhow::Result;
 
 use crate::compare::Decoded;
-use crate::records::{AuxRecord, TRUNCATED};
+use crate::records::{AuxRecord, Sighting, TRUNCATED};
 
-/// Marks the records of per-CPU sinks. Those of different CPUs overlap in time, so what a span
-/// lacks may be in a record outside it.
-const RAW: u64 = 0x100;
-
-/// Counts the gaps in `whole` that do not touch a flagged record.
+/// Counts the gaps in `whole` that no flagged record accounts for.
 pub fn unflagged_gaps(
     whole: &Decoded,
     records: &[AuxRecord],
-    decode_alone: impl Fn(Range<usize>) -> Result<Decoded>,
+    sightings: &[Sighting],
+    decode_alone: impl Fn(&[usize]) -> Result<Decoded>,
 ) -> Result<u64> {
-    if whole.gaps() == 0 || !records.iter().any(AuxRecord::is_flagged) {
+    let timeline = Timeline::new(records, sightings);
+    let losses = timeline.losses();
+    if whole.gaps() == 0 || losses.is_empty() {
         return Ok(whole.gaps());
     }
-    let may_overlap = records.iter().any(|record| record.flags & RAW != 0);
+    let mut parts = Vec::new();
+    for (sides, group) in timeline.groups(&losses) {
+        parts.push((sides, decode_alone(&group)?));
+    }
+
     let mut unflagged = 0;
-    for span in clean_spans(records) {
-        let (flag_before, flag_after) = (span.start > 0, span.end < records.len());
-        for (walker, in_whole) in decode_alone(span)?.walkers.iter().zip(&whole.walkers) {
-            let is_excused = |gap: &&Range<u64>| {
-                (gap.start == 0 && flag_before)
-                    || (gap.end == walker.executed && flag_after)
-                    || (may_overlap && !is_within(gap, &in_whole.gaps))
-            };
-            unflagged += walker.gaps.iter().filter(|gap| !is_excused(gap)).count() as u64;
+    for (number, walker) in whole.walkers.iter().enumerate() {
+        let mut gaps = walker.gaps.clone();
+        for (index, loss) in losses.iter().enumerate() {
+            if !timeline.could_hit(loss, walker.tid) {
+                continue;
+            }
+            let mut excused = 0..walker.executed;
+            for (sides, part) in &parts {
+                match (sides[index], &part.walkers[number].extent) {
+                    (Side::Before, Some(seen)) => excused.start = excused.start.max(seen.end),
+                    (Side::After, Some(seen)) => excused.end = excused.end.min(seen.start),
+                    _ => {}
+                }
+            }
+            gaps.retain(|gap| gap.start < excused.start || excused.end < gap.end);
         }
+        unflagged += gaps.len() as u64;
     }
     Ok(unflagged)
 }
 
-fn is_within(gap: &Range<u64>, others: &[Range<u64>]) -> bool {
-    (others.iter()).any(|other| other.start <= gap.start && gap.end <= other.end)
+/// Where the trace of a record lies against a loss.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Side {
+    Before,
+    Unknown,
+    After,
 }
 
-/// The spans of records in which nothing may be missing. TRUNCATED disables an event, so it
-/// excuses other rings' records too, until its own ring has a record again.
-fn clean_spans(records: &[AuxRecord]) -> Vec<Range<usize>> {
-    let mut spans: Vec<Range<usize>> = Vec::new();
-    let mut disabled = BTreeSet::new();
-    for (index, record) in records.iter().enumerate() {
-        if record.flags & TRUNCATED != 0 {
-            disabled.insert(record.ring);
-        } else if record.size > 0 {
-            disabled.remove(&record.ring);
-        }
-        if record.is_flagged() || !disabled.is_empty() {
-            continue;
-        }
-        match spans.last_mut() {
-            Some(span) if span.end == index => span.end += 1,
-            _ => spans.push(index..index + 1),
+/// What one flagged record stands for. All three are indices of records.
+struct Loss {
+    flagged: usize,
+    /// The last record of the same sink before the loss.
+    previous: Option<usize>,
+    /// The first record of the same sink after it.
+    resumed: Option<usize>,
+}
+
+/// The records in the order of their commits. Those of one sink follow each other; those of
+/// different sinks overlap in time.
+struct Timeline<'a> {
+    records: &'a [AuxRecord],
+    /// For each record, the one before it from the same sink.
+    previous: Vec<Option<usize>>,
+    sightings: &'a [Sighting],
+}
+
+impl<'a> Timeline<'a> {
+    fn new(records: &'a [AuxRecord], sightings: &'a [Sighting]) -> Self {
+        let mut latest = BTreeMap::new();
+        let previous = (records.iter().enumerate())
+            .map(|(index, record)| latest.insert(record.private_to(), index))
+            .collect();
+        Self {
+            records,
+            previous,
+            sightings,
         }
     }
-    spans.retain(|span| records[span.clone()].iter().any(|record| record.size > 0));
-    spans
+
+    fn losses(&self) -> Vec<Loss> {
+        let flagged = (0..self.records.len()).filter(|&index| self.records[index].is_flagged());
+        let losses = flagged.map(|flagged| {
+            let record = &self.records[flagged];
+            // TRUNCATED disables an event, whatever the sink goes on to deliver to other rings.
+            let own_ring_only = record.flags & TRUNCATED != 0 || record.private_to().is_some();
+            let resumed = (flagged + 1..self.records.len()).find(|&index| {
+                let later = &self.records[index];
+                later.size > 0 && (later.ring == record.ring || !own_ring_only)
+            });
+            Loss {
+                flagged,
+                previous: self.previous[flagged],
+                resumed,
+            }
+        });
+        losses.collect()
+    }
+
+    fn side(&self, index: usize, loss: &Loss) -> Side {
+        let is_same_sink =
+            self.records[index].private_to() == self.records[loss.flagged].private_to();
+        // Of another sink's record, only the commit before it tells when it began.
+        let began = match is_same_sink {
+            true => Some(index),
+            false => self.previous[index],
+        };
+        if Some(index) <= loss.previous {
+            Side::Before
+        } else if loss.resumed.is_some() && began >= loss.resumed {
+            Side::After
+        } else {
+            Side::Unknown
+        }
+    }
+
+    /// The unflagged records with trace in them, by their side of each loss.
+    fn groups(&self, losses: &[Loss]) -> BTreeMap<Vec<Side>, Vec<usize>> {
+        let mut groups: BTreeMap<Vec<Side>, Vec<usize>> = BTreeMap::new();
+        for (index, record) in self.records.iter().enumerate() {
+            if record.size > 0 && !record.is_flagged() {
+                let sides = losses.iter().map(|loss| self.side(index, loss));
+                groups.entry(sides.collect()).or_default().push(index);
+            }
+        }
+        groups
+    }
+
+    /// A CPU's own sink can lose only the trace of threads that were on that CPU meanwhile.
+    fn could_hit(&self, loss: &Loss, tid: i32) -> bool {
+        let Some(cpu) = self.records[loss.flagged].private_to() else {
+            return true;
+        };
+        let time = |index: Option<usize>| self.records[index?].time;
+        let meanwhile = time(loss.previous).unwrap_or(0)..=time(loss.resumed).unwrap_or(u64::MAX);
+        self.sightings.is_empty()
+            || self.sightings.iter().any(|seen| {
+                seen.tid == tid && seen.cpu.unwrap_or(cpu) == cpu && meanwhile.contains(&seen.time)
+            })
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-    use crate::records::PARTIAL;
+    use std::ops::Range;
 
-    fn spans(records: &[(u32, u64)]) -> Vec<Range<usize>> {
-        let records = records.iter().map(|&(ring, flags)| {
+    use super::*;
+    use crate::compare::Coverage;
+    use crate::records::{PARTIAL, RAW};
+
+    const TID: i32 = 7;
+    const NOTHING: Range<u64> = 0..0;
+
+    /// Each record is its ring, its flags, and what it holds of a walker's 100 instructions.
+    /// The nth is committed at time 10 n.
+    fn count(format: u64, list: &[(u32, u64, Range<u64>)], sightings: &[(u32, u64)]) -> u64 {
+        let records = (1..).zip(list).map(|(number, (ring, flags, _))| {
             let mut record = AuxRecord::default();
-            (record.ring, record.flags, record.size) = (Some(ring), flags, 4096);
+            (record.ring, record.flags) = (Some(*ring), format | flags);
+            (record.size, record.time) = (4096, Some(10 * number));
             record
         });
-        clean_spans(&records.collect::<Vec<_>>())
+        let sightings = sightings.iter().map(|&(cpu, time)| Sighting {
+            tid: TID,
+            cpu: Some(cpu),
+            time,
+        });
+        let decode = |chosen: &[usize]| {
+            let mut runs: Vec<_> = chosen.iter().map(|&index| list[index].2.clone()).collect();
+            runs.retain(|run| !run.is_empty());
+            runs.sort_by_key(|run| run.start);
+            let starts = runs.iter().map(|run| run.start).chain([100]);
+            let ends = [0].into_iter().chain(runs.iter().map(|run| run.end));
+            let gaps = ends.zip(starts).map(|(start, end)| start..end);
+            let walker = Coverage {
+                tid: TID,
+                executed: 100,
+                gaps: gaps.filter(|gap| !gap.is_empty()).collect(),
+                extent: (runs.first().zip(runs.last())).map(|(first, last)| first.start..last.end),
+                ..Coverage::default()
+            };
+            Ok(Decoded {
+                walkers: vec![walker],
+                ..Decoded::default()
+            })
+        };
+        let whole = decode(&Vec::from_iter(0..list.len())).unwrap();
+        let (records, sightings) = (Vec::from_iter(records), Vec::from_iter(sightings));
+        unflagged_gaps(&whole, &records, &sightings, decode).unwrap()
     }
 
     #[test]
     fn partial_excuses_only_its_own_edges() {
-        assert_eq!(
-            spans(&[(0, 0), (1, 0), (0, PARTIAL), (1, 0), (0, 0)]),
-            [0..2, 3..5]
-        );
-    }
-
-    #[test]
-    fn a_span_of_per_cpu_records_may_lack_what_another_record_has() {
-        let with_gaps = |gaps: &[Range<u64>]| {
-            let mut decoded = Decoded::default();
-            decoded.walkers.push(Default::default());
-            (decoded.walkers[0].executed, decoded.walkers[0].gaps) = (100, gaps.to_vec());
-            decoded
+        let with = |flags| {
+            let list = [
+                (0, 0, 0..10),
+                (1, 0, 20..30),
+                (0, flags, 40..50),
+                (1, 0, 60..70),
+                (0, 0, 80..100),
+            ];
+            count(0, &list, &[])
         };
-        let count = |format, in_span: &[Range<u64>]| {
-            let list = [format, format | PARTIAL].map(|flags| {
-                let mut record = AuxRecord::default();
-                (record.flags, record.size) = (flags, 4096);
-                record
-            });
-            let whole = with_gaps(&[20..30, 90..95]);
-            unflagged_gaps(&whole, &list, |_| Ok(with_gaps(in_span))).unwrap()
-        };
-        assert_eq!(count(RAW, &[10..30, 80..100]), 0);
-        assert_eq!(count(RAW, &[20..30, 80..100]), 1);
-        assert_eq!(count(0, &[10..30, 80..100]), 1);
+        assert_eq!((with(0), with(PARTIAL)), (4, 2));
     }
 
     #[test]
     fn truncated_excuses_until_its_ring_resumes() {
-        assert_eq!(
-            spans(&[(0, 0), (0, TRUNCATED), (1, 0), (0, 0), (1, 0)]),
-            [0..1, 3..5]
-        );
+        let list = [
+            (0, 0, 0..10),
+            (0, TRUNCATED, 10..20),
+            (1, 0, 30..40),
+            (0, 0, 50..60),
+            (1, 0, 70..100),
+        ];
+        assert_eq!(count(0, &list, &[]), 1);
+    }
+
+    #[test]
+    fn a_per_cpu_flag_excuses_a_gap_between_records_committed_later() {
+        let list = [
+            (1, 0, 0..10),
+            (1, PARTIAL, NOTHING),
+            (0, 0, 10..20),
+            (1, 0, 30..100),
+        ];
+        assert_eq!(count(RAW, &list, &[(1, 15)]), 0);
+        assert_eq!(count(0, &list, &[(1, 15)]), 1);
+    }
+
+    #[test]
+    fn a_per_cpu_flag_excuses_nothing_earlier_or_later() {
+        let list = [
+            (0, 0, 0..10),
+            (0, 0, 20..30),
+            (1, 0, NOTHING),
+            (1, PARTIAL, NOTHING),
+            (1, 0, NOTHING),
+            (0, 0, 40..50),
+            (0, 0, 50..60),
+            (0, 0, 70..100),
+        ];
+        assert_eq!(count(RAW, &list, &[(1, 35)]), 2);
+    }
+
+    #[test]
+    fn a_per_cpu_flag_excuses_only_threads_that_were_on_its_cpu() {
+        let list = [
+            (1, 0, NOTHING),
+            (0, 0, 0..10),
+            (1, PARTIAL, NOTHING),
+            (0, 0, 20..100),
+            (1, 0, NOTHING),
+        ];
+        assert_eq!(count(RAW, &list, &[(1, 25)]), 0);
+        assert_eq!(count(RAW, &list, &[(0, 25)]), 1);
+        assert_eq!(count(RAW, &list, &[(1, 5), (1, 55)]), 1);
+        assert_eq!(count(RAW, &list, &[]), 0);
     }
 }

@@ -24,6 +24,9 @@ pub struct Coverage {
     pub executed: u64,
     /// What was executed but not decoded, in order.
     pub gaps: Vec<Range<u64>>,
+    /// From the first to the last instruction whose place is certain.
+    #[serde(skip)]
+    pub extent: Option<Range<u64>>,
     /// Instructions decoded that did not run there, or were decoded twice.
     pub invented: u64,
     /// Places where the decode jumps along the path with no sign of a discontinuity.
@@ -194,6 +197,8 @@ impl Follower {
     fn find_gaps(&mut self) {
         let mut runs = std::mem::take(&mut self.runs);
         runs.sort_by_key(|run| run.start);
+        let end = runs.iter().map(|run| run.end).max();
+        self.coverage.extent = runs.first().zip(end).map(|(first, end)| first.start..end);
         runs.push(self.coverage.executed..self.coverage.executed);
         let mut reached = 0;
         for run in runs {

@@ -29,10 +29,12 @@ pub fn check(recording: &Path, manifest: &Manifest, program: &Path, times: bool)
     let records = Records::read(recording)?;
     let decoder = Decoder::new(manifest, program, times)?;
     let (decoded, warnings) = decoder.decode(recording)?;
-    let unflagged_gaps = excuse::unflagged_gaps(&decoded, &records.list, |span| {
-        let part = records.copy_with_only(span)?;
+    let decode_alone = |chosen: &[usize]| {
+        let part = records.copy_with_only(chosen)?;
         Ok(decoder.decode(part.path())?.0)
-    })?;
+    };
+    let unflagged_gaps =
+        excuse::unflagged_gaps(&decoded, &records.list, &records.sightings, decode_alone)?;
     Ok(Report {
         decoded,
         unflagged_gaps,

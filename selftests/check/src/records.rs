@@ -4,6 +4,7 @@
 //!
 //! The framing is read here because no library says where in the file a record lies.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
@@ -13,7 +14,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{ensure, Context, Result};
 use byteorder::{LittleEndian, ReadBytesExt};
 use linux_perf_event_reader::{
-    CommonData, Endianness, PerfEventAttr, PerfEventHeader, RawData, RecordParseInfo, RecordType,
+    AttrFlags, CommonData, Endianness, PerfEventAttr, PerfEventHeader, RawData, RecordParseInfo,
+    RecordType,
 };
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
@@ -21,9 +23,12 @@ use tempfile::NamedTempFile;
 pub const TRUNCATED: u64 = 0x1;
 pub const PARTIAL: u64 = 0x4;
 pub const COLLISION: u64 = 0x8;
+/// The trace has no frames: it comes from a sink with one source.
+pub const RAW: u64 = 0x100;
 
 const FILE_HEADER_SIZE: u64 = 104;
 const RECORD_HEADER_SIZE: u64 = 8;
+const ID_INDEX: RecordType = RecordType(69);
 const AUXTRACE: RecordType = RecordType(71);
 const COMPRESSED: [RecordType; 2] = [RecordType(81), RecordType(83)];
 
@@ -33,6 +38,7 @@ pub struct AuxRecord {
     pub flags: u64,
     /// The CPU whose ring holds it, or `None` if the rings belong to threads.
     pub ring: Option<u32>,
+    pub time: Option<u64>,
     /// Where in the file its size is stored; the flags follow.
     size_offset: u64,
 }
@@ -40,6 +46,28 @@ pub struct AuxRecord {
 impl AuxRecord {
     pub fn is_flagged(&self) -> bool {
         self.flags & (TRUNCATED | PARTIAL | COLLISION) != 0
+    }
+
+    /// The CPU whose own sink filled it. `None` for records that follow each other whatever the CPU.
+    pub fn private_to(&self) -> Option<u32> {
+        self.ring.filter(|_| self.flags & RAW != 0)
+    }
+}
+
+/// A moment at which a thread was running.
+pub(crate) struct Sighting {
+    pub tid: i32,
+    pub cpu: Option<u32>,
+    pub time: u64,
+}
+
+impl Sighting {
+    fn of(record: &CommonData) -> Option<Self> {
+        Some(Self {
+            tid: record.tid?,
+            cpu: record.cpu,
+            time: record.timestamp?,
+        })
     }
 }
 
@@ -62,6 +90,8 @@ pub struct Records {
     path: PathBuf,
     /// In the order in which the driver committed them.
     pub list: Vec<AuxRecord>,
+    /// One for each context switch and each commit, or none if switches were not recorded.
+    pub(crate) sightings: Vec<Sighting>,
     data_ring_overflows: u64,
 }
 
@@ -72,10 +102,11 @@ impl Records {
 
     fn parse(path: &Path) -> Result<Self> {
         let mut file = BufReader::new(File::open(path)?);
-        let (parse_info, data) = read_file_header(&mut file)?;
-        let mut timed = Vec::new();
+        let (layouts, data) = read_file_header(&mut file)?;
+        let (mut list, mut sightings) = (Vec::new(), Vec::new());
         let mut data_ring_overflows = 0;
         let mut has_cpu_rings = false;
+        let mut cpu_of_event = HashMap::new();
 
         let mut offset = file.seek(SeekFrom::Start(data.start))?;
         while offset < data.end {
@@ -88,18 +119,31 @@ impl Records {
             let mut fields = body.as_slice();
             match RecordType(header.type_) {
                 RecordType::AUX => {
-                    let common = CommonData::parse_nonsample(RawData::from(fields), &parse_info)?;
+                    let common = CommonData::parse_nonsample(RawData::from(fields), &layouts.aux)?;
                     let [_, size, flags] = read_words(&mut fields)?;
-                    let size_offset = offset + RECORD_HEADER_SIZE + 8;
-                    timed.push((
-                        common.timestamp,
-                        AuxRecord {
-                            size,
-                            flags,
-                            ring: common.cpu,
-                            size_offset,
-                        },
-                    ));
+                    list.push(AuxRecord {
+                        size,
+                        flags,
+                        ring: common.cpu,
+                        time: common.timestamp,
+                        size_offset: offset + RECORD_HEADER_SIZE + 8,
+                    });
+                    sightings.extend(layouts.switch.and(Sighting::of(&common)));
+                }
+                RecordType::SWITCH | RecordType::SWITCH_CPU_WIDE => {
+                    let layout = layouts.switch.context("no event asked for its switches")?;
+                    let common = CommonData::parse_nonsample(RawData::from(fields), &layout)?;
+                    let cpu = common
+                        .cpu
+                        .or_else(|| cpu_of_event.get(&common.id?).copied());
+                    sightings.extend(Sighting::of(&CommonData { cpu, ..common }));
+                }
+                ID_INDEX => {
+                    let [events] = read_words(&mut fields)?;
+                    for _ in 0..events {
+                        let [id, _, cpu, _] = read_words(&mut fields)?;
+                        cpu_of_event.extend(u32::try_from(cpu).map(|cpu| (id, cpu)));
+                    }
                 }
                 AUXTRACE => {
                     let [trace_size, _, _, _, cpu] = read_words(&mut fields)?;
@@ -120,14 +164,14 @@ impl Records {
             offset += u64::from(header.size);
         }
 
-        timed.sort_by_key(|&(time, _)| time);
-        let list = timed.into_iter().map(|(_, record)| AuxRecord {
-            ring: record.ring.filter(|_| has_cpu_rings),
-            ..record
-        });
+        list.sort_by_key(|record| record.time);
+        for record in &mut list {
+            record.ring = record.ring.filter(|_| has_cpu_rings);
+        }
         Ok(Self {
             path: path.to_owned(),
-            list: list.collect(),
+            list,
+            sightings,
             data_ring_overflows,
         })
     }
@@ -164,10 +208,10 @@ impl Records {
         Ok(copy)
     }
 
-    /// A copy of the file in which perf decodes only the records in `span`.
-    pub(crate) fn copy_with_only(&self, span: Range<usize>) -> Result<NamedTempFile> {
+    /// A copy of the file in which perf decodes only the `chosen` records, which are in order.
+    pub(crate) fn copy_with_only(&self, chosen: &[usize]) -> Result<NamedTempFile> {
         self.edited_copy(|index, record| {
-            if !span.contains(&index) {
+            if chosen.binary_search(&index).is_err() {
                 record.size = 0;
             }
         })
@@ -181,8 +225,14 @@ fn read_words<const N: usize>(from: &mut impl Read) -> Result<[u64; N]> {
     Ok(words)
 }
 
-/// Returns how to parse the trace event's records, and where the records lie.
-fn read_file_header(file: &mut BufReader<File>) -> Result<(RecordParseInfo, Range<u64>)> {
+/// How to parse each kind of record that is read here.
+struct Layouts {
+    aux: RecordParseInfo,
+    switch: Option<RecordParseInfo>,
+}
+
+/// Also returns where the records lie.
+fn read_file_header(file: &mut BufReader<File>) -> Result<(Layouts, Range<u64>)> {
     let [magic] = read_words(file)?;
     ensure!(
         &magic.to_le_bytes() == b"PERFILE2",
@@ -193,7 +243,7 @@ fn read_file_header(file: &mut BufReader<File>) -> Result<(RecordParseInfo, Rang
         header_size >= FILE_HEADER_SIZE,
         "it was recorded to a pipe, which perf cannot decode"
     );
-    let [_, attrs, _, data, data_size] = read_words(file)?;
+    let [attr_size, attrs, attrs_size, data, data_size] = read_words(file)?;
     ensure!(data_size > 0, "perf record did not finish it");
     let data = data..data.saturating_add(data_size);
     ensure!(
@@ -201,8 +251,17 @@ fn read_file_header(file: &mut BufReader<File>) -> Result<(RecordParseInfo, Rang
         "it is cut short"
     );
 
-    // perf puts the trace event first.
-    file.seek(SeekFrom::Start(attrs))?;
-    let (attr, _) = PerfEventAttr::parse::<_, LittleEndian>(file)?;
-    Ok((RecordParseInfo::new(&attr, Endianness::LittleEndian), data))
+    let mut events = Vec::new();
+    for index in 0..attrs_size.checked_div(attr_size).unwrap_or(0) {
+        file.seek(SeekFrom::Start(attrs.saturating_add(index * attr_size)))?;
+        events.push(PerfEventAttr::parse::<_, LittleEndian>(&mut *file)?.0);
+    }
+    let layout = |attr| RecordParseInfo::new(attr, Endianness::LittleEndian);
+    let has_switches = |attr: &&PerfEventAttr| attr.flags.contains(AttrFlags::CONTEXT_SWITCH);
+    let layouts = Layouts {
+        // perf puts the trace event first.
+        aux: layout(events.first().context("it has no event")?),
+        switch: events.iter().find(has_switches).map(layout),
+    };
+    Ok((layouts, data))
 }

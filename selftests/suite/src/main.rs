@@ -4,6 +4,7 @@
 //! judge what stock perf decodes.
 
 mod control;
+mod damage;
 mod demo;
 mod disturb;
 mod events;

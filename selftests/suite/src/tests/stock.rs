@@ -4,12 +4,10 @@
 //! without Sluice, and the checker notices damage.
 
 use anyhow::{ensure, Result};
-use sluice_check::compare::Verdict;
-use sluice_check::records::{AuxRecord, Records, PARTIAL};
-use sluice_check::report::Report;
+use sluice_check::records::PARTIAL;
 
 use super::{Test, SMALL_RING};
-use crate::ktap::note;
+use crate::damage::Specimen;
 use crate::record::Perf;
 use crate::rig::Rig;
 use crate::sink::Driver;
@@ -65,58 +63,17 @@ fn small_ring_loses(rig: &Rig) -> Result<()> {
 }
 
 fn checker_sees_damage(rig: &Rig) -> Result<()> {
-    // Each sleep ends a record.
-    let workload = Workload::of(256 * KIB).rounds(8).with("--sleep-us=1000");
-    let recording = Perf::with_ring(HUGE_RING)
-        .options("--per-thread")
-        .start(rig, &workload)?;
-    recording.open_gate()?;
-    let finished = recording.finish()?;
-    let (records, manifest) = (
-        Records::read(&finished.data)?,
-        finished.watch.output.clone(),
-    );
-    finished.check(&[])?.expect_complete()?;
-
-    let is_round = |index: &usize| records.list[*index].size > 16 * KIB;
-    let rounds: Vec<usize> = (0..records.list.len()).filter(is_round).collect();
-    let [.., early, _, _, late, _] = rounds[..] else {
-        anyhow::bail!("only {} records hold a round", rounds.len());
-    };
-    let check = |damage: &str, edit: &dyn Fn(usize, &mut AuxRecord)| -> Result<Report> {
-        let copy = rig.new_file("data");
-        std::fs::copy(records.edited_copy(edit)?, &copy)?;
-        let report = rig.check(&copy, &manifest, &[])?;
-        note(format!("{damage}: {report}"));
-        ensure!(
-            report.decoded.verdict() == Verdict::Gaps,
-            "the checker missed it"
-        );
-        Ok(report)
-    };
-    let expect_gaps = |report: Report, gaps: u64, unflagged: u64| {
-        let found = (report.decoded.gaps(), report.unflagged_gaps);
-        ensure!(
-            found == (gaps, unflagged),
-            "expected {gaps} gaps, {unflagged} of them unflagged"
-        );
-        Ok(())
-    };
-
-    let dropped = check("one record dropped", &|index, record| {
+    let perf = Perf::with_ring(HUGE_RING).options("--per-thread");
+    let specimen = Specimen::record(rig, &perf, Workload::of(256 * KIB))?;
+    let [early, late] = specimen.two_rounds(None)?;
+    specimen.expect_gaps("one record dropped", (1, 1), |index, record| {
         record.size *= u64::from(index != late);
     })?;
-    expect_gaps(dropped, 1, 1)?;
-    let cut = check("one record cut by 1 KiB", &|index, record| {
+    specimen.expect_gaps("one record cut by 1 KiB", (1, 1), |index, record| {
         record.size -= if index == late { KIB } else { 0 };
     })?;
-    expect_gaps(cut, 1, 1)?;
-    let half_flagged = check(
-        "two records dropped, one of them flagged",
-        &|index, record| {
-            record.size *= u64::from(index != early && index != late);
-            record.flags |= if index == early { PARTIAL } else { 0 };
-        },
-    )?;
-    expect_gaps(half_flagged, 2, 1)
+    specimen.expect_gaps("two dropped, one flagged", (2, 1), |index, record| {
+        record.size *= u64::from(index != early && index != late);
+        record.flags |= if index == early { PARTIAL } else { 0 };
+    })
 }

@@ -6,9 +6,11 @@ use std::fs;
 use std::process::Command;
 
 use anyhow::{ensure, Context, Result};
+use sluice_check::records::PARTIAL;
 
 use super::throttle::allow_unprivileged_perf;
 use super::{Test, SMALL_RING};
+use crate::damage::Specimen;
 use crate::events::Events;
 use crate::ktap::{need, note, skip_unless};
 use crate::process::{wait_until, Process};
@@ -52,6 +54,7 @@ pub fn tests() -> Vec<Test> {
         }
     }
     tests.extend([
+        test("trbe.checker_sees_damage", checker_sees_damage),
         test("trbe.two_users", two_users),
         test("trbe.overrun_spares_unread", overrun_spares_unread),
         test("trbe.hotplug", hotplug),
@@ -59,6 +62,27 @@ pub fn tests() -> Vec<Test> {
         test("trbe.power_down", power_down),
     ]);
     tests
+}
+
+/// The records of two TRBEs overlap in time, yet a flag on one must not excuse the other's loss.
+fn checker_sees_damage(rig: &Rig) -> Result<()> {
+    let cpus = &rig.cpus[..2];
+    let workload = Workload::of(MIB / 2).walkers(2).with("--spread").on(cpus);
+    let specimen = Specimen::record(rig, &Perf::default(), workload)?;
+    let [early, late] = specimen.two_rounds(Some(cpus[0] as u32))?;
+    let [_, elsewhere] = specimen.two_rounds(Some(cpus[1] as u32))?;
+    for (place, flagged, unflagged) in [
+        ("itself", late, 0),
+        ("an earlier one", early, 1),
+        ("one of the other CPU", elsewhere, 1),
+    ] {
+        let damage = format!("one record dropped, and {place} flagged");
+        specimen.expect_gaps(&damage, (1, unflagged), |index, record| {
+            record.size *= u64::from(index != late);
+            record.flags |= if index == flagged { PARTIAL } else { 0 };
+        })?;
+    }
+    Ok(())
 }
 
 /// With the stock driver, this measures the share that Sluice's is to be compared with.
