@@ -11,7 +11,7 @@ use crate::{
     },
     os::{
         clock,
-        coresight::Refusal,
+        coresight::{Refusal, Stop},
         doorbell::{Answer, WithBells},
         links::Links,
         raw_lock::{new_raw_lock, RawLock},
@@ -76,15 +76,22 @@ impl<K: Kind> Sink<K> {
         )
     }
 
-    fn explain(&self, refusal: u32) {
-        if refusal == Refusal::SourceInUse as u32 {
-            decline!(
+    fn explain(&self, refusal: Refusal) {
+        match refusal {
+            Refusal::SourceInUse => decline!(
                 self,
                 "this CPU is being traced through sysfs: write 0 to its source's enable_source"
-            );
-        } else {
-            decline!(self, "this sink was busy, claimed, unpowered or out of memory when the ring was mapped: try again, or name a sink, as in cs_etm/@tmc_etr0/");
+            ),
+            Refusal::ForeignRing => decline!(self, "this sink was busy, claimed, unpowered or out of memory when the ring was mapped: try again, or name a sink, as in cs_etm/@tmc_etr0/"),
         }
+    }
+}
+
+/// Removes the source of `cpu` from `drain`.
+pub(super) fn leave<K: Kind>(drain: &mut SinkDrain<K>, cpu: &mut ThisCpu<'_, K>, stop: Stop) {
+    match stop {
+        Stop::Orderly => drain.leave(cpu),
+        Stop::Throttled => drain.abandon(cpu),
     }
 }
 
@@ -215,8 +222,9 @@ impl<K: Kind> Answer for Members<K> {
         let (Some(own), Some(sink)) = (own, family.local(irqs_off)) else {
             return;
         };
-        if own.refusal.load(Relaxed) != 0 {
-            sink.explain(own.refusal.xchg(0, Relaxed));
+        if let Some(refusal) = Refusal::from_code(own.refusal.load(Relaxed)) {
+            own.refusal.store(0, Relaxed);
+            sink.explain(refusal);
         }
         let (mut load, start) = (own.load(), clock::now());
         if let Some(rest) = load.rest(start) {

@@ -27,11 +27,20 @@ use kernel::{
 };
 
 /// Why an event could not be connected to a sink.
+#[derive(Clone, Copy)]
 pub(crate) enum Refusal {
     /// The sink did not accept its ring, or was not offered it.
     ForeignRing = 1,
     /// Its source is enabled through sysfs.
     SourceInUse,
+}
+
+impl Refusal {
+    /// The inverse of `as u32`.
+    pub(crate) fn from_code(code: u32) -> Option<Self> {
+        let all = [Self::ForeignRing, Self::SourceInUse];
+        all.into_iter().find(|&refusal| refusal as u32 == code)
+    }
 }
 
 /// Why a source has stopped.

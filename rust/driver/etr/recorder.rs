@@ -9,7 +9,7 @@ use crate::{
         decline,
         ports::ThisCpu,
         recording::{self, Recording, RingState},
-        sink::{Family, Sink, SinkDrain},
+        sink::{self, Family, Sink, SinkDrain},
     },
     logic::{etr::standalone::Settings, ring},
     os::{
@@ -218,10 +218,8 @@ impl coresight::Sink for Recorder {
     }
 
     fn source_stopped(&self, irqs_off: &LocalInterruptDisabled, stop: Stop) {
-        self.family.run(irqs_off, |drain, cpu| match stop {
-            Stop::Orderly => drain.leave(cpu),
-            Stop::Throttled => drain.abandon(cpu),
-        });
+        self.family
+            .run(irqs_off, |drain, cpu| sink::leave(drain, cpu, stop));
     }
 
     fn source_refused(&self, irqs_off: &LocalInterruptDisabled, refusal: Refusal) {

@@ -9,7 +9,7 @@ use crate::{
         decline,
         ports::ThisCpu,
         recording::{self, Recording, RingState},
-        sink::{Family, Sink, SinkDrain},
+        sink::{self, Family, Sink, SinkDrain},
     },
     logic::trbe::{Caps, MAX_WINDOW},
     os::{
@@ -160,10 +160,7 @@ impl coresight::Sink for Recorder {
 
     fn source_stopped(&self, irqs_off: &LocalInterruptDisabled, stop: Stop) {
         self.common.family.run(irqs_off, |drain, cpu| {
-            match stop {
-                Stop::Orderly => drain.leave(cpu),
-                Stop::Throttled => drain.abandon(cpu),
-            }
+            sink::leave(drain, cpu, stop);
             drain.collector().port().set_view(None);
         });
     }
