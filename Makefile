@@ -74,18 +74,19 @@ demo:
 	@tools/lab/lab setup
 	@$(MAKE) -C selftests demo
 
-test:
+.PHONY: test-host
+
+test-host:
 	@tools/lab/lab setup
 	cargo test --locked --workspace
 	@tools/package/test
+
+test: test-host
 	@$(MAKE) -C selftests lab
 
-test-full:
-	@tools/lab/lab setup
-	cargo test --locked --workspace
+test-full: test-host
 	SLUICE_SCHEDULES=1000000 SLUICE_PREEMPTIONS=3 \
 		cargo test --locked --release --package sluice-host-tests --lib
-	@tools/package/test
 	@$(MAKE) -C selftests --keep-going lab-full lab-debug
 
 bench:
@@ -97,7 +98,8 @@ lint:
 	rustfmt --edition 2021 --check rust/sluice.rs
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	tree=$$(tools/lab/lab kernel-tree) && \
-		$(MAKE) module KDIR="$$tree" BUILD="$$SLUICE_BUILD/lint" CLIPPY=1 W=e
+		$(MAKE) module KDIR="$$tree" BUILD="$$SLUICE_BUILD/lint" CLIPPY=1 W=e \
+			CLIPPY_CONF_DIR=$(CURDIR)/rust
 	git grep -lE '^#!.*\<(ba)?sh$$' | xargs shellcheck --external-sources
 
 endif

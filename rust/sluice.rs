@@ -6,7 +6,7 @@
 //! `Documentation/design.md`.
 
 #![deny(unsafe_code)]
-// A panic is a `BUG()`, and most of this code runs with interrupts off.
+// A panic is a `BUG()`, and most of this code runs with interrupts off. See also clippy.toml.
 #![deny(
     clippy::arithmetic_side_effects,
     clippy::expect_used,

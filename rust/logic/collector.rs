@@ -66,6 +66,7 @@ pub(crate) trait Collector {
     /// Fills `len` bytes at the head of `output`, and moves the head past them without a record.
     fn pad(output: &mut impl AuxRing, len: usize) {
         let filler = Self::FILLER;
+        #[allow(clippy::disallowed_methods, reason = "the step is a constant")]
         for offset in (0..len).step_by(FRAME) {
             let rest = len.saturating_sub(offset);
             output.write(offset, filler.get(..rest).unwrap_or(&filler));

@@ -152,7 +152,7 @@ impl Patience {
 pub(crate) fn nap(unread: usize, waited: Nanos, timeout: Nanos, lookout: bool) -> Nanos {
     let wanted = if lookout {
         let reading = (unread as u64).saturating_mul(1_000) / READING_RATE;
-        let first = reading.clamp(*FIRST_NAP.start(), *FIRST_NAP.end());
+        let first = reading.max(*FIRST_NAP.start()).min(*FIRST_NAP.end());
         (waited / 2).max(first).min(MAX_NAP)
     } else {
         BACKSTOP_NAP

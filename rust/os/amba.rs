@@ -30,6 +30,7 @@ unsafe impl<T: ?Sized> Sync for IdTable<T> {}
 impl<const N: usize> IdTable<[ffi::amba_id; N]> {
     /// Lists `parts`, which must be fewer than `N`.
     #[expect(clippy::indexing_slicing, reason = "evaluated at build time")]
+    #[allow(clippy::disallowed_macros, reason = "evaluated at build time")]
     pub(crate) const fn new(parts: &[u32]) -> Self {
         assert!(parts.len() < N);
         const END: ffi::amba_id = ffi::amba_id {

@@ -112,7 +112,8 @@ impl<D> Link<D> {
             // perf maps only rings whose size is a power of two.
             position &= self.buffer.mapping.size.wrapping_sub(1);
             let in_page = position % PAGE_SIZE;
-            let (chunk, rest) = bytes.split_at(bytes.len().min(PAGE_SIZE.wrapping_sub(in_page)));
+            let room = PAGE_SIZE.wrapping_sub(in_page);
+            let (chunk, rest) = bytes.split_at_checked(room).unwrap_or((bytes, &[]));
             // SAFETY: The transaction keeps the pages and their array alive. `position` is within
             // the ring and `chunk` ends within its page. User space may access the page at any
             // time, so no reference to it is made.

@@ -33,7 +33,7 @@ pub(crate) struct CaptureBuf {
 
 /// Returns the table entry for the page at `address`, which must fit in 40 bits.
 fn entry(address: u64, kind: u32) -> Result<u32> {
-    Ok(u32::try_from((address >> ETR_PAGE.ilog2()) << 4)? | kind)
+    Ok(u32::try_from((address >> ETR_PAGE.trailing_zeros()) << 4)? | kind)
 }
 
 impl CaptureBuf {
@@ -49,6 +49,10 @@ impl CaptureBuf {
     }
 
     /// Allocates `size` bytes a page at a time, for an ETR that can scatter.
+    #[allow(
+        clippy::disallowed_methods,
+        reason = "the divisor and the step are constants"
+    )]
     pub(crate) fn scattered(etr: &Registers, size: usize) -> Result<Self> {
         let mut chunks = KVVec::with_capacity(size / PAGE_SIZE, GFP_KERNEL)?;
         for _ in 0..size / PAGE_SIZE {

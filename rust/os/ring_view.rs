@@ -60,6 +60,7 @@ impl RingView {
         }
         let scratch = Page::alloc_page(GFP_KERNEL)?;
 
+        #[allow(clippy::disallowed_methods, reason = "the divisor is a constant")]
         let count = ring.len().saturating_add(again.div_ceil(PAGE_SIZE));
         let mut list = KVVec::with_capacity(count.saturating_add(1), GFP_KERNEL)?;
         list.push(scratch.as_ptr(), GFP_KERNEL)?;
