@@ -8,11 +8,15 @@ use std::ops::Range;
 use anyhow::{Context, Result};
 use byteorder::{ByteOrder, LittleEndian, ReadBytesExt};
 use linux_perf_event_reader::{
-    CommonData, Endianness, PerfEventAttr, RawData, RecordParseInfo, RecordType, SampleFormat,
+    CommonData, Endianness, PerfEventAttr, PerfEventHeader, RawData, RecordParseInfo, RecordType,
+    SampleFormat,
 };
 
 const FINISHED_ROUND: RecordType = RecordType(68);
 const AUXTRACE_INFO: RecordType = RecordType(70);
+
+/// perf also reports as lost the samples that the user's `--filter` dropped, with this in `misc`.
+const FILTERED_BY_BPF: u16 = 1 << 15;
 
 pub enum Event<'a> {
     Aux(Aux),
@@ -155,8 +159,8 @@ impl Layouts {
         })
     }
 
-    pub fn parse<'a>(&self, kind: u32, body: &'a [u8]) -> Result<Option<Event<'a>>> {
-        Ok(Some(match RecordType(kind) {
+    pub fn parse<'a>(&self, header: &PerfEventHeader, body: &'a [u8]) -> Result<Option<Event<'a>>> {
+        Ok(Some(match RecordType(header.type_) {
             RecordType::AUX => {
                 let [offset, size, flags] = words(body)?;
                 Event::Aux(Aux {
@@ -182,7 +186,7 @@ impl Layouts {
                 let origin = self.origin(body)?;
                 Event::Lost { origin, records }
             }
-            RecordType::LOST_SAMPLES => {
+            RecordType::LOST_SAMPLES if header.misc & FILTERED_BY_BPF == 0 => {
                 let [records] = words(body)?;
                 let origin = self.origin(body)?;
                 Event::LostInAll { origin, records }

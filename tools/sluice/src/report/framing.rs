@@ -18,12 +18,6 @@ const AUXTRACE: u32 = 71;
 const COMPRESSED: u32 = 81;
 const COMPRESSED2: u32 = 83;
 
-/// perf also reports as lost the samples that the user's `--filter` dropped, with this flag in the
-/// high byte of the header's `misc`.
-const LOST_SAMPLES: u32 = 13;
-const MISC_HIGH: usize = 5;
-const FILTERED_BY_BPF: u8 = 0x80;
-
 pub fn walk(input: &Input, mut visit: impl FnMut(Event) -> Result<()>) -> Result<()> {
     let mut layouts = input.layouts.clone();
     let mut inflater = Inflater::default();
@@ -34,17 +28,18 @@ pub fn walk(input: &Input, mut visit: impl FnMut(Event) -> Result<()>) -> Result
         let corrupt = || format!("the file is corrupt at byte {start}");
         let mut header = [0; HEADER_SIZE];
         input.read_at(start, &mut header)?;
-        let (kind, size) = parse_header(&header).with_context(corrupt)?;
+        let header = parse_header(&header).with_context(corrupt)?;
+        let size = usize::from(header.size);
         body.resize(size - HEADER_SIZE, 0);
         input.read_at(start + HEADER_SIZE as u64, &mut body)?;
         position += size as u64;
 
-        let mut events = |kind, body: &[u8]| {
-            let event = layouts.parse(kind, body).with_context(corrupt)?;
+        let mut events = |header: &PerfEventHeader, body: &[u8]| {
+            let event = layouts.parse(header, body).with_context(corrupt)?;
             event.map_or(Ok(()), &mut visit)
         };
         // Two kinds of record are followed by bytes that their size leaves out.
-        match kind {
+        match header.type_ {
             AUXTRACE => {
                 let (ring, chunk) = event::parse_chunk(&body, position).with_context(corrupt)?;
                 position = input.section(position, chunk.size)?.end;
@@ -56,11 +51,10 @@ pub fn walk(input: &Input, mut visit: impl FnMut(Event) -> Result<()>) -> Result
                     .section(position, size.with_context(corrupt)?.into())?
                     .end;
             }
-            LOST_SAMPLES if header[MISC_HIGH] & FILTERED_BY_BPF != 0 => {}
             HEADER_ATTR => layouts.add(&body)?,
             COMPRESSED => inflater.feed(&body, &mut events)?,
             COMPRESSED2 => inflater.feed(unpadded(&body).with_context(corrupt)?, &mut events)?,
-            _ => events(kind, &body)?,
+            _ => events(&header, &body)?,
         }
         ensure!(position <= input.data.end, corrupt());
     }
@@ -71,12 +65,11 @@ pub fn walk(input: &Input, mut visit: impl FnMut(Event) -> Result<()>) -> Result
     Ok(())
 }
 
-/// Returns a record's type and whole size.
-fn parse_header(bytes: &[u8]) -> Result<(u32, usize)> {
+fn parse_header(bytes: &[u8]) -> Result<PerfEventHeader> {
     let header = PerfEventHeader::parse::<_, LittleEndian>(bytes)?;
     let size = usize::from(header.size);
     ensure!(size >= HEADER_SIZE, "a record has a size of {size}");
-    Ok((header.type_, size))
+    Ok(header)
 }
 
 fn unpadded(mut body: &[u8]) -> Option<&[u8]> {
@@ -95,7 +88,7 @@ impl Inflater {
     fn feed(
         &mut self,
         data: &[u8],
-        visit: &mut impl FnMut(u32, &[u8]) -> Result<()>,
+        visit: &mut impl FnMut(&PerfEventHeader, &[u8]) -> Result<()>,
     ) -> Result<()> {
         const CORRUPT: &str = "the file's compressed records are corrupt";
         let mut data = InBuffer::around(data);
@@ -109,11 +102,11 @@ impl Inflater {
 
             let mut rest = self.pending.as_slice();
             while rest.len() >= HEADER_SIZE {
-                let (kind, size) = parse_header(rest).context(CORRUPT)?;
-                let Some((record, after)) = rest.split_at_checked(size) else {
+                let header = parse_header(rest).context(CORRUPT)?;
+                let Some((record, after)) = rest.split_at_checked(header.size.into()) else {
                     break;
                 };
-                visit(kind, &record[HEADER_SIZE..])?;
+                visit(&header, &record[HEADER_SIZE..])?;
                 rest = after;
             }
             self.pending.drain(..self.pending.len() - rest.len());
