@@ -86,6 +86,7 @@ const LOSSES: &[Goal] = &[
     ("flush timeout", |_, stats| stats.flush_timeouts > 0),
     ("bus error", |_, stats| stats.bus_errors > 0),
     ("throttle timeout", |_, stats| stats.throttle_timeouts > 0),
+    ("perf's throttle", |_, stats| stats.perf_throttles > 0),
 ];
 
 /// Plays one test's share of the schedules.

@@ -92,7 +92,8 @@ impl World {
     }
 
     fn usable_ring(&self, cpu: usize) -> Option<usize> {
-        self.ring_for(self.cores[cpu].current?, cpu)
+        let ring = self.ring_for(self.cores[cpu].current?, cpu);
+        ring.filter(|_| self.now() >= self.cores[cpu].throttled_until)
     }
 
     fn ring_for(&self, task: usize, cpu: usize) -> Option<usize> {
@@ -121,7 +122,8 @@ impl<D: Driver> ThisCpu<'_, D> {
                 D::interrupted(self);
             }
             Duty::Toggle => {
-                self.stop_event();
+                let is_throttled = self.now() < self.world().cores[self.id].throttled_until;
+                self.stop_event(is_throttled);
                 self.start_event();
             }
             Duty::Schedule => self.schedule(),
@@ -132,7 +134,7 @@ impl<D: Driver> ThisCpu<'_, D> {
         }
         // After TRUNCATED, perf stops the event before the task runs again.
         if std::mem::take(&mut self.world().cores[self.id].truncated) {
-            self.stop_event();
+            self.stop_event(false);
         }
         self.world().cores[self.id].entered = None;
     }
@@ -188,16 +190,24 @@ impl<D: Driver> ThisCpu<'_, D> {
         self.world().start_source(self.id);
     }
 
-    fn stop_event(self) {
+    fn stop_event(self, is_throttled: bool) {
         let Some(ring) = self.world().cores[self.id].link else {
             return;
         };
         self.world().stop_source(self.id);
         self.world().cores[self.id].enabled = false;
         self.world().cores[self.id].paused = false;
-        self.run(|sink, cpu| sink.leave(cpu));
+        self.run(|sink, cpu| {
+            if !is_throttled {
+                return sink.leave(cpu);
+            }
+            let in_fifo = usize::from(cpu.world().cores[cpu.id].drains_at.is_some());
+            cpu.world().ledger(cpu.id).break_off(cpu.id, in_fifo);
+            sink.abandon(cpu);
+        });
         let mut world = self.world();
         if world.rings[ring].window().is_some() {
+            assert!(!is_throttled, "a transaction is left open");
             world.rings[ring].end(0);
         }
         world.cores[self.id].link = None;
@@ -216,9 +226,10 @@ impl<D: Driver> ThisCpu<'_, D> {
         drop(world);
 
         if !swaps {
-            self.stop_event();
+            self.stop_event(false);
         }
         let mut world = self.world();
+        world.cores[self.id].throttled_until = 0;
         if let Some(task) = previous.map(|previous| &mut world.tasks[previous]) {
             task.on_cpu = false;
             if task.traits.killed && !task.ticket && task.keep.is_none() {

@@ -27,6 +27,8 @@ struct Stream {
     /// Where the capture that was last stopped began.
     stopped: usize,
     kernel: Vec<Range<usize>>,
+    /// Where the source was off while its task ran on, and no flag says so yet.
+    breaks: Vec<usize>,
 }
 
 /// The trace of an ETR, or all that TRBEs write to one ring.
@@ -103,6 +105,15 @@ impl Ledger {
         }
     }
 
+    /// Notes that code runs untraced, once the source of `cpu` has sent the packets `in_fifo`.
+    pub fn break_off(&mut self, cpu: usize, in_fifo: usize) {
+        let stream = &mut self.streams[if self.formatted { cpu } else { 0 }];
+        if stream.settled < stream.sent + in_fifo || !self.last_flagged {
+            stream.breaks.push(stream.sent + in_fifo);
+        }
+        self.cast_doubt();
+    }
+
     pub fn cast_doubt(&mut self) {
         self.doubt = true;
     }
@@ -159,6 +170,8 @@ impl Ledger {
             let Stream { settled, sent, .. } = self.streams[cpu];
             self.lose(cpu, settled..sent, !can_flag, "at the end");
             self.streams[cpu].settled = sent;
+            let breaks = std::mem::take(&mut self.streams[cpu].breaks);
+            assert!(breaks.is_empty() || !can_flag, "unflagged break at the end");
         }
     }
 
@@ -190,6 +203,12 @@ impl Ledger {
         });
         assert!(settled <= first && end <= due, "stale or repeated trace");
         self.streams[cpu].settled = due;
+        let breaks = &mut self.streams[cpu].breaks;
+        breaks.retain(|&at| at > due || !flagged);
+        assert!(
+            breaks.iter().all(|&at| at >= due),
+            "unflagged break in stream {cpu}"
+        );
 
         self.lose(cpu, settled..begun, flagged, "in an earlier capture");
         self.lose(cpu, first..synced, flagged, "for want of a sync");

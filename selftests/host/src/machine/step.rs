@@ -50,6 +50,8 @@ pub enum Step {
     Wedge(Nanos),
     /// A CPU's source does not become idle for a while.
     Stall { cpu: usize, time: Nanos },
+    /// perf stops a CPU's event for a while, since another of its group interrupts too often.
+    PerfThrottle { cpu: usize, time: Nanos },
     /// The reader unmaps a ring.
     Unmap { ring: usize },
 }
@@ -147,6 +149,13 @@ impl Machine {
                 world.promised = false;
             }
             Step::Stall { cpu, time } => world.cores[cpu % cpus].stalled_until = now + time,
+            Step::PerfThrottle { cpu, time } => {
+                let core = &mut world.cores[cpu % cpus];
+                if core.link.is_some() {
+                    core.throttled_until = now + time;
+                    world.promised = false;
+                }
+            }
             Step::Unmap { ring } => {
                 world.rings[ring % rings].unmapped = true;
                 world.promised = false;

@@ -35,6 +35,8 @@ pub struct Core {
     pub paused: bool,
     /// perf is about to stop the event, after a TRUNCATED record.
     pub truncated: bool,
+    /// perf keeps the event stopped until this time, or until the next task.
+    pub throttled_until: Nanos,
     /// It is to be powered down and up again.
     pub powers_down: bool,
     /// The source has traced user code since the last flush.

@@ -103,6 +103,7 @@ fn harmful_step() -> impl Strategy<Value = Step> {
         2 => (0..MOST_TASKS).prop_map(|task| Step::Promote { task }),
         2 => time().prop_map(Step::Wedge),
         1 => (cpu(), time()).prop_map(|(cpu, time)| Step::Stall { cpu, time }),
+        2 => (cpu(), time()).prop_map(|(cpu, time)| Step::PerfThrottle { cpu, time }),
         1 => cpu().prop_map(|ring| Step::Unmap { ring }),
         1 => cpu().prop_map(|cpu| Step::Overload { cpu }),
     ]
