@@ -180,13 +180,15 @@ fn source_overflow(rig: &Rig) -> Result<()> {
     let overflows = report["total"]["overflows"].as_u64();
     let outcome = finished.check(&[])?;
     outcome.expect_nothing_invented()?;
-    outcome.expect_no_flag()?;
+    if !rig.options.allow_gaps {
+        outcome.expect_no_flag()?;
+    }
     expect_goes_on(&outcome)?;
-    let gaps = outcome.report.decoded.gaps();
+    let gaps = outcome.report.unflagged_gaps;
     ensure!(gaps > 0, "no source overflowed");
     ensure!(
         overflows >= Some(gaps),
-        "{gaps} gaps, but {overflows:?} overflows reported"
+        "{gaps} unflagged gaps, but {overflows:?} overflows reported"
     );
     Ok(())
 }

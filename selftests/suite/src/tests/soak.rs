@@ -142,11 +142,31 @@ impl Soak<'_> {
     }
 }
 
-/// What is neither free nor in the page cache.
+/// What is neither free, nor in a cache, nor a process's.
 fn memory_in_use() -> Result<u64> {
     system::write("/proc/sys/vm/drop_caches", 2)?;
-    let spoken_for = system::free_memory()? + system::memory("Cached")?;
-    Ok(system::memory("MemTotal")? - spoken_for - system::memory("AnonPages")?)
+    // This also empties KASAN's quarantine of freed objects.
+    for cache in fs::read_dir("/sys/kernel/slab")? {
+        system::write(cache?.path().join("shrink"), 1)?;
+    }
+    let spoken_for = system::free_memory()?
+        + system::memory("Cached")?
+        + system::memory("AnonPages")?
+        + stack_depot()?;
+    Ok(system::memory("MemTotal")? - spoken_for)
+}
+
+/// The bytes in which KASAN and kmemleak keep every call stack that they have seen, for good.
+fn stack_depot() -> Result<u64> {
+    const POOL_PAGES: u64 = 4;
+    let Ok(stats) = system::read("/sys/kernel/debug/stackdepot/stats") else {
+        return Ok(0);
+    };
+    let pools = stats.lines().find_map(|line| line.strip_prefix("pools: "));
+    let pools: u64 = pools.context("the stack depot counts no pools")?.parse()?;
+    let bytes = pools * POOL_PAGES * rustix::param::page_size() as u64;
+    note(format!("the stack depot has {} KiB", bytes / KIB));
+    Ok(bytes)
 }
 
 fn soak(rig: &Rig) -> Result<()> {

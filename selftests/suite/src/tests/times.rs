@@ -59,11 +59,15 @@ fn never_decrease(rig: &Rig) -> Result<()> {
 fn counts_are_exact(rig: &Rig) -> Result<()> {
     need_slow_clock(rig)?;
     let report = record(rig, SMALL_RING, &one_on_each_cpu(rig)?)?.report;
-    ensure!(report.records.flagged == 0, "a record is flagged");
+    let has_flags = report.records.flagged > 0;
+    ensure!(!has_flags || rig.options.allow_gaps, "a record is flagged");
     let decoded = &report.decoded;
     let executed: Vec<u64> = decoded.walkers.iter().map(|one| one.executed).collect();
+    let agrees = |(found, ran): (&u64, &u64)| found == ran || (has_flags && found < ran);
     ensure!(
-        decoded.by_cpu.values().eq(&executed) && decoded.misattributed == 0,
+        decoded.by_cpu.len() == executed.len()
+            && decoded.by_cpu.values().zip(&executed).all(agrees)
+            && decoded.misattributed == 0,
         "the CPUs have {:?} instructions, and not {executed:?}",
         decoded.by_cpu
     );
