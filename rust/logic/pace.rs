@@ -71,7 +71,8 @@ impl Loudness {
 ///
 /// User code must not run in so long a period, so relief sends the task through a hold. The way
 /// from there to user code is kernel code too, and to relieve it would hold the task again, for
-/// ever. It gets an *allowance* instead: just what the period was last seen to lack, and the latency.
+/// ever. Whenever it stands still it gets an *allowance* instead: just what the period was last seen
+/// to lack, and the latency.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Ticker {
     due: Option<Nanos>,
@@ -113,9 +114,9 @@ impl Ticker {
             self.latest = (first.max(lateness), second.max(first.min(lateness)));
             let is_starved = self.standstill >= MAX_STANDSTILL && self.latest.1 >= self.delay / 4;
             if is_starved && is_in_kernel(address) {
-                self.standstill = 0;
                 let lateness = core::mem::take(&mut self.latest).1;
                 self.enough = self.addition().saturating_add(lateness).min(MAX_RELIEF);
+                self.standstill = 0;
                 self.relief = self.relief.saturating_mul(2).max(lateness).min(MAX_RELIEF);
             }
         }
@@ -131,7 +132,10 @@ impl Ticker {
     }
 
     fn addition(&self) -> Nanos {
-        self.relief.max(self.allowance)
+        match self.standstill {
+            0 => self.relief,
+            _ => self.relief.max(self.allowance),
+        }
     }
 
     /// Returns whether periods are too long for user code to run in.

@@ -68,22 +68,33 @@ fn a_task_on_a_slow_cpu_leaves_its_hold_and_overruns_by_one_latency_at_most() {
     let period = 10 * MICROSECOND;
     for exit in (0..200).map(|step| step * 1_500) {
         for entry in [exit / 4, exit, 2 * exit] {
-            let (holds, user_time) = leave_hold(period, entry, exit, 400 * MICROSECOND);
-            assert!(holds <= 1, "{holds} holds with {entry} and {exit} ns");
-            assert!(user_time <= period.max(entry), "{user_time} ns");
+            for way_out in [1, 20, 100, 400].map(|time| time * MICROSECOND) {
+                let (holds, user_time) = leave_hold(period, entry, exit, way_out);
+                assert!(holds <= 1, "{holds} holds with {entry} and {exit} ns");
+                assert!(user_time <= period.max(entry), "{user_time} ns");
+            }
         }
     }
 }
 
 #[test]
-fn the_allowance_ends_when_user_code_runs() {
+fn the_allowance_is_for_code_that_stands_still_until_user_code_runs() {
+    let after_hold = |ticker: &mut Ticker| {
+        ticker.end_relief();
+        let first = ticker.delay(SECOND, 5_000);
+        let [moved, stood] = [1, 2].map(|tick| {
+            let now = SECOND + tick * 5_000;
+            ticker.tick(now, KERNEL);
+            ticker.delay(now, 5_000)
+        });
+        assert!(!ticker.is_relieving());
+        [first, moved, stood]
+    };
     let mut ticker = Ticker::default();
     stand_still(&mut ticker, 5_000, 300_000);
-    ticker.end_relief();
-    assert!(!ticker.is_relieving() && ticker.delay(SECOND, 5_000) > 5_000);
+    assert_eq!(after_hold(&mut ticker), [5_000, 5_000, 1_005_000]);
     ticker.tick(SECOND, 0x40_0000);
-    ticker.end_relief();
-    assert_eq!(ticker.delay(SECOND, 5_000), 5_000);
+    assert_eq!(after_hold(&mut ticker), [5_000; 3]);
 }
 
 #[test]
