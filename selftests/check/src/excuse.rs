@@ -6,7 +6,8 @@
 //! those that are certainly newer. perf does not say which record an instruction came from, so
 //! records that stand alike to every loss are decoded together, without the others.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 
 use anyhow::Result;
 
@@ -21,7 +22,7 @@ pub fn unflagged_gaps(
     decode_alone: impl Fn(&[usize]) -> Result<Decoded>,
 ) -> Result<u64> {
     let timeline = Timeline::new(records, sightings);
-    let losses = timeline.losses();
+    let losses = timeline.losses(&whole.walkers.iter().map(|walker| walker.tid).collect());
     if whole.gaps() == 0 || losses.is_empty() {
         return Ok(whole.gaps());
     }
@@ -34,7 +35,7 @@ pub fn unflagged_gaps(
     for (number, walker) in whole.walkers.iter().enumerate() {
         let mut gaps = walker.gaps.clone();
         for (index, loss) in losses.iter().enumerate() {
-            if !timeline.could_hit(loss, walker.tid) {
+            if !loss.victims.contains(&walker.tid) {
                 continue;
             }
             let mut excused = 0..walker.executed;
@@ -60,13 +61,18 @@ enum Side {
     After,
 }
 
-/// What one flagged record stands for. All three are indices of records.
+/// What one flagged record stands for.
 struct Loss {
+    /// The index of that record.
     flagged: usize,
     /// The last record of the same sink before the loss.
     previous: Option<usize>,
     /// The first record of the same sink after it.
     resumed: Option<usize>,
+    /// The walkers whose trace it may have hit.
+    victims: BTreeSet<i32>,
+    /// The time for which they fed that sink.
+    exposure: RangeInclusive<u64>,
 }
 
 /// The records in the order of their commits. Those of one sink follow each other; those of
@@ -91,7 +97,7 @@ impl<'a> Timeline<'a> {
         }
     }
 
-    fn losses(&self) -> Vec<Loss> {
+    fn losses(&self, walkers: &BTreeSet<i32>) -> Vec<Loss> {
         let flagged = (0..self.records.len()).filter(|&index| self.records[index].is_flagged());
         let losses = flagged.map(|flagged| {
             let record = &self.records[flagged];
@@ -101,13 +107,41 @@ impl<'a> Timeline<'a> {
                 let later = &self.records[index];
                 later.size > 0 && (later.ring == record.ring || !own_ring_only)
             });
-            Loss {
+            self.narrow(Loss {
                 flagged,
                 previous: self.previous[flagged],
                 resumed,
-            }
+                victims: walkers.clone(),
+                exposure: 0..=u64::MAX,
+            })
         });
-        losses.collect()
+        losses.filter(|loss| !loss.victims.is_empty()).collect()
+    }
+
+    /// A CPU's own sink can lose a thread's trace only while the thread is on that CPU.
+    fn narrow(&self, loss: Loss) -> Loss {
+        let cpu = self.records[loss.flagged].private_to();
+        let Some(cpu) = cpu.filter(|_| !self.sightings.is_empty()) else {
+            return loss;
+        };
+        let meanwhile =
+            self.time(loss.previous).unwrap_or(0)..=self.time(loss.resumed).unwrap_or(u64::MAX);
+        let is_exposed = |seen: &&Sighting| {
+            seen.cpu.unwrap_or(cpu) == cpu
+                && meanwhile.contains(&seen.time)
+                && loss.victims.contains(&seen.tid)
+        };
+        let exposed = self.sightings.iter().filter(is_exposed);
+        let times = exposed.clone().map(|seen| seen.time);
+        Loss {
+            victims: exposed.map(|seen| seen.tid).collect(),
+            exposure: times.clone().min().unwrap_or(0)..=times.max().unwrap_or(u64::MAX),
+            ..loss
+        }
+    }
+
+    fn time(&self, index: Option<usize>) -> Option<u64> {
+        self.records[index?].time
     }
 
     fn side(&self, index: usize, loss: &Loss) -> Side {
@@ -118,9 +152,12 @@ impl<'a> Timeline<'a> {
             true => Some(index),
             false => self.previous[index],
         };
-        if Some(index) <= loss.previous {
+        let elsewhere = |index| self.time(index).filter(|_| !is_same_sink);
+        let ended_first = elsewhere(Some(index)).is_some_and(|end| end < *loss.exposure.start());
+        let began_later = elsewhere(began).is_some_and(|start| start > *loss.exposure.end());
+        if ended_first || Some(index) <= loss.previous {
             Side::Before
-        } else if loss.resumed.is_some() && began >= loss.resumed {
+        } else if began_later || (loss.resumed.is_some() && began >= loss.resumed) {
             Side::After
         } else {
             Side::Unknown
@@ -137,19 +174,6 @@ impl<'a> Timeline<'a> {
             }
         }
         groups
-    }
-
-    /// A CPU's own sink can lose only the trace of threads that were on that CPU meanwhile.
-    fn could_hit(&self, loss: &Loss, tid: i32) -> bool {
-        let Some(cpu) = self.records[loss.flagged].private_to() else {
-            return true;
-        };
-        let time = |index: Option<usize>| self.records[index?].time;
-        let meanwhile = time(loss.previous).unwrap_or(0)..=time(loss.resumed).unwrap_or(u64::MAX);
-        self.sightings.is_empty()
-            || self.sightings.iter().any(|seen| {
-                seen.tid == tid && seen.cpu.unwrap_or(cpu) == cpu && meanwhile.contains(&seen.time)
-            })
     }
 }
 
@@ -269,5 +293,30 @@ mod tests {
         assert_eq!(count(RAW, &list, &[(0, 25)]), 1);
         assert_eq!(count(RAW, &list, &[(1, 5), (1, 55)]), 1);
         assert_eq!(count(RAW, &list, &[]), 0);
+    }
+
+    #[test]
+    fn the_last_record_of_a_cpu_excuses_nothing_after_the_thread_has_left() {
+        let list = [
+            (0, 0, NOTHING),
+            (1, 0, 0..10),
+            (1, PARTIAL, 10..20),
+            (0, 0, 25..30),
+            (0, 0, 30..40),
+            (0, 0, 50..60),
+            (0, 0, 70..100),
+        ];
+        assert_eq!(count(RAW, &list, &[(1, 30), (0, 35)]), 2);
+    }
+
+    #[test]
+    fn the_first_record_of_a_cpu_excuses_nothing_before_the_thread_came() {
+        let list = [
+            (0, 0, 0..10),
+            (0, 0, 20..30),
+            (1, PARTIAL, 40..50),
+            (1, 0, 50..100),
+        ];
+        assert_eq!(count(RAW, &list, &[(0, 20), (1, 25)]), 1);
     }
 }

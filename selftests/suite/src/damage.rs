@@ -21,9 +21,9 @@ pub struct Specimen<'a> {
 }
 
 impl<'a> Specimen<'a> {
-    /// Records eight rounds of each walker, with a sleep after each that ends a record.
+    /// Records `workload` with a sleep after each round, which ends a record.
     pub fn record(rig: &'a Rig, perf: &Perf, workload: Workload) -> Result<Self> {
-        let recording = perf.start(rig, &workload.rounds(8).with("--sleep-us=1000"))?;
+        let recording = perf.start(rig, &workload.with("--sleep-us=1000"))?;
         recording.open_gate()?;
         let finished = recording.finish()?;
         let specimen = Self {

@@ -64,7 +64,7 @@ fn small_ring_loses(rig: &Rig) -> Result<()> {
 
 fn checker_sees_damage(rig: &Rig) -> Result<()> {
     let perf = Perf::with_ring(HUGE_RING).options("--per-thread");
-    let specimen = Specimen::record(rig, &perf, Workload::of(256 * KIB))?;
+    let specimen = Specimen::record(rig, &perf, Workload::of(256 * KIB).rounds(8))?;
     let [early, late] = specimen.two_rounds(None)?;
     specimen.expect_gaps("one record dropped", (1, 1), |index, record| {
         record.size *= u64::from(index != late);

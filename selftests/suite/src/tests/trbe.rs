@@ -54,7 +54,15 @@ pub fn tests() -> Vec<Test> {
         }
     }
     tests.extend([
-        test("trbe.checker_sees_damage", checker_sees_damage),
+        test("trbe.checker_sees_damage.pinned", |rig| {
+            checker_sees_damage(
+                rig,
+                Workload::of(MIB / 2).walkers(2).rounds(8).with("--spread"),
+            )
+        }),
+        test("trbe.checker_sees_damage.migrating", |rig| {
+            checker_sees_damage(rig, Workload::of(MIB / 2).rounds(16).with("--migrate"))
+        }),
         test("trbe.two_users", two_users),
         test("trbe.overrun_spares_unread", overrun_spares_unread),
         test("trbe.hotplug", hotplug),
@@ -65,12 +73,18 @@ pub fn tests() -> Vec<Test> {
 }
 
 /// The records of two TRBEs overlap in time, yet a flag on one must not excuse the other's loss.
-fn checker_sees_damage(rig: &Rig) -> Result<()> {
+fn checker_sees_damage(rig: &Rig, workload: Workload) -> Result<()> {
     let cpus = &rig.cpus[..2];
-    let workload = Workload::of(MIB / 2).walkers(2).with("--spread").on(cpus);
-    let specimen = Specimen::record(rig, &Perf::default(), workload)?;
+    let is_one_walker = workload.walkers == 1;
+    let specimen = Specimen::record(rig, &Perf::default(), workload.on(cpus))?;
     let [early, late] = specimen.two_rounds(Some(cpus[0] as u32))?;
-    let [_, elsewhere] = specimen.two_rounds(Some(cpus[1] as u32))?;
+    let [long_before, meanwhile] = specimen.two_rounds(Some(cpus[1] as u32))?;
+    // A flag may excuse the record that its own walker made next.
+    let elsewhere = if is_one_walker {
+        long_before
+    } else {
+        meanwhile
+    };
     for (place, flagged, unflagged) in [
         ("itself", late, 0),
         ("an earlier one", early, 1),
