@@ -11,6 +11,7 @@ use crate::process::wait_until;
 use crate::record::{Outcome, Perf, Reader};
 use crate::rig::Rig;
 use crate::workload::Workload;
+use crate::MIB;
 
 pub fn tests() -> Vec<Test> {
     vec![
@@ -68,9 +69,14 @@ fn migrating(rig: &Rig, cpus: usize, perf: &Perf, reader: Reader) -> Result<Outc
 
 /// Kernel code is never held, and outruns the reader here. That must not cost any user code.
 fn with_kernel_code(rig: &Rig) -> Result<()> {
+    // On a slow kernel the driver's own trace swamps a small ring; see Documentation/use.md.
+    let ring = match rig.options.allow_gaps {
+        true => MIB,
+        false => SMALL_RING,
+    };
     let perf = Perf {
         kernel: true,
-        ..perf()
+        ..Perf::with_ring(ring)
     };
     migrating(rig, 4, &perf, Reader::Free)?.expect_user_code_complete()
 }

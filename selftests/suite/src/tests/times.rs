@@ -61,6 +61,7 @@ fn counts_are_exact(rig: &Rig) -> Result<()> {
     let report = record(rig, SMALL_RING, &one_on_each_cpu(rig)?)?.report;
     let has_flags = report.records.flagged > 0;
     ensure!(!has_flags || rig.options.allow_gaps, "a record is flagged");
+    ensure!(report.unflagged_gaps == 0, "a gap is not flagged");
     let decoded = &report.decoded;
     let executed: Vec<u64> = decoded.walkers.iter().map(|one| one.executed).collect();
     let agrees = |(found, ran): (&u64, &u64)| found == ran || (has_flags && found < ran);
