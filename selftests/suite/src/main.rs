@@ -9,6 +9,7 @@ mod demo;
 mod disturb;
 mod events;
 mod expect;
+mod footprint;
 mod ktap;
 mod process;
 mod raw;

@@ -12,8 +12,9 @@ use anyhow::{ensure, Context, Result};
 use super::{Test, SMALL_RING};
 use crate::control::Control;
 use crate::events::Events;
+use crate::footprint::Footprint;
 use crate::ktap::{note, skip_unless};
-use crate::process::{wait_until, Process};
+use crate::process::Process;
 use crate::raw::{trace_in_pipe, Carrier};
 use crate::record::Perf;
 use crate::rig::Rig;
@@ -109,18 +110,17 @@ fn open_and_close(rig: &Rig) -> Result<()> {
     };
     // The allocators' caches fill up at first.
     (0..RUNS / 2).try_for_each(|_| cycle())?;
-    let free = system::free_memory()?;
+    let before = Footprint::measure()?;
     for number in 0..RUNS {
         cycle().with_context(|| format!("cycle {number}"))?;
     }
-    let returned = wait_until("the memory is back", || {
-        Ok(system::free_memory()? + RUNS * 3 * KIB > free)
-    });
-    note(format!(
-        "free memory: {free}, then {}",
-        system::free_memory()?
-    ));
-    returned.map(drop)
+    let after = Footprint::measure()?;
+    note(after.change_since(&before));
+    ensure!(
+        after.bytes < before.bytes + RUNS * 3 * KIB,
+        "that is a leak"
+    );
+    Ok(())
 }
 
 /// A ring works, or the log says why not.

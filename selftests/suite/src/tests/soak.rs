@@ -13,10 +13,10 @@ use super::lifecycle::{kill_perf_after, tear_down, unload_behind_reader, TEARDOW
 use super::untrusted::thrash_tail;
 use super::Test;
 use crate::disturb::{self, Meddler};
+use crate::footprint::Footprint;
 use crate::ktap::{need, note};
 use crate::record::{Perf, Reader};
 use crate::rig::Rig;
-use crate::system;
 use crate::traced::{expect_idle, Traced};
 use crate::workload::Workload;
 use crate::{KIB, MIB};
@@ -142,33 +142,6 @@ impl Soak<'_> {
     }
 }
 
-/// What is neither free, nor in a cache, nor a process's.
-fn memory_in_use() -> Result<u64> {
-    system::write("/proc/sys/vm/drop_caches", 2)?;
-    // This also empties KASAN's quarantine of freed objects.
-    for cache in fs::read_dir("/sys/kernel/slab")? {
-        system::write(cache?.path().join("shrink"), 1)?;
-    }
-    let spoken_for = system::free_memory()?
-        + system::memory("Cached")?
-        + system::memory("AnonPages")?
-        + stack_depot()?;
-    Ok(system::memory("MemTotal")? - spoken_for)
-}
-
-/// The bytes in which KASAN and kmemleak keep every call stack that they have seen, for good.
-fn stack_depot() -> Result<u64> {
-    const POOL_PAGES: u64 = 4;
-    let Ok(stats) = system::read("/sys/kernel/debug/stackdepot/stats") else {
-        return Ok(0);
-    };
-    let pools = stats.lines().find_map(|line| line.strip_prefix("pools: "));
-    let pools: u64 = pools.context("the stack depot counts no pools")?.parse()?;
-    let bytes = pools * POOL_PAGES * rustix::param::page_size() as u64;
-    note(format!("the stack depot has {} KiB", bytes / KIB));
-    Ok(bytes)
-}
-
 fn soak(rig: &Rig) -> Result<()> {
     let length = Duration::from_secs(60 * need(&rig.options.minutes, "--minutes")?);
     rig.need_cpus(2)?;
@@ -185,20 +158,16 @@ fn soak(rig: &Rig) -> Result<()> {
             .with_context(|| format!("episode {episodes} of seed {}", rig.options.seed))?;
         soak.tidy()?;
         if warmed_up.is_none() && start.elapsed() > length / 5 {
-            warmed_up = Some(memory_in_use()?);
+            warmed_up = Some(Footprint::measure()?);
         }
     }
-    let (before, after) = (warmed_up.context("no episode ran")?, memory_in_use()?);
+    let (before, after) = (warmed_up.context("no episode ran")?, Footprint::measure()?);
     note(format!("{episodes} episodes: {:?}", soak.tally));
-    note(format!(
-        "memory in use went from {} to {} KiB",
-        before / KIB,
-        after / KIB
-    ));
+    note(after.change_since(&before));
     ensure!(
         soak.tally.get("bytes checked") > Some(&0),
         "nothing was recorded"
     );
-    ensure!(after < before + MEMORY_NOISE, "that is a leak");
+    ensure!(after.bytes < before.bytes + MEMORY_NOISE, "that is a leak");
     Ok(())
 }
