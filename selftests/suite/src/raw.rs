@@ -68,7 +68,9 @@ impl Index {
         for &record in &self.records {
             let (offset, size) = (word(output, record)?, word(output, record + 8)?);
             let flags = word(output, record + 16)? as u64 & (TRUNCATED | PARTIAL | COLLISION);
-            ensure!(flags == 0, "a record has the flags {flags:#x}");
+            if flags != 0 {
+                continue;
+            }
             // A copy is padded, so only the last that starts early enough is the right one.
             let mut copies = self.copies.iter().rev();
             let bytes = copies.find(|(start, _)| *start <= offset);
@@ -94,7 +96,7 @@ pub fn blank_samples(data: &Path) -> Result<()> {
     Ok(fs::write(data, file)?)
 }
 
-/// The records of a recording of one thread.
+/// The records without a flag, of a recording of one thread.
 pub fn records_in_file(file: &[u8]) -> Result<Vec<&[u8]>> {
     Index::of_file(file)?.unflagged_records(file)
 }
@@ -103,7 +105,9 @@ pub fn records_in_file(file: &[u8]) -> Result<Vec<&[u8]>> {
 pub fn trace_in_pipe(pipe: &[u8]) -> Result<Vec<u8>> {
     ensure!(word(pipe, 8)? == PIPE_HEADER_SIZE, "not in pipe mode");
     let index = Index::of(pipe, PIPE_HEADER_SIZE..pipe.len())?;
-    Ok(index.unflagged_records(pipe)?.concat())
+    let records = index.unflagged_records(pipe)?;
+    ensure!(records.len() == index.records.len(), "a record has a flag");
+    Ok(records.concat())
 }
 
 /// A recording of the workload on one CPU, whose own trace is there to be replaced.

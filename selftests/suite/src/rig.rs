@@ -27,8 +27,11 @@ pub struct Options {
     #[arg(long, value_parser = ["timer", "cti", "irq", "trigger"])]
     pub mode: Option<String>,
     /// Accept flagged gaps, on a machine whose timers and interrupts can be very late
-    #[arg(long)]
+    #[arg(long, default_value_if("slow_kernel", "true", "true"))]
     pub allow_gaps: bool,
+    /// Kernel code takes many times its usual instructions, as with KASAN. Implies --allow-gaps
+    #[arg(long)]
+    pub slow_kernel: bool,
     /// The timestamp clock of this board ticks only once in several records
     #[arg(long)]
     pub slow_clock: bool,

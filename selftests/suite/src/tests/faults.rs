@@ -209,19 +209,29 @@ fn claimed_sink(rig: &Rig) -> Result<()> {
 
 /// A traced task keeps its CPU from every rendezvous for 10 ms, while another makes more trace
 /// than a ring holds.
-fn interrupts_off(rig: &Rig, options: &str) -> Result<()> {
+fn record_during_stall(rig: &Rig, options: &str) -> Result<Outcome> {
     rig.need_cpus(2)?;
     let found = Command::new("modinfo").arg("test_lockup").output()?;
     skip_unless(found.status.success(), "needs CONFIG_TEST_LOCKUP=m")?;
+    // A slow kernel takes seconds to load the module, and milliseconds for a sleep. So the walk
+    // sleeps less, and starts amid a series of stalls.
+    let (series, rounds) = match rig.options.slow_kernel {
+        true => (
+            "iterations=20 cooldown_nsecs=10000000 reacquire_locks=1",
+            32,
+        ),
+        false => ("", 512),
+    };
     let cue = rig.new_file("cue");
     mkfifoat(CWD, &cue, Mode::RUSR | Mode::WUSR)?;
     let stall = format!(
-        "read line <{}; exec taskset -c {} modprobe test_lockup disable_irq=1 time_nsecs=10000000",
+        "read line <{}; exec taskset -c {} \
+         modprobe test_lockup disable_irq=1 time_nsecs=10000000 {series}",
         cue.display(),
         rig.cpus[1]
     );
     let workload = Workload::of(2 * MIB)
-        .rounds(512)
+        .rounds(rounds)
         .with("--sleep-us=20")
         .on(&rig.cpus[..1])
         .through(["sh", "-c", &format!("({stall}) 2>&- & exec \"$@\""), "sh"]);
@@ -230,16 +240,27 @@ fn interrupts_off(rig: &Rig, options: &str) -> Result<()> {
         .options(options)
         .start(rig, &workload)?;
     let mut log = KernelLog::follow()?;
-    recording.open_gate()?;
-    system::write(&cue, "")?;
-    wait_until("the stall is over", || {
-        log.has_line_with(&["test_lockup", "FINISH"])
-    })?;
-    ensure!(
-        !recording.watch.has_finished()?,
-        "the workload ended too soon"
-    );
-    let outcome = recording.finish()?.check(&[])?;
+    let mut stall_has = |word| log.has_line_with(&["test_lockup", word]);
+    if rig.options.slow_kernel {
+        system::write(&cue, "")?;
+        wait_until("the stalls begin", || stall_has("START"))?;
+        recording.open_gate()?;
+        ensure!(!stall_has("FINISH")?, "the stalls ended too soon");
+        wait_until("the stalls are over", || stall_has("FINISH"))?;
+    } else {
+        recording.open_gate()?;
+        system::write(&cue, "")?;
+        wait_until("the stall is over", || stall_has("FINISH"))?;
+        ensure!(
+            !recording.watch.has_finished()?,
+            "the workload ended too soon"
+        );
+    }
+    recording.finish()?.check(&[])
+}
+
+fn interrupts_off(rig: &Rig, options: &str) -> Result<()> {
+    let outcome = record_during_stall(rig, options)?;
     if rig.sink.is_per_cpu() {
         return outcome.expect_complete();
     }

@@ -49,11 +49,16 @@ fn bytes_in_last_frame(record: &[u8]) -> Option<usize> {
 
 /// The timer cuts the walk wherever it happens to be, so enough records end at every offset.
 fn cut_anywhere(rig: &Rig) -> Result<()> {
+    // In the smaller ring, a slow kernel's late ticks spoil most records.
+    let ring = match rig.options.slow_kernel {
+        true => SMALL_RING,
+        false => SMALL_RING / 2,
+    };
     let perf = Perf {
         cpu: Some(rig.cpus[0]),
-        ..Perf::with_ring(64 * KIB).options("--per-thread")
+        ..Perf::with_ring(ring).options("--per-thread")
     };
-    let recording = perf.start(rig, &Workload::of(2 * MIB).on(&[rig.last_cpu()]))?;
+    let recording = perf.start(rig, &Workload::of(32 * ring).on(&[rig.last_cpu()]))?;
     recording.open_gate()?;
     let finished = recording.finish()?;
     let file = fs::read(&finished.data)?;

@@ -70,7 +70,7 @@ fn migrating(rig: &Rig, cpus: usize, perf: &Perf, reader: Reader) -> Result<Outc
 /// Kernel code is never held, and outruns the reader here. That must not cost any user code.
 fn with_kernel_code(rig: &Rig) -> Result<()> {
     // On a slow kernel the driver's own trace swamps a small ring; see Documentation/use.md.
-    let ring = match rig.options.allow_gaps {
+    let ring = match rig.options.slow_kernel {
         true => MIB,
         false => SMALL_RING,
     };

@@ -45,6 +45,11 @@ pub fn tests() -> Vec<Test> {
     tests
 }
 
+/// On a slow kernel the reader cannot keep up with kernel trace that includes its own.
+fn reader_is_swamped(rig: &Rig, scope: Scope, kernel: bool) -> bool {
+    rig.options.slow_kernel && kernel && matches!(scope, Scope::AllCpus)
+}
+
 fn keeps_up(rig: &Rig, scope: Scope, kernel: bool) -> Result<()> {
     let (option, cpus) = scope.on(rig)?;
     let workload = Workload::of(3 * MIB)
@@ -57,7 +62,10 @@ fn keeps_up(rig: &Rig, scope: Scope, kernel: bool) -> Result<()> {
         ..Perf::with_ring(16 * MIB).options(option)
     }
     .record(rig, &workload)?;
-    outcome.expect_complete()?;
+    match reader_is_swamped(rig, scope, kernel) {
+        true => outcome.expect_honest()?,
+        false => outcome.expect_complete()?,
+    }
     outcome.expect_none("throttles")
 }
 
@@ -66,17 +74,24 @@ fn falls_behind(rig: &Rig, scope: Scope, kernel: bool) -> Result<()> {
     // The first half of the trace is half as much again as all the rings hold.
     let (ring, walkers) = (MIB / 2, cpus.len() as u64);
     let workload = Workload::of(3 * walkers * ring).walkers(walkers).rounds(64);
-    let workload = workload.with("--spread --sleep-us=2000").on(&cpus);
+    // The second half must be slow enough for the reader to catch up.
+    let sleep_ms = if rig.options.slow_kernel { 20 } else { 2 };
+    let workload = workload.with(format!("--spread --sleep-us={}", sleep_ms * 1000));
     let perf = Perf {
         kernel,
         ..Perf::with_ring(ring).options(option)
     };
-    let outcome = record_with_late_reader(rig, &perf, &workload)?;
+    let outcome = record_with_late_reader(rig, &perf, &workload.on(&cpus))?;
+    outcome.expect_none("throttles")?;
+    if reader_is_swamped(rig, scope, kernel) {
+        outcome.expect_some("lost_bytes")?;
+        return outcome.expect_honest();
+    }
     outcome.expect_flagged_loss()?;
     outcome.expect_resumed()?;
     ensure!(
         outcome.report.decoded.by_cpu.len() == cpus.len(),
         "a CPU has no trace"
     );
-    outcome.expect_none("throttles")
+    Ok(())
 }
