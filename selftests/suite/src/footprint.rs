@@ -14,7 +14,7 @@ use crate::{system, KIB};
 const SETTLING: Duration = Duration::from_secs(1);
 
 pub struct Footprint {
-    /// What is neither free, nor in a cache, nor a process's.
+    /// What is neither free, nor in a cache, nor a live task's.
     pub bytes: u64,
     /// The lines of /proc/meminfo and the slab caches, to say where memory went.
     parts: BTreeMap<String, u64>,
@@ -27,7 +27,9 @@ impl Footprint {
             thread::sleep(SETTLING);
             empty_caches()?;
         }
+        // Rings that are freed together start a worker each, which stays for five minutes.
         let spoken_for = system::free_memory()?
+            + system::memory("KernelStack")?
             + system::memory("Cached")?
             + system::memory("AnonPages")?
             + stack_depot()?;
