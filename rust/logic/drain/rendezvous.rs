@@ -252,7 +252,7 @@ impl<C: Collector, S: Slots> Drain<C, S> {
             self.switch(cpu, called);
         } else if cpu.now() < wait.deadline {
             return Next::Park(wait);
-        } else if self.can_put_off() {
+        } else if self.can_put_off(|source| !source.parked) {
             self.adjourn(cpu, true);
             cpu.resume_source();
             self.arm(cpu, pace::MIN_PERIOD);
@@ -264,25 +264,31 @@ impl<C: Collector, S: Slots> Drain<C, S> {
 
     /// Returns whether a rendezvous would only time out again, with every CPU spinning meanwhile.
     fn awaits_absentee(&self) -> bool {
-        self.sources.any_absent() && self.can_put_off()
+        self.sources.any_absent() && self.can_put_off(|source| source.absent)
     }
 
-    fn can_put_off(&self) -> bool {
+    fn can_put_off(&self, is_away: impl Fn(&Source) -> bool) -> bool {
         let Level::Bytes(fill) = self.collector.level() else {
             return false;
         };
         let by_next_attempt = fill.saturating_add(pace::MIN_HEADROOM);
-        // A host that could not take the capture either had better wait for a ring that can.
+        if by_next_attempt >= self.collector.buffer_size() {
+            return false;
+        }
+        let takes_it = |source: &Source| source.takes(fill.saturating_add(FRAME), 0);
+        let takers = || self.sources.iter().filter(|source| takes_it(source));
+        if takers().next().is_some() && takers().all(is_away) {
+            // However tight their rings are, a switch without them is sure to lose trace.
+            return true;
+        }
+        // A host that could not take the capture either had better wait for a ring with more room.
         let is_carrier = |source: &Source| {
             let has_more = |other: &Source| other.room > source.room;
-            source.cpu == self.host()
-                && (source.takes(fill.saturating_add(FRAME), 0)
-                    || !self.sources.iter().any(has_more))
+            source.cpu == self.host() && (takes_it(source) || !self.sources.iter().any(has_more))
         };
         let mut guarded =
             (self.sources.iter()).filter(|source| is_carrier(source) || !source.is_short());
-        by_next_attempt < self.collector.buffer_size()
-            && guarded.all(|source| source.takes(by_next_attempt, 1))
+        guarded.all(|source| source.takes(by_next_attempt, 1))
     }
 
     /// Lets the parked CPUs go.

@@ -43,20 +43,23 @@ fn a_long_gap_costs_one_empty_record() {
 
 #[test]
 fn a_switch_waits_for_the_only_ring_that_can_take_the_capture() {
-    let setup = Setup {
-        backlog: vec![(0, 60 * KIB), (0, 0)],
-        ..rings(CpuWide, 0)
-    };
-    let (cpu, time) = (1, MILLISECOND);
-    let steps = [
-        NO_TICKS,
-        (run(0, 0, 0), 0),
-        (run(1, cpu, 9 * KIB), A_WHILE),
-        (Absent { cpu, time }, 0),
-        (Kick { cpu: 0 }, time + A_WHILE),
-    ];
-    let machine = played(setup, &steps);
-    assert_eq!((machine.stats().switches, flagged(&machine)), (1, (0, 0)));
+    // The second leaves that ring no room for what might come meanwhile.
+    for unread in [0, 38 * KIB] {
+        let setup = Setup {
+            backlog: vec![(0, 60 * KIB), (0, unread)],
+            ..rings(CpuWide, 0)
+        };
+        let (cpu, time) = (1, MILLISECOND);
+        let steps = [
+            NO_TICKS,
+            (run(0, 0, 0), 0),
+            (run(1, cpu, 9 * KIB), A_WHILE),
+            (Absent { cpu, time }, 0),
+            (Kick { cpu: 0 }, time + A_WHILE),
+        ];
+        let machine = played(setup, &steps);
+        assert_eq!((machine.stats().switches, flagged(&machine)), (1, (0, 0)));
+    }
 }
 
 #[test]
