@@ -257,11 +257,12 @@ impl<P: TrbePort> Collector for Trbe<P> {
     }
 
     fn start(&mut self, watermark: Option<usize>) {
+        // A fault that persists would interrupt at once, for ever. Sit one capture out.
+        let rests = self.faults > 1;
+        self.faults = self.faults.min(1);
         if self.window.is_empty() {
             self.discard(Loss::RingFull);
-        } else if self.faults > 1 {
-            // A fault that persists would interrupt at once, for ever. Sit one capture out.
-            self.faults = 1;
+        } else if rests {
             self.discard(Loss::BusError);
         } else {
             self.watermark =

@@ -205,6 +205,25 @@ fn an_abort_costs_its_capture_and_a_lasting_one_does_not_storm() {
 }
 
 #[test]
+fn a_capture_without_room_serves_as_the_rest_after_two_aborts() {
+    let mut rig = Rig::new(NEOVERSE_V2, RING.size, 0);
+    rig.port.0.borrow_mut().view.aborts = true;
+    for (loss, next_tail) in [
+        (Loss::BusError, RING.size),
+        (Loss::BusError, 200),
+        (Loss::RingFull, RING.size),
+    ] {
+        rig.feed(100);
+        assert_eq!(rig.stop(), (Some(loss), vec![]));
+        rig.port.0.borrow_mut().tail = next_tail;
+        rig.start();
+    }
+    rig.port.0.borrow_mut().view.aborts = false;
+    let sent = rig.feed(100);
+    assert_eq!(rig.stop(), (None, sent));
+}
+
+#[test]
 fn without_room_it_stays_enabled_and_discards() {
     let mut rig = Rig::new(NEOVERSE_V2, RING.size + 100, RING.size - 200);
     rig.trbe.save();
