@@ -63,7 +63,8 @@ impl Loudness {
 /// Where the way out of the interrupt takes longer than the period, the next tick is due before the
 /// interrupted code has run at all. Each such tick is late by more than the period lacks, so adding
 /// that lateness to a period is enough. If the code was only spinning, it adds one interrupt
-/// latency, which the ring's reserve allows for.
+/// latency, which the ring's reserve allows for. A slow CPU is late in every standstill, unlike one
+/// that had interrupts off, so no more is added than the last standstill lacked too.
 ///
 /// That leaves the code a small share of its CPU, too small for the kernel to keep up with its own
 /// interrupts. So starved kernel code gets *relief* in every period, twice as much each time, which
@@ -85,6 +86,8 @@ pub(crate) struct Ticker {
     /// The two greatest latenesses among them. The second counts: the greatest may be a one-off,
     /// and the least is that of a tick that the timer core ran without leaving the interrupt.
     latest: (Nanos, Nanos),
+    /// The lateness that counted in the last full standstill, at whatever instruction.
+    lacked: Nanos,
     relief: Nanos,
     /// The addition to a period that would have let the starved kernel code run.
     enough: Nanos,
@@ -103,6 +106,7 @@ impl Ticker {
             };
             *self = Self {
                 address,
+                lacked: self.lacked,
                 relief: kept.relief.saturating_sub(kept.relief.div_ceil(8)),
                 enough: kept.enough,
                 allowance: kept.allowance,
@@ -125,6 +129,7 @@ impl Ticker {
     /// Ends the relief, for a task that may be about to run user code.
     pub(crate) fn end_relief(&mut self) {
         *self = Self {
+            lacked: self.lacked,
             enough: self.enough,
             allowance: self.enough,
             ..Self::default()
@@ -147,7 +152,9 @@ impl Ticker {
     pub(crate) fn delay(&mut self, now: Nanos, mut period: Nanos) -> Nanos {
         if self.standstill >= MAX_STANDSTILL {
             self.standstill = 0;
-            period = period.saturating_add(core::mem::take(&mut self.latest).1);
+            let lateness = core::mem::take(&mut self.latest).1;
+            period = period.saturating_add(lateness.min(self.lacked));
+            self.lacked = lateness;
         }
         period = period.saturating_add(self.addition());
         self.delay = period;
@@ -158,7 +165,10 @@ impl Ticker {
     /// Forgets the standstill of user code, which has shown that it runs.
     pub(crate) fn note_progress(&mut self) {
         if !is_in_kernel(self.address) {
-            *self = Self::default();
+            *self = Self {
+                lacked: self.lacked,
+                ..Self::default()
+            };
         }
     }
 }

@@ -130,7 +130,7 @@ fn an_old_capture_is_due_unless_it_is_empty() {
 }
 
 /// Returns the delays for a period of 1000, when ticks come `late` at `addresses`.
-fn delays(addresses: [usize; 7], late: [u64; 7]) -> [u64; 7] {
+fn delays<const N: usize>(addresses: [usize; N], late: [u64; N]) -> [u64; N] {
     let (mut ticker, mut now) = (Ticker::default(), 0);
     std::array::from_fn(|tick| {
         now += late[tick];
@@ -143,15 +143,17 @@ fn delays(addresses: [usize; 7], late: [u64; 7]) -> [u64; 7] {
 
 #[test]
 fn a_cpu_that_stands_still_is_given_the_lateness_of_its_ticks() {
-    assert_eq!(
-        delays([4; 7], [70; 7]),
-        [1000, 1000, 1000, 1000, 1000, 1000, 1070]
-    );
+    // Twelve ticks show that it is slow. After that six will do.
+    let addresses = std::array::from_fn(|tick| if tick < 13 { 4 } else { 8 });
+    let mut expected = [1000; 20];
+    (expected[12], expected[19]) = (1070, 1070);
+    assert_eq!(delays(addresses, [70; 20]), expected);
 }
 
 #[test]
 fn a_cpu_that_moves_on_keeps_its_period() {
-    assert_eq!(delays([4, 4, 4, 8, 8, 8, 4], [70; 7]), [1000; 7]);
+    let addresses = std::array::from_fn(|tick| tick / 6 * 4 + 4);
+    assert_eq!(delays(addresses, [70; 30]), [1000; 30]);
 }
 
 #[test]
@@ -165,8 +167,11 @@ fn a_loop_that_makes_trace_is_not_standing_still() {
 }
 
 #[test]
-fn one_late_tick_stretches_no_period() {
-    assert_eq!(delays([4; 7], [0, 0, 0, 44_000, 0, 0, 0]), [1000; 7]);
+fn a_few_late_ticks_stretch_no_period() {
+    for late_ticks in [&[3, 9, 15][..], &[3, 5], &[6, 7, 8, 9, 10], &[3, 5, 15, 17]] {
+        let late = std::array::from_fn(|tick| 44_000 * u64::from(late_ticks.contains(&tick)));
+        assert_eq!(delays([4; 20], late), [1000; 20], "{late_ticks:?}");
+    }
 }
 
 #[test]
