@@ -164,11 +164,12 @@ impl<'a> Timeline<'a> {
         }
     }
 
-    /// The unflagged records with trace in them, by their side of each loss.
+    /// The unflagged records with trace in the file, by their side of each loss. perf crashes if it
+    /// finds the trace of none.
     fn groups(&self, losses: &[Loss]) -> BTreeMap<Vec<Side>, Vec<usize>> {
         let mut groups: BTreeMap<Vec<Side>, Vec<usize>> = BTreeMap::new();
         for (index, record) in self.records.iter().enumerate() {
-            if record.size > 0 && !record.is_flagged() {
+            if record.size > 0 && !record.is_absent && !record.is_flagged() {
                 let sides = losses.iter().map(|loss| self.side(index, loss));
                 groups.entry(sides.collect()).or_default().push(index);
             }

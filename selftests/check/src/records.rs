@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 pub const TRUNCATED: u64 = 0x1;
+const OVERWRITE: u64 = 0x2;
 pub const PARTIAL: u64 = 0x4;
 pub const COLLISION: u64 = 0x8;
 /// The trace has no frames: it comes from a sink with one source.
@@ -39,6 +40,11 @@ pub struct AuxRecord {
     /// The CPU whose ring holds it, or `None` if the rings belong to threads.
     pub ring: Option<u32>,
     pub time: Option<u64>,
+    /// Its trace is not in the file, as when a snapshot's ring was overwritten.
+    pub is_absent: bool,
+    /// Its place in its ring's stream: where it starts, or in a snapshot where it ends.
+    position: u64,
+    tid: Option<i32>,
     /// Where in the file its size is stored; the flags follow.
     size_offset: u64,
 }
@@ -51,6 +57,32 @@ impl AuxRecord {
     /// The CPU whose own sink filled it. `None` for records that follow each other whatever the CPU.
     pub fn private_to(&self) -> Option<u32> {
         self.ring.filter(|_| self.flags & RAW != 0)
+    }
+}
+
+/// A piece of a ring that perf has saved.
+struct Piece {
+    cpu: Option<u32>,
+    tid: i32,
+    start: u64,
+    size: u64,
+}
+
+impl Piece {
+    fn holds(&self, record: &AuxRecord) -> bool {
+        let is_same_ring = match self.cpu {
+            Some(_) => record.ring == self.cpu,
+            None => record.tid == Some(self.tid),
+        };
+        let (start, size) = if record.flags & OVERWRITE == 0 {
+            (record.position, record.size)
+        } else {
+            // A snapshot that is shorter than its last record counts as that record.
+            let size = record.size.min(self.size);
+            (record.position.wrapping_sub(size), size)
+        };
+        let skipped = start.checked_sub(self.start);
+        is_same_ring && skipped.is_some_and(|skipped| skipped.saturating_add(size) <= self.size)
     }
 }
 
@@ -105,7 +137,7 @@ impl Records {
         let (layouts, data) = read_file_header(&mut file)?;
         let (mut list, mut sightings) = (Vec::new(), Vec::new());
         let mut data_ring_overflows = 0;
-        let mut has_cpu_rings = false;
+        let mut pieces = Vec::new();
         let mut cpu_of_event = HashMap::new();
 
         let mut offset = file.seek(SeekFrom::Start(data.start))?;
@@ -120,12 +152,15 @@ impl Records {
             match RecordType(header.type_) {
                 RecordType::AUX => {
                     let common = CommonData::parse_nonsample(RawData::from(fields), &layouts.aux)?;
-                    let [_, size, flags] = read_words(&mut fields)?;
+                    let [position, size, flags] = read_words(&mut fields)?;
                     list.push(AuxRecord {
                         size,
                         flags,
                         ring: common.cpu,
                         time: common.timestamp,
+                        is_absent: false,
+                        position,
+                        tid: common.tid,
                         size_offset: offset + RECORD_HEADER_SIZE + 8,
                     });
                     sightings.extend(layouts.switch.and(Sighting::of(&common)));
@@ -146,12 +181,17 @@ impl Records {
                     }
                 }
                 AUXTRACE => {
-                    let [trace_size, _, _, _, cpu] = read_words(&mut fields)?;
+                    let [trace_size, start, _, index_and_tid, cpu] = read_words(&mut fields)?;
                     ensure!(
                         trace_size < data.end - offset,
                         "corrupt record at byte {offset}"
                     );
-                    has_cpu_rings |= cpu as u32 != u32::MAX;
+                    pieces.push(Piece {
+                        cpu: Some(cpu as u32).filter(|&cpu| cpu != u32::MAX),
+                        tid: (index_and_tid >> 32) as i32,
+                        start,
+                        size: trace_size,
+                    });
                     file.seek_relative(trace_size as i64)?;
                     offset += trace_size;
                 }
@@ -165,7 +205,9 @@ impl Records {
         }
 
         list.sort_by_key(|record| record.time);
+        let has_cpu_rings = pieces.iter().any(|piece| piece.cpu.is_some());
         for record in &mut list {
+            record.is_absent = !pieces.iter().any(|piece| piece.holds(record));
             record.ring = record.ring.filter(|_| has_cpu_rings);
         }
         Ok(Self {
@@ -264,4 +306,41 @@ fn read_file_header(file: &mut BufReader<File>) -> Result<(Layouts, Range<u64>)>
         switch: events.iter().find(has_switches).map(layout),
     };
     Ok((layouts, data))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn holds(cpu: Option<u32>, flags: u64, position: u64, size: u64) -> bool {
+        let piece = Piece {
+            cpu,
+            tid: 7,
+            start: 1000,
+            size: 100,
+        };
+        let (ring, tid) = (Some(1), Some(7));
+        piece.holds(&AuxRecord {
+            size,
+            flags,
+            ring,
+            position,
+            tid,
+            ..AuxRecord::default()
+        })
+    }
+
+    #[test]
+    fn a_piece_holds_the_whole_records_of_its_ring() {
+        let at = |position| holds(Some(1), 0, position, 50);
+        assert_eq!([999, 1000, 1050, 1051].map(at), [false, true, true, false]);
+        assert!(holds(None, 0, 1000, 50) && !holds(Some(2), 0, 1000, 50));
+    }
+
+    #[test]
+    fn a_record_of_a_snapshot_is_placed_by_its_end() {
+        let at = |position| holds(None, OVERWRITE, position, 50);
+        assert_eq!([1049, 1050, 1100, 1101].map(at), [false, true, true, false]);
+        assert!(holds(None, OVERWRITE, 1100, 500));
+    }
 }
