@@ -32,7 +32,8 @@ impl Footprint {
             + system::memory("KernelStack")?
             + system::memory("Cached")?
             + system::memory("AnonPages")?
-            + stack_depot()?;
+            + stack_depot()?
+            + stale_shadow()?;
         Ok(Self {
             bytes: system::memory("MemTotal")? - spoken_for,
             parts: parts()?,
@@ -72,6 +73,24 @@ fn stack_depot() -> Result<u64> {
     let pools = stats.lines().find_map(|line| line.strip_prefix("pools: "));
     let pools: u64 = pools.context("the stack depot counts no pools")?.parse()?;
     Ok(pools * POOL_PAGES * page_size())
+}
+
+/// KASAN's shadow of mappings that are gone, such as a TRBE's views of rings. The kernel frees it
+/// only once it has gathered about 12 MiB.
+fn stale_shadow() -> Result<u64> {
+    const BYTES_PER_SHADOW_BYTE: u64 = 8;
+    let areas = system::read("/proc/vmallocinfo")?;
+    let sizes = (areas.lines()).filter_map(|line| line.strip_suffix(" unpurged vm_area"));
+    let bytes = sizes.filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok());
+    Ok(if has_vmalloc_shadow()? {
+        bytes.sum::<u64>() / BYTES_PER_SHADOW_BYTE
+    } else {
+        0
+    })
+}
+
+fn has_vmalloc_shadow() -> Result<bool> {
+    Ok(system::read("/proc/kallsyms")?.contains("kasan_release_vmalloc\n"))
 }
 
 fn parts() -> Result<BTreeMap<String, u64>> {
