@@ -60,6 +60,7 @@ impl Perf {
     /// A ring with which the loaded driver loses none of a megabyte of trace.
     pub fn lossless(rig: &Rig) -> Self {
         Self::with_ring(match rig.sink.driver() {
+            Some(Driver::Sluice) if rig.options.slow_kernel => MIB,
             Some(Driver::Sluice) => 128 * KIB,
             _ => 4 * MIB,
         })

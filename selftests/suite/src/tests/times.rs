@@ -24,8 +24,8 @@ pub fn tests() -> Vec<Test> {
     ]
 }
 
-fn record(rig: &Rig, ring: u64, workload: &Workload) -> Result<Outcome> {
-    let recording = Perf::with_ring(ring).start(rig, workload)?;
+fn record(rig: &Rig, perf: &Perf, workload: &Workload) -> Result<Outcome> {
+    let recording = perf.start(rig, workload)?;
     recording.open_gate()?;
     let outcome = recording.finish()?.check(&["--times"])?;
     let decoded = &outcome.report.decoded;
@@ -46,7 +46,7 @@ fn need_slow_clock(rig: &Rig) -> Result<()> {
 }
 
 fn never_decrease(rig: &Rig) -> Result<()> {
-    let outcome = record(rig, SMALL_RING, &one_on_each_cpu(rig)?)?;
+    let outcome = record(rig, &Perf::with_ring(SMALL_RING), &one_on_each_cpu(rig)?)?;
     outcome.expect_complete()?;
     ensure!(
         outcome.report.decoded.backward_times == 0,
@@ -58,17 +58,12 @@ fn never_decrease(rig: &Rig) -> Result<()> {
 /// perf shuffles records with equal times, so only the counts can be compared.
 fn counts_are_exact(rig: &Rig) -> Result<()> {
     need_slow_clock(rig)?;
-    let report = record(rig, SMALL_RING, &one_on_each_cpu(rig)?)?.report;
-    let has_flags = report.records.flagged > 0;
-    ensure!(!has_flags || rig.options.allow_gaps, "a record is flagged");
-    ensure!(report.unflagged_gaps == 0, "a gap is not flagged");
+    let report = record(rig, &Perf::lossless(rig), &one_on_each_cpu(rig)?)?.report;
+    ensure!(report.records.flagged == 0, "a record is flagged");
     let decoded = &report.decoded;
     let executed: Vec<u64> = decoded.walkers.iter().map(|one| one.executed).collect();
-    let agrees = |(found, ran): (&u64, &u64)| found == ran || (has_flags && found < ran);
     ensure!(
-        decoded.by_cpu.len() == executed.len()
-            && decoded.by_cpu.values().zip(&executed).all(agrees)
-            && decoded.misattributed == 0,
+        decoded.by_cpu.values().eq(&executed) && decoded.misattributed == 0,
         "the CPUs have {:?} instructions, and not {executed:?}",
         decoded.by_cpu
     );
@@ -82,7 +77,7 @@ fn stock_steps_back(rig: &Rig) -> Result<()> {
         .walkers(4)
         .rounds(200)
         .with("--migrate --sleep-us=50");
-    let outcome = record(rig, 16 * MIB, &workload)?;
+    let outcome = record(rig, &Perf::with_ring(16 * MIB), &workload)?;
     ensure!(
         outcome.report.decoded.backward_times > 0,
         "time never steps back"

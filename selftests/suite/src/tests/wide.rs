@@ -45,11 +45,6 @@ pub fn tests() -> Vec<Test> {
     tests
 }
 
-/// On a slow kernel the reader cannot keep up with kernel trace that includes its own.
-fn reader_is_swamped(rig: &Rig, scope: Scope, kernel: bool) -> bool {
-    rig.options.slow_kernel && kernel && matches!(scope, Scope::AllCpus)
-}
-
 fn keeps_up(rig: &Rig, scope: Scope, kernel: bool) -> Result<()> {
     let (option, cpus) = scope.on(rig)?;
     let workload = Workload::of(3 * MIB)
@@ -62,7 +57,8 @@ fn keeps_up(rig: &Rig, scope: Scope, kernel: bool) -> Result<()> {
         ..Perf::with_ring(16 * MIB).options(option)
     }
     .record(rig, &workload)?;
-    match reader_is_swamped(rig, scope, kernel) {
+    // On a slow kernel the reader cannot keep up with kernel trace that includes its own.
+    match rig.options.slow_kernel && kernel && matches!(scope, Scope::AllCpus) {
         true => outcome.expect_honest()?,
         false => outcome.expect_complete()?,
     }
@@ -83,7 +79,8 @@ fn falls_behind(rig: &Rig, scope: Scope, kernel: bool) -> Result<()> {
     };
     let outcome = record_with_late_reader(rig, &perf, &workload.on(&cpus))?;
     outcome.expect_none("throttles")?;
-    if reader_is_swamped(rig, scope, kernel) {
+    if rig.options.slow_kernel && kernel {
+        // So small a ring takes less than a tenth of the kernel's trace: the reader stays behind.
         outcome.expect_some("lost_bytes")?;
         return outcome.expect_honest();
     }
