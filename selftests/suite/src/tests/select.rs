@@ -79,7 +79,12 @@ fn pause_by_tracepoint(rig: &Rig, walkers: usize) -> Result<()> {
 
 /// The PMU's interrupt pauses the source at moments that nobody chose.
 fn pause_by_counter(rig: &Rig) -> Result<()> {
-    let perf = Perf::lossless(rig).options(
+    // With a slow kernel's larger ring, each resume shares its interrupt with a pause that undoes it.
+    let perf = match rig.options.slow_kernel {
+        true => Perf::with_ring(SMALL_RING),
+        false => Perf::lossless(rig),
+    };
+    let perf = perf.options(
         "--sample-cpu -e cycles/aux-action=pause,period=61003/u \
          -e cycles/aux-action=resume,period=37003/u",
     );

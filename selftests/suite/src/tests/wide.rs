@@ -45,6 +45,11 @@ pub fn tests() -> Vec<Test> {
     tests
 }
 
+/// A slow kernel makes trace of its own code faster than the reader reads it.
+fn reader_is_swamped(rig: &Rig, kernel: bool) -> bool {
+    rig.options.slow_kernel && kernel
+}
+
 fn keeps_up(rig: &Rig, scope: Scope, kernel: bool) -> Result<()> {
     let (option, cpus) = scope.on(rig)?;
     let workload = Workload::of(3 * MIB)
@@ -57,8 +62,7 @@ fn keeps_up(rig: &Rig, scope: Scope, kernel: bool) -> Result<()> {
         ..Perf::with_ring(16 * MIB).options(option)
     }
     .record(rig, &workload)?;
-    // On a slow kernel the reader cannot keep up with kernel trace that includes its own.
-    match rig.options.slow_kernel && kernel && matches!(scope, Scope::AllCpus) {
+    match reader_is_swamped(rig, kernel) {
         true => outcome.expect_honest()?,
         false => outcome.expect_complete()?,
     }
@@ -79,8 +83,7 @@ fn falls_behind(rig: &Rig, scope: Scope, kernel: bool) -> Result<()> {
     };
     let outcome = record_with_late_reader(rig, &perf, &workload.on(&cpus))?;
     outcome.expect_none("throttles")?;
-    if rig.options.slow_kernel && kernel {
-        // So small a ring takes less than a tenth of the kernel's trace: the reader stays behind.
+    if reader_is_swamped(rig, kernel) {
         outcome.expect_some("lost_bytes")?;
         return outcome.expect_honest();
     }
