@@ -94,7 +94,11 @@ fn entry<'a>(list: &'a Value, key: &str, value: &str) -> Result<&'a Value> {
 
 /// Records with a slow reader, and requires the report to agree with the exact checker.
 fn record_and_report(rig: &Rig, status: i32) -> Result<Outcome> {
-    let recording = Perf::with_ring(SMALL_RING).start(rig, &Workload::of(4 * SMALL_RING))?;
+    let perf = match status {
+        FINDING => Perf::with_ring(SMALL_RING),
+        _ => Perf::lossless(rig),
+    };
+    let recording = perf.start(rig, &Workload::of(4 * SMALL_RING))?;
     recording.run_with(Reader::SLOW)?;
     let finished = recording.finish()?;
     let report = report(&finished.data, status)?;

@@ -56,6 +56,8 @@ fn cut_anywhere(rig: &Rig) -> Result<()> {
     };
     let perf = Perf {
         cpu: Some(rig.cpus[0]),
+        // perf cannot decode a child that starts on perf's TRBE and moves to another.
+        attach: rig.sink.is_per_cpu(),
         ..Perf::with_ring(ring).options("--per-thread")
     };
     let recording = perf.start(rig, &Workload::of(32 * ring).on(&[rig.last_cpu()]))?;

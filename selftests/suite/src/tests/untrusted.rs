@@ -81,7 +81,7 @@ pub fn thrash_tail(events: &mut Events, random: &mut Rng, ring: u64, moves: u32)
 }
 
 fn any_tail(rig: &Rig, throttle: u8) -> Result<()> {
-    let _throttle = rig.sink.set_flow("throttle", throttle)?;
+    let setting = rig.sink.set_flow("throttle", throttle)?;
     let before = rig.sink.stats()?;
     let mut traced = Traced::start(rig, RING)?;
     let mut random = Rng::with_seed(rig.options.seed);
@@ -90,7 +90,7 @@ fn any_tail(rig: &Rig, throttle: u8) -> Result<()> {
     note(&growth);
     ensure!(growth.get("bytes")? > 8 * RING, "too little was recorded");
     traced.consume(4 * RING)?;
-    drop(traced);
+    drop((traced, setting));
     expect_recovered(rig)
 }
 
