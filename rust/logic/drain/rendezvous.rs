@@ -138,8 +138,10 @@ impl<C: Collector, S: Slots> Drain<C, S> {
             return Next::Return;
         }
         let level = self.collector.level();
-        // A running source has paced this capture. A held one may be waiting for its end.
-        self.review_hold(cpu, if was_running { Level::Bytes(0) } else { level });
+        // A running source has paced this capture, unless the switch was put off. A held one may be
+        // waiting for its end.
+        let is_paced = was_running && !self.sources.any_absent();
+        self.review_hold(cpu, if is_paced { Level::Bytes(0) } else { level });
         self.guard_relief(cpu);
 
         if self.rendezvous.is_open() {

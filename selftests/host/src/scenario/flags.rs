@@ -63,6 +63,26 @@ fn a_switch_waits_for_the_only_ring_that_can_take_the_capture() {
 }
 
 #[test]
+fn a_task_is_held_while_a_switch_waits_for_another_ring() {
+    let setup = Setup {
+        backlog: vec![(0, 34 * KIB), (0, 0)],
+        traces_kernel: true,
+        ..rings(Tasks, 0)
+    };
+    let (cpu, time, bytes) = (1, 2 * MILLISECOND, 32 * KIB);
+    let steps = [
+        (run(0, 0, 0), 0),
+        (run(1, cpu, 0), A_WHILE),
+        (Absent { cpu, time }, 0),
+        (Kernel { cpu, bytes }, MILLISECOND),
+        (run(0, 0, 40 * KIB), time),
+    ];
+    let machine = played(setup, &steps);
+    assert!(machine.stats().switches > 0);
+    assert_eq!(flagged(&machine), (0, 0));
+}
+
+#[test]
 fn a_snapshot_of_several_cpus_goes_to_one_ring() {
     let steps = [(run(0, 0, 48 * KIB), 0), (run(1, 1, 48 * KIB), 0), NO_TICKS];
     let mut machine = played(rings(Snapshot, 0), &steps);
