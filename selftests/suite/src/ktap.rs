@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use crate::tests::Test;
+use crate::xfail::{Fault, Mark};
 
 const KSFT_SKIP: u8 = 4;
 
@@ -43,32 +44,82 @@ pub fn note(text: impl Display) {
         .for_each(|line| println!("# {line}"));
 }
 
-pub fn run(tests: &[Test], run_one: impl Fn(&Test) -> Result<()>) -> ExitCode {
-    println!("KTAP version 1\n1..{}", tests.len());
-    let (mut passed, mut failed, mut skipped) = (0, 0, 0);
-    for (number, test) in (1..).zip(tests) {
-        match run_one(test) {
-            Ok(()) => {
-                passed += 1;
-                println!("ok {number} {}", test.name);
+/// What a test's line of output says.
+#[derive(Debug, PartialEq)]
+enum Status {
+    Pass,
+    Skip(String),
+    ExpectedFailure(&'static str),
+    UnexpectedPass,
+    Fail,
+}
+
+impl Status {
+    fn of(result: &Result<()>, fault: Option<&Fault>) -> Self {
+        match (result, fault) {
+            (Ok(()), None) => Self::Pass,
+            (Ok(()), Some(_)) => Self::UnexpectedPass,
+            (Err(reason), _) if reason.is::<Skip>() => Self::Skip(reason.to_string()),
+            (Err(error), Some(fault)) if fault.explains(error) => {
+                Self::ExpectedFailure(fault.cause)
             }
-            Err(reason) if reason.is::<Skip>() => {
-                skipped += 1;
-                println!("ok {number} {} # SKIP {reason}", test.name);
-            }
-            Err(error) => {
-                failed += 1;
-                note(format!("FAILED: {error:#}"));
-                println!("not ok {number} {}", test.name);
-            }
+            (Err(_), _) => Self::Fail,
         }
     }
+}
+
+pub fn run(tests: &[Test], marks: &[Mark], run_one: impl Fn(&Test) -> Result<()>) -> ExitCode {
+    println!("KTAP version 1\n1..{}", tests.len());
+    let [mut pass, mut fail, mut xfail, mut xpass, mut skip] = [0; 5];
+    for (number, test) in (1..).zip(tests) {
+        let mark = marks.iter().find(|mark| test.is_in(&mark.tests));
+        let result = run_one(test);
+        let status = Status::of(&result, mark.map(|mark| mark.fault));
+        match (&status, result) {
+            (Status::Fail, Err(error)) => note(format!("FAILED: {error:#}")),
+            (Status::ExpectedFailure(_), Err(error)) => note(format!("as expected: {error:#}")),
+            _ => {}
+        }
+        let (count, word, directive) = match status {
+            Status::Pass => (&mut pass, "ok", String::new()),
+            Status::Skip(reason) => (&mut skip, "ok", format!(" # SKIP {reason}")),
+            Status::ExpectedFailure(cause) => (&mut xfail, "ok", format!(" # XFAIL {cause}")),
+            Status::UnexpectedPass => (&mut xpass, "not ok", " # XPASS remove its --xfail".into()),
+            Status::Fail => (&mut fail, "not ok", String::new()),
+        };
+        *count += 1;
+        println!("{word} {number} {}{directive}", test.name);
+    }
     note(format!(
-        "Totals: pass:{passed} fail:{failed} xfail:0 xpass:0 skip:{skipped} error:0"
+        "Totals: pass:{pass} fail:{fail} xfail:{xfail} xpass:{xpass} skip:{skip} error:0"
     ));
-    match (passed, failed) {
+    match (pass + xfail, fail + xpass) {
         (0, 0) => ExitCode::from(KSFT_SKIP),
         (_, 0) => ExitCode::SUCCESS,
         _ => ExitCode::FAILURE,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use anyhow::anyhow;
+
+    use super::*;
+
+    const FAULT: Fault = Fault {
+        name: "late",
+        symptom: "it is late",
+        cause: "it polls",
+    };
+
+    #[test]
+    fn a_mark_excuses_only_its_symptom() {
+        let marked = |result| Status::of(&result, Some(&FAULT));
+        let late = || Err(anyhow!("it is late by 3 ms").context("round 2"));
+        assert_eq!(marked(late()), Status::ExpectedFailure("it polls"));
+        assert_eq!(Status::of(&late(), None), Status::Fail);
+        assert_eq!(marked(Err(anyhow!("perf says it is late"))), Status::Fail);
+        assert_eq!(marked(Ok(())), Status::UnexpectedPass);
+        assert_eq!(marked(skip_unless(false, "no")), Status::Skip("no".into()));
     }
 }

@@ -22,6 +22,7 @@ mod system;
 mod tests;
 mod traced;
 mod workload;
+mod xfail;
 
 use std::process::ExitCode;
 
@@ -30,6 +31,7 @@ use clap::Parser;
 
 use rig::Rig;
 use tests::Test;
+use xfail::Mark;
 
 const KIB: u64 = 1024;
 const MIB: u64 = 1024 * KIB;
@@ -46,11 +48,14 @@ struct Arguments {
     /// Print the demo's rows for the loaded driver instead of running tests
     #[arg(long, conflicts_with_all = ["names", "list"])]
     demo: bool,
+    /// TEST, or each test of that group, must fail as this known fault makes it; may be repeated
+    #[arg(long, value_name = "FAULT=TEST")]
+    xfail: Vec<Mark>,
     #[command(flatten)]
     options: rig::Options,
 }
 
-fn select(names: &[String]) -> Result<Vec<Test>> {
+fn select(Arguments { names, xfail, .. }: &Arguments) -> Result<Vec<Test>> {
     let mut tests = tests::all();
     for name in names {
         ensure!(
@@ -59,17 +64,23 @@ fn select(names: &[String]) -> Result<Vec<Test>> {
         );
     }
     tests.retain(|test| names.is_empty() || names.iter().any(|name| test.is_in(name)));
+    for Mark { tests: name, .. } in xfail {
+        ensure!(
+            tests.iter().any(|test| test.is_in(name)),
+            "--xfail names {name}, which does not run"
+        );
+    }
     Ok(tests)
 }
 
 fn run(arguments: Arguments) -> Result<ExitCode> {
-    let tests = select(&arguments.names)?;
+    let tests = select(&arguments)?;
     if arguments.list {
         tests.iter().for_each(|test| println!("{}", test.name));
     } else if arguments.demo {
         demo::print_rows(&arguments.options)?;
     } else {
-        return Ok(ktap::run(&tests, |test| {
+        return Ok(ktap::run(&tests, &arguments.xfail, |test| {
             (test.run)(&Rig::new(&arguments.options, &test.name, test.driver)?)
         }));
     }

@@ -116,19 +116,35 @@ pub fn all() -> Vec<Test> {
 
 #[cfg(test)]
 mod plans {
+    use clap::Parser;
+
     use super::*;
 
+    const QUICK: &str = include_str!("../../lab/quick.plan");
     const FULL: &str = include_str!("../../lab/full.plan");
     const DEBUG: &str = include_str!("../../lab/debug.plan");
 
-    /// The tests that `plan` does not run.
-    fn left_out(plan: &str, wanted: impl Fn(&Test) -> bool) -> Vec<String> {
+    /// The tests that `plan` runs. Panics at an option, a name or a mark that the suite refuses.
+    fn planned(plan: &str) -> Vec<Test> {
         let plan = plan.replace("\\\n", " ");
-        let arguments = plan.lines().filter_map(|line| line.split_once(" -- "));
-        let words: Vec<_> = (arguments.flat_map(|(_, rest)| rest.split_whitespace())).collect();
-        let is_left_out = |test: &Test| wanted(test) && !words.iter().any(|word| test.is_in(word));
-        let tests = all().into_iter().filter(is_left_out);
-        tests.map(|test| test.name).collect()
+        let lines = plan.lines().filter(|line| !line.starts_with('#'));
+        let tests = lines.filter_map(|line| {
+            let words = line.split_once(" -- ")?.1.split_whitespace();
+            let arguments = crate::Arguments::try_parse_from([""].into_iter().chain(words));
+            Some(crate::select(&arguments.expect(line)).expect(line))
+        });
+        tests.flatten().collect()
+    }
+
+    fn left_out(plan: &str, wanted: impl Fn(&Test) -> bool) -> Vec<String> {
+        let planned = planned(plan);
+        let names = all().into_iter().filter(wanted).map(|test| test.name);
+        (names.filter(|name| planned.iter().all(|test| test.name != *name))).collect()
+    }
+
+    #[test]
+    fn the_quick_plan_is_well_formed() {
+        assert!(!planned(QUICK).is_empty());
     }
 
     /// The lab's shared directory does not survive it.
