@@ -5,8 +5,8 @@
 
 lab=${SLUICE_CHECKOUT:?run this inside tools/lab/enter}/tools/lab
 
-# Builds the selftests and the sluice command for the guest and the checker for
-# the host, and installs them in a new directory, $share.
+# Builds the selftests for the guest and the checker for the host, and installs
+# them in a new directory, $share.
 install_selftests() {
 	local kernel
 
@@ -16,7 +16,6 @@ install_selftests() {
 	MAKEFLAGS='' make --silent -C "$SLUICE_CHECKOUT/selftests" KDIR="$kernel" \
 		CROSS_COMPILE=aarch64-linux-gnu- OUTPUT="$SLUICE_BUILD/selftests" >/dev/null
 	cp "$SLUICE_BUILD"/selftests/* "$share"
-	MAKEFLAGS='' CARGO_TERM_QUIET=true make --silent -C "$SLUICE_CHECKOUT" command BUILD="$share"
 	cargo build --quiet --release --manifest-path "$SLUICE_CHECKOUT/selftests/check/Cargo.toml"
 	cp "$CARGO_TARGET_DIR/release/sluice-check" "$share/sluice-check.host"
 }

@@ -31,6 +31,14 @@ pub fn guest_init(paths: &Paths, scratch: &Scratch) -> Result<PathBuf> {
     build(paths, scratch, "init", &mut cargo, &product)
 }
 
+/// The `sluice` program, as `make command` builds it for users.
+pub fn command(paths: &Paths, scratch: &Scratch) -> Result<PathBuf> {
+    let mut cargo = cargo(paths, "build", "sluice");
+    cargo.args(["--release", "--target", GUEST_TARGET]);
+    let product = paths.cargo_target.join(GUEST_TARGET).join("release/sluice");
+    build(paths, scratch, "command", &mut cargo, &product)
+}
+
 pub fn model(paths: &Paths, scratch: &Scratch) -> Result<PathBuf> {
     let mut cargo = cargo(paths, "build", "coresight-model-ffi");
     let product = paths.cargo_target.join("release/libcoresight_model_ffi.so");

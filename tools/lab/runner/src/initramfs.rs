@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The guest's root file system for one run: init, its job, the modules and `/etc`.
+//! The guest's root file system for one run: init, its job, the modules, `sluice` and `/etc`.
 
 use crate::checkout::MODULE_FILE;
 use crate::options::{Board, Feature, RunOptions};
@@ -65,6 +65,7 @@ pub fn build(
     }
     let bin = overlay.join("usr/local/bin");
     fs::create_dir_all(&bin)?;
+    fs::copy(&parts.command, bin.join("sluice"))?;
     if options.host_commands {
         symlink("/init", bin.join("on-host"))?;
     }

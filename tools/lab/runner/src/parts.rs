@@ -21,6 +21,7 @@ pub struct Parts {
     pub stock_modules: PathBuf,
     pub userland: Userland,
     pub init: PathBuf,
+    pub command: PathBuf,
     /// Absent with the stock driver.
     pub module: Option<PathBuf>,
     pub test_lockup: Option<PathBuf>,
@@ -45,6 +46,7 @@ impl Parts {
             });
             let model = scope.spawn(|| checkout::model(paths, scratch));
             let init = scope.spawn(|| checkout::guest_init(paths, scratch));
+            let command = scope.spawn(|| checkout::command(paths, scratch));
             let (kernel, stock_modules) = kernel_and_modules(paths, flavour)?;
             let module = (driver == Driver::Sluice).then(|| {
                 scope.spawn(|| {
@@ -64,6 +66,7 @@ impl Parts {
                 model: finish(model)?,
                 userland: finish(userland)?,
                 init: finish(init)?,
+                command: finish(command)?,
                 module: module.map(finish).transpose()?,
             })
         })

@@ -99,6 +99,14 @@ fn bad_options_are_refused_with_the_cause() {
 
 #[test]
 #[ignore = "boots a board"]
+fn sluice_is_on_the_path_of_every_user() {
+    let words = "--cpus 1 -- runuser -u user -- sluice --version";
+    let output = expect_status(&mut run(words), 0);
+    assert!(text(&output.stdout).starts_with("sluice "));
+}
+
+#[test]
+#[ignore = "boots a board"]
 fn arguments_streams_and_status_pass_through_exactly() {
     let share = share();
     let input: Vec<u8> = (0..1_000_000_u32).map(|n| (n % 251) as u8).collect();
