@@ -58,6 +58,7 @@ help:
 	@echo 'make demo       record with the stock driver and with Sluice, in the lab'
 	@echo 'make test       run the host tests, and the kselftests in the lab'
 	@echo 'make test-full  the same at full length, and on the debug kernel too; takes hours'
+	@echo '                It resumes: what has passed is not run again, unless AFRESH=1'
 	@echo 'make bench [BENCH_FLAGS=--help]  measure Sluice beside the stock drivers, in the lab'
 	@echo 'make lint       run rustfmt, clippy and shellcheck'
 	@echo 'make clean      remove build/'
@@ -84,10 +85,9 @@ test-host:
 test: test-host
 	@$(MAKE) -C selftests lab
 
-test-full: test-host
-	SLUICE_SCHEDULES=1000000 SLUICE_PREEMPTIONS=3 \
-		cargo test --locked --release --package sluice-host-tests --lib
-	@$(MAKE) -C selftests --keep-going lab-full lab-debug
+test-full:
+	@tools/lab/lab setup
+	@$(MAKE) -C selftests lab-all
 
 bench:
 	@tools/lab/lab setup

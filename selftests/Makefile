@@ -3,20 +3,24 @@
 # For an arm64 machine, with the kernel's lib.mk:
 #   make KDIR=KERNEL_SOURCE [CROSS_COMPILE=...] [all | run_tests | install INSTALL_PATH=DIR]
 # In the lab:
-#   make lab | lab-full | lab-debug | demo
+#   make lab | demo
+#   make lab-full | lab-debug | lab-all [AFRESH=1]
 #   make lab-one TEST=NAME [BOARD=soc400] [LAB_FLAGS=...] [TEST_FLAGS=...]
 
-LAB_GOALS := lab lab-full lab-debug lab-one demo
+LAB_GOALS := lab lab-full lab-debug lab-all lab-one demo
 
 ifneq ($(filter $(LAB_GOALS),$(MAKECMDGOALS)),)
 
 BOARD ?= soc400
+resume := ../tools/lab/enter lab/test --resume $(if $(filter-out 0,$(AFRESH)),--afresh)
 
 .PHONY: $(LAB_GOALS)
 lab:
 	@../tools/lab/enter lab/test <lab/quick.plan
 lab-full lab-debug: lab-%:
-	@../tools/lab/enter lab/test <lab/$*.plan
+	@$(resume) <lab/$*.plan
+lab-all: lab/host.plan lab/full.plan lab/debug.plan
+	@cat $^ | $(resume)
 lab-one:
 	$(if $(TEST),,$(error Set TEST to a test or a group: Documentation/testing.md lists them))
 	@echo '--board $(BOARD) $(LAB_FLAGS) -- $(TEST_FLAGS) $(TEST)' | \

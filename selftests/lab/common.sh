@@ -4,6 +4,7 @@
 # Shared by the scripts beside it, which run inside tools/lab/enter.
 
 lab=${SLUICE_CHECKOUT:?run this inside tools/lab/enter}/tools/lab
+selftest=(./sluice_selftest --keep . --checker 'on-host ./sluice-check.host')
 
 # Builds the selftests for the guest and the checker for the host, and installs
 # them in a new directory, $share.
@@ -29,6 +30,5 @@ run_selftest() {
 		shift
 	done
 	shift
-	"$lab/run" --share "$share" --host-commands "${options[@]}" -- ./sluice_selftest \
-		--keep . --checker 'on-host ./sluice-check.host' "$@" </dev/null
+	"$lab/run" --share "$share" --host-commands "${options[@]}" -- "${selftest[@]}" "$@" </dev/null
 }

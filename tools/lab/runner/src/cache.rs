@@ -25,7 +25,7 @@ impl Key {
         self.with(entry.as_os_str().as_encoded_bytes())
     }
 
-    fn short_hex(self) -> String {
+    pub fn short_hex(self) -> String {
         format!("{:.12x}", self.0.finalize())
     }
 }

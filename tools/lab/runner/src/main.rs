@@ -16,6 +16,7 @@ mod options;
 mod parts;
 mod paths;
 mod perf;
+mod plan;
 mod qemu;
 mod run;
 mod scratch;
@@ -32,6 +33,7 @@ use clap::Parser;
 use options::{Driver, KernelFlavour, PerfBuild, RunOptions};
 use parts::Parts;
 use paths::Paths;
+use plan::PlanOptions;
 use rustix::fs::Mode;
 use scratch::Scratch;
 use std::process::ExitCode;
@@ -45,6 +47,8 @@ const LAB_FAILED: u8 = 125;
 enum Action {
     /// Boot a board, run a command on it and exit with the command's status
     Run(RunOptions),
+    /// Run the test plan on standard input, as selftests/lab/test does
+    Plan(PlanOptions),
     /// Build everything that a run needs
     Setup,
     /// Print the kernel tree to build the module against
@@ -65,6 +69,7 @@ fn perform(action: Action) -> Result<u8> {
     let paths = Paths::from_environment()?;
     match action {
         Action::Run(options) => return run::run(&paths, &options),
+        Action::Plan(options) => return plan::run(&paths, &options),
         Action::Setup => {
             Parts::gather(
                 &paths,

@@ -71,6 +71,26 @@ impl Parts {
             })
         })
     }
+
+    /// The files and directories that hold them.
+    pub fn files(self) -> Vec<PathBuf> {
+        // Naming each field makes a new part a compile error here.
+        let Self {
+            qemu,
+            model,
+            kernel,
+            stock_modules,
+            userland,
+            init,
+            command,
+            module,
+            test_lockup,
+        } = self;
+        let mut files = vec![qemu, model, stock_modules, init, command];
+        files.extend([kernel.image(), userland.image()]);
+        files.extend(module.into_iter().chain(test_lockup));
+        files
+    }
 }
 
 fn kernel_and_modules(paths: &Paths, flavour: KernelFlavour) -> Result<(Kernel, PathBuf)> {
@@ -82,6 +102,6 @@ fn kernel_and_modules(paths: &Paths, flavour: KernelFlavour) -> Result<(Kernel, 
     Ok((kernel, modules))
 }
 
-fn finish<T>(thread: ScopedJoinHandle<T>) -> T {
+pub fn finish<T>(thread: ScopedJoinHandle<T>) -> T {
     thread.join().unwrap_or_else(|panic| resume_unwind(panic))
 }
