@@ -37,7 +37,7 @@ pub struct Identity {
 
 pub struct Component {
     name: String,
-    identity: Identity,
+    pub identity: Identity,
     locked: bool,
     tags: u32,
     debugged: bool,

@@ -20,6 +20,7 @@ mod mapping;
 mod replicator;
 pub mod smmu;
 pub mod sysreg;
+pub mod timing;
 pub mod tmc;
 pub mod trbe;
 

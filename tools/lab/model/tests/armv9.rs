@@ -42,7 +42,7 @@ impl Rig {
         emulator
             .pages
             .extend([((2, BASE), RAM + PAGE), ((2, BASE + PAGE), RAM)]);
-        let board = Board::new(name, 2, faults.parse().unwrap()).unwrap();
+        let board = Board::new(name, 2, None, faults.parse().unwrap()).unwrap();
         let mut rig = Self {
             board,
             emulator,
@@ -335,7 +335,7 @@ fn the_source_must_not_resume_before_its_sink() {
 #[test]
 fn idle_states_are_described_only_on_request() {
     for (faults, cpus_with_states) in [("", 0), ("idle-power-down", 3)] {
-        let nodes = Board::new("trbe", 3, faults.parse().unwrap())
+        let nodes = Board::new("trbe", 3, None, faults.parse().unwrap())
             .unwrap()
             .device_tree();
         let properties = nodes.iter().flat_map(|node| &node.properties);

@@ -33,7 +33,7 @@ impl Rig {
     /// `CPU` traces into a software FIFO whose watermark is at half, routed to its interrupt.
     fn tracing(name: &str, faults: &str) -> Self {
         let mut rig = Self {
-            board: Board::new(name, 2, faults.parse().unwrap()).unwrap(),
+            board: Board::new(name, 2, None, faults.parse().unwrap()).unwrap(),
             emulator: Emulator::new(Bench::new(BASE.into(), SIZE as usize)),
         };
         rig.set_gates(0b11);
@@ -355,13 +355,15 @@ fn the_upper_cpus_trace_does_not_reach_the_first_of_two_etrs() {
 
 #[test]
 fn endpoints_of_the_device_tree_point_at_each_other() {
-    for (name, links) in [
-        ("soc400", 11),
-        ("soc400-cti", 11),
-        ("soc600", 9),
-        ("soc600+catu+two-etrs", 11),
+    for (name, cpus, links) in [
+        ("soc400", 8, 11),
+        ("soc400-cti", 8, 11),
+        ("soc600", 8, 9),
+        ("soc600+catu+two-etrs", 8, 11),
+        ("soc400-cti", 64, 64 + 8 + 3),
+        ("soc600+two-etrs", 17, 17 + 3 + 2),
     ] {
-        let nodes = Board::new(name, 8, Faults::default())
+        let nodes = Board::new(name, cpus, None, Faults::default())
             .unwrap()
             .device_tree();
         let mut edges = Vec::new();
@@ -385,7 +387,7 @@ fn a_bad_board_or_fault_is_named_in_the_error() {
         ("soc400+two-etrs", 1, "", "two CPUs"),
         ("soc600+catu+iommu", 4, "", "not both"),
         ("trbe+catu", 4, "", "no ETR"),
-        ("soc400", 9, "", "not 9"),
+        ("soc400", 65, "", "not 65"),
         ("soc400", 4, "debugger-claim", "'cti-sys'"),
         ("soc400", 4, "flush-hang+gremlins", "'gremlins'"),
         ("soc400", 4, "flush-delay", "'flush-delay'"),
@@ -398,7 +400,7 @@ fn a_bad_board_or_fault_is_named_in_the_error() {
     ] {
         let board = faults
             .parse()
-            .and_then(|faults| Board::new(name, cpus, faults));
+            .and_then(|faults| Board::new(name, cpus, None, faults));
         let error = board.err().unwrap().to_string();
         assert!(error.contains(culprit), "{error}");
     }

@@ -9,7 +9,7 @@
 #ifndef CORESIGHT_MODEL_H
 #define CORESIGHT_MODEL_H
 
-#define CORESIGHT_MODEL_VERSION 2
+#define CORESIGHT_MODEL_VERSION 3
 
 typedef enum CoresightBranch {
     CORESIGHT_NOT_TAKEN,
@@ -33,6 +33,15 @@ typedef struct CoresightContext {
     bool aarch64;
 } CoresightContext;
 
+typedef struct CoresightTiming {
+    uint64_t instruction_ps;
+    /* Entry and return together. */
+    uint64_t exception_ns;
+    uint64_t ipi_ns;
+    /* How far one CPU may run ahead of another. */
+    uint64_t turn_ns;
+} CoresightTiming;
+
 typedef struct CoresightHost {
     uint32_t version;
     uint32_t cpus;
@@ -53,6 +62,9 @@ typedef struct CoresightHost {
     uint32_t (*translate)(uint32_t cpu, uint32_t el, uint64_t address,
                           uint64_t *physical);
 
+    /* Only from a call that an instruction makes, which then takes longer. */
+    void (*charge)(uint64_t ns);
+
     /* Not from create(), branch() or exception(), as these need the BQL. */
     void (*set_irq)(uint32_t spi, bool level);
     void (*set_ppi)(uint32_t cpu, uint32_t intid, bool level);
@@ -63,6 +75,10 @@ typedef struct CoresightHost {
     void (*add_sysreg)(uint32_t sysreg);
     /* Asks for instruction() before each A64 instruction that matches. */
     void (*add_instruction)(uint32_t mask, uint32_t pattern);
+    /* Makes the CPUs run side by side, and charge() count. */
+    void (*set_timing)(const CoresightTiming *timing);
+    /* Charges for each A64 instruction that matches. */
+    void (*add_cost)(uint32_t mask, uint32_t pattern, uint32_t ns);
     void (*add_node)(const char *path);
     void (*set_property)(const char *path, const char *name,
                          const uint8_t *value, size_t size);
@@ -73,7 +89,7 @@ typedef struct CoresightHost {
 typedef struct CoresightModel {
     /* Returns NULL after saying why on stderr. */
     void *(*create)(const CoresightHost *host, const char *board,
-                    const char *faults);
+                    const char *timing, const char *faults);
     void (*reset)(void *board);
     uint64_t (*read)(void *board, uint64_t address, uint32_t size);
     void (*write)(void *board, uint64_t address, uint32_t size, uint64_t value);

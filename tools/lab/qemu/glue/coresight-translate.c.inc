@@ -2,7 +2,8 @@
 /*
  * Included by the A64 translator: makes a watched CPU report each branch and
  * ISB. All of them end their translation block, so icount is exact there.
- * Any CPU reports the instructions that the model has asked for.
+ * Any CPU reports the instructions that the model has asked for, and pays for
+ * those that have a cost.
  */
 
 #include "hw/arm/coresight.h"
@@ -56,7 +57,11 @@ static void gen_coresight_direct(DisasContext *s, int slot, int64_t offset)
 static TCGv_i64 gen_coresight_before(DisasContext *s)
 {
     bool yield_or_wfe = s->insn == 0xd503203f || s->insn == 0xd503205f;
+    uint32_t cost = coresight_instruction_cost(s->insn);
 
+    if (cost) {
+        gen_helper_coresight_charge(tcg_env, tcg_constant_i32(cost));
+    }
     if (yield_or_wfe && !(tb_cflags(s->base.tb) & CF_USE_ICOUNT)) {
         gen_helper_coresight_spin();
     }

@@ -20,18 +20,19 @@
 #include <libfdt.h>
 
 #include "coresight.h"
+#include "coresight-clock.h"
 #include "coresight-cpu.h"
 #include "coresight-model.h"
 
-static char *board_option, *model_option, *faults_option;
+static char *board_option, *model_option, *timing_option, *faults_option;
 
 typedef struct Instruction {
-    uint32_t mask, pattern;
+    uint32_t mask, pattern, cost_ns;
 } Instruction;
 
 static CoresightModel model;
 static void *board;
-static GSList *wanted_instructions;
+static GSList *wanted_instructions, *costly_instructions;
 static DeviceState *interrupt_controller;
 static QEMUTimer *wake_timer;
 
@@ -47,22 +48,44 @@ void HELPER(coresight_instruction)(CPUARMState *env, uint32_t instruction)
     model.instruction(board, env_cpu(env)->cpu_index, instruction);
 }
 
+void HELPER(coresight_charge)(CPUARMState *env, uint32_t ns)
+{
+    coresight_clock_charge(env_cpu(env), ns);
+}
+
 /* The CPU that this one waits for may be waiting for a core of the host. */
 void HELPER(coresight_spin)(void)
 {
     g_thread_yield();
 }
 
-bool coresight_wants_instruction(uint32_t instruction)
+static const Instruction *find_instruction(GSList *list, uint32_t instruction)
 {
-    for (GSList *item = wanted_instructions; item; item = item->next) {
-        const Instruction *wanted = item->data;
+    for (GSList *item = list; item; item = item->next) {
+        const Instruction *listed = item->data;
 
-        if ((instruction & wanted->mask) == wanted->pattern) {
-            return true;
+        if ((instruction & listed->mask) == listed->pattern) {
+            return listed;
         }
     }
-    return false;
+    return NULL;
+}
+
+static void list_instruction(GSList **list, Instruction instruction)
+{
+    *list = g_slist_prepend(*list, g_memdup2(&instruction, sizeof(instruction)));
+}
+
+bool coresight_wants_instruction(uint32_t instruction)
+{
+    return find_instruction(wanted_instructions, instruction);
+}
+
+uint32_t coresight_instruction_cost(uint32_t instruction)
+{
+    const Instruction *found = find_instruction(costly_instructions, instruction);
+
+    return found ? found->cost_ns : 0;
 }
 
 bool coresight_psci(ARMCPU *cpu)
@@ -96,6 +119,7 @@ static void exception_taken(ARMCPU *cpu, void *unused)
     CPUARMState *env = &cpu->env;
     CoresightException kind;
 
+    coresight_clock_charge_el_change(CPU(cpu));
     if (!qatomic_read(&env->coresight_watched)) {
         return;
     }
@@ -206,10 +230,17 @@ static void host_add_sysreg(uint32_t sysreg)
 
 static void host_add_instruction(uint32_t mask, uint32_t pattern)
 {
-    Instruction *wanted = g_new(Instruction, 1);
+    list_instruction(&wanted_instructions, (Instruction) { mask, pattern });
+}
 
-    *wanted = (Instruction) { mask, pattern };
-    wanted_instructions = g_slist_prepend(wanted_instructions, wanted);
+static void host_add_cost(uint32_t mask, uint32_t pattern, uint32_t ns)
+{
+    list_instruction(&costly_instructions, (Instruction) { mask, pattern, ns });
+}
+
+static void host_charge(uint64_t ns)
+{
+    coresight_clock_charge(current_cpu, ns);
 }
 
 static uint64_t region_read(void *region, hwaddr offset, unsigned size)
@@ -305,18 +336,21 @@ void coresight_create(MachineState *machine, DeviceState *gic)
         .cpu_context = host_cpu_context,
         .cpu_sysreg = coresight_cpu_read_own_sysreg,
         .translate = coresight_cpu_translate,
+        .charge = host_charge,
         .set_irq = host_set_irq,
         .set_ppi = host_set_ppi,
         .add_region = host_add_region,
         .add_sysreg = host_add_sysreg,
         .add_instruction = host_add_instruction,
+        .set_timing = coresight_clock_start,
+        .add_cost = host_add_cost,
         .add_node = host_add_node,
         .set_property = host_set_property,
         .phandle = host_phandle,
     };
     CPUState *cpu;
 
-    if (!board_option && !model_option && !faults_option) {
+    if (!board_option && !model_option && !timing_option && !faults_option) {
         return;
     }
     if (!board_option || !model_option) {
@@ -326,7 +360,8 @@ void coresight_create(MachineState *machine, DeviceState *gic)
 
     load_model();
     interrupt_controller = gic;
-    board = model.create(&host, board_option, faults_option ?: "");
+    board = model.create(&host, board_option, timing_option ?: "ideal",
+                         faults_option ?: "");
     if (!board) {
         exit(EXIT_FAILURE);
     }
@@ -358,6 +393,8 @@ void coresight_add_options(ObjectClass *machine_class)
                "The CoreSight board to add");
     add_option(machine_class, "coresight-model", &model_option,
                "The shared library that models it");
+    add_option(machine_class, "coresight-timing", &timing_option,
+               "What instructions and devices cost");
     add_option(machine_class, "coresight-faults", &faults_option,
                "Faults to inject, joined by '+'");
 }

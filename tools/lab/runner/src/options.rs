@@ -28,12 +28,18 @@ pub struct RunOptions {
     /// The guest's perf
     #[arg(long, default_value = "debian")]
     pub perf: PerfBuild,
-    /// The number of CPUs, from 1 to 8
-    #[arg(long, value_name = "N", default_value = "4", value_parser = value_parser!(u8).range(1..=8))]
+    /// The number of CPUs, from 1 to 64
+    #[arg(long, value_name = "N", default_value = "4", value_parser = value_parser!(u8).range(1..=64))]
     pub cpus: u8,
     /// What drives the guest's time
     #[arg(long, default_value = "icount")]
     pub clock: Clock,
+    /// What instructions and devices cost in the guest's time
+    #[arg(long, default_value = "ideal")]
+    pub timing: Timing,
+    /// Multiply the costs of the trace devices under a53 or n1, by 0 to 20
+    #[arg(long, value_name = "FACTOR")]
+    pub device_scale: Option<f64>,
     /// Make the hardware model misbehave; may be repeated
     #[arg(long = "fault", value_name = "SPEC", value_parser = parse_fault)]
     pub faults: Vec<String>,
@@ -117,10 +123,20 @@ pub enum KernelFlavour {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Clock {
-    /// One instruction per nanosecond, all CPUs on one host thread
+    /// The instructions that have run, all CPUs on one host thread
     Icount,
     /// The host's clock, one host thread per CPU
     Real,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Timing {
+    /// Everything takes one instruction's time, and the CPUs take turns
+    Ideal,
+    /// A board with Cortex-A53 cores, which run side by side
+    A53,
+    /// A server with Neoverse N1 cores, which run side by side
+    N1,
 }
 
 fn name(choice: &impl ValueEnum) -> String {
@@ -156,6 +172,19 @@ impl RunOptions {
         let mut names = vec![name(&self.board)];
         names.extend(self.features.iter().map(name));
         names.join("+")
+    }
+
+    /// The timing and its scale, as the model takes them.
+    pub fn timing_name(&self) -> Result<String> {
+        let timing = name(&self.timing);
+        ensure!(
+            self.timing == Timing::Ideal || self.clock == Clock::Icount,
+            "--timing {timing} cannot charge costs to the host's clock: leave out --clock real"
+        );
+        Ok(match self.device_scale {
+            Some(scale) => format!("{timing}*{scale}"),
+            None => timing,
+        })
     }
 
     /// How long the board may run, in the host's time.

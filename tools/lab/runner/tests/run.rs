@@ -86,8 +86,8 @@ fn share_with_module(name: &str) -> TempDir {
 fn bad_options_are_refused_with_the_cause() {
     for (options, status, cause) in [
         ("--board juno", 2, "soc400, soc400-cti, soc600"),
-        ("--cpus 0", 2, "1..=8"),
-        ("--cpus 9", 2, "1..=8"),
+        ("--cpus 0", 2, "1..=64"),
+        ("--cpus 65", 2, "1..=64"),
         ("--fault a+b", 2, "one fault for each"),
         ("--share /no/such/place", 2, "No such file"),
         ("--share /dev/null", 2, "not a directory"),

@@ -6,8 +6,10 @@ use super::gates::Clock;
 use super::layout::*;
 use crate::cti::IRQ_OUTPUT;
 use crate::smmu;
+use crate::timing::TRACE_CLOCK_MHZ;
 
 const CLOCK: &str = "/apb-pclk";
+const TRACE_CLOCK: &str = "/trace-clock";
 const CLOCKS: [Clock; 2] = [Clock::Bus, Clock::Trace];
 
 // Signal types of the arm,coresight-cti binding.
@@ -74,7 +76,7 @@ pub(super) fn cpu_path(cpu: usize) -> String {
 fn path(device: Device) -> String {
     let kind = match device {
         Device::Etm(_) => "etm",
-        Device::Funnel | Device::SecondFunnel => "funnel",
+        Device::Funnel | Device::SecondFunnel | Device::LeafFunnel(_) => "funnel",
         Device::Etf => "etf",
         Device::Replicator => "replicator",
         Device::Etr | Device::SecondEtr => "etr",
@@ -109,11 +111,30 @@ fn smmu_node() -> Node {
         .cells("#iommu-cells", &[1])
 }
 
-fn clock_node(etr: usize, clock: Clock) -> Node {
+fn trace_clock_node() -> Node {
+    Node::new(TRACE_CLOCK.into())
+        .with("compatible", Value::Strings(vec!["fixed-clock"]))
+        .cells("#clock-cells", &[0])
+        .cells("clock-frequency", &[TRACE_CLOCK_MHZ as u32 * 1_000_000])
+}
+
+/// Only a bus that has a bandwidth has a clock of its own.
+fn clock_source(clock: Clock, layout: &Layout) -> String {
+    match (clock, layout.timing) {
+        (Clock::Trace, Some(_)) => TRACE_CLOCK.into(),
+        _ => CLOCK.into(),
+    }
+}
+
+fn gated_clock_path(etr: usize, clock: Clock) -> String {
+    format!("/etr{etr}-{}", clock.name())
+}
+
+fn gated_clock_node(etr: usize, clock: Clock, layout: &Layout) -> Node {
     let gate = reference_with(path(Device::Gates), &[clock.bit(etr), 0]);
-    Node::new(format!("/etr{etr}-{}", clock.name()))
+    Node::new(gated_clock_path(etr, clock))
         .with("compatible", Value::Strings(vec!["gpio-gate-clock"]))
-        .with("clocks", Value::Reference(CLOCK.into()))
+        .with("clocks", Value::Reference(clock_source(clock, layout)))
         .cells("#clock-cells", &[0])
         .with("enable-gpios", gate)
 }
@@ -136,16 +157,17 @@ fn describe_etr(mut node: Node, etr: usize, layout: &Layout) -> Node {
 }
 
 fn with_clocks(node: Node, device: Device, layout: &Layout) -> Node {
-    let (paths, names): (Vec<_>, _) = match device.etr().filter(|_| layout.features.gated_clocks) {
-        Some(etr) => CLOCKS
-            .into_iter()
-            .map(|clock| (Value::Reference(clock_node(etr, clock).path), clock.name()))
-            .unzip(),
-        None => (
-            vec![Value::Reference(CLOCK.into())],
-            vec![Clock::Bus.name()],
-        ),
+    let gated = device.etr().filter(|_| layout.features.gated_clocks);
+    let has_trace_clock = gated.is_some() || device.etr().is_some() && layout.timing.is_some();
+    let clocks = &CLOCKS[..if has_trace_clock { 2 } else { 1 }];
+    let path = |clock| match gated {
+        Some(etr) => gated_clock_path(etr, clock),
+        None => clock_source(clock, layout),
     };
+    let (paths, names): (Vec<_>, _) = clocks
+        .iter()
+        .map(|&clock| (Value::Reference(path(clock)), clock.name()))
+        .unzip();
     node.with("clocks", Value::List(paths))
         .with("clock-names", Value::Strings(names))
 }
@@ -156,7 +178,9 @@ fn device_node(device: Device, layout: &Layout) -> Option<Node> {
         Device::Smmu(page) => return (page == 0).then(smmu_node),
         Device::Catu => vec!["arm,coresight-catu"],
         Device::Etm(_) => vec!["arm,coresight-etm4x"],
-        Device::Funnel | Device::SecondFunnel => vec!["arm,coresight-dynamic-funnel"],
+        Device::Funnel | Device::SecondFunnel | Device::LeafFunnel(_) => {
+            vec!["arm,coresight-dynamic-funnel"]
+        }
         Device::Etf | Device::Etr | Device::SecondEtr => vec!["arm,coresight-tmc"],
         Device::Replicator => vec!["arm,coresight-dynamic-replicator"],
         Device::SystemCti => vec!["arm,coresight-cti"],
@@ -200,10 +224,11 @@ fn sink_connection(index: u32, sink: Device, triggers: &SinkTriggers) -> Node {
 /// Adds a port of `device`, and returns the path of its endpoint.
 fn add_port(nodes: &mut Vec<Node>, device: Device, direction: &str, number: usize) -> String {
     let ports = format!("{}/{direction}-ports", path(device));
-    if !matches!(
-        (device, direction),
-        (Device::Funnel | Device::SecondFunnel, "in") | (Device::Replicator, "out")
-    ) {
+    let numbered = match direction {
+        "in" => device.is_funnel(),
+        _ => device == Device::Replicator,
+    };
+    if !numbered {
         return format!("{ports}/port/endpoint");
     }
     let port = format!("{ports}/port@{number}");
@@ -227,11 +252,11 @@ pub fn nodes(layout: &Layout) -> Vec<Node> {
     let mut nodes: Vec<Node> = devices.filter_map(|&d| device_node(d, layout)).collect();
 
     for cpu in 0..layout.cpus {
-        let (funnel, port) = match cpu.checked_sub(layout.first_cluster()) {
-            None => (Device::Funnel, cpu),
-            Some(port) => (Device::SecondFunnel, port),
-        };
-        connect(&mut nodes, Device::Etm(cpu), funnel, port);
+        let route = layout.route(cpu);
+        connect(&mut nodes, Device::Etm(cpu), route[0].0, route[0].1);
+        if let [(leaf, 0), (funnel, port)] = route[..] {
+            connect(&mut nodes, leaf, funnel, port);
+        }
     }
     if layout.features.two_etrs {
         connect(&mut nodes, Device::SecondFunnel, Device::SecondEtr, 0);
@@ -244,9 +269,10 @@ pub fn nodes(layout: &Layout) -> Vec<Node> {
         }
     }
 
+    nodes.extend(layout.timing.map(|_| trace_clock_node()));
     if layout.features.gated_clocks {
         for etr in layout.devices.iter().filter_map(|device| device.etr()) {
-            nodes.extend(CLOCKS.map(|clock| clock_node(etr, clock)));
+            nodes.extend(CLOCKS.map(|clock| gated_clock_node(etr, clock, layout)));
         }
     }
     if layout.design == Design::Soc400Cti {

@@ -4,6 +4,8 @@
 
 use std::sync::Mutex;
 
+use super::bus::Bus;
+use super::funnels::Funnels;
 use super::gates::{Clock, Gates};
 use super::irq::{Alarm, Interrupt, Line};
 use super::layout::*;
@@ -12,7 +14,6 @@ use crate::catu::Catu;
 use crate::cti::{Cti, Matrix, IRQ_OUTPUT};
 use crate::etm::Etm;
 use crate::faults::Faults;
-use crate::funnel::Funnel;
 use crate::mapping::Mapping;
 use crate::replicator::Replicator;
 use crate::smmu::Smmu;
@@ -25,7 +26,8 @@ const FIRST_MANAGEMENT_REGISTER: u32 = 0xf00;
 
 pub struct Fabric {
     design: Design,
-    funnel: Funnel,
+    funnels: Funnels,
+    bus: Bus,
     // A design that lacks one of these three neither maps nor wires it.
     etf: Tmc,
     replicator: Replicator,
@@ -34,9 +36,9 @@ pub struct Fabric {
     catu: Option<Catu>,
     /// Passes addresses on unchanged until it is programmed, so every board can have one.
     smmu: Smmu,
-    /// The CPUs from this one on feed the second funnel and ETR.
+    /// The CPUs from this one on feed the second bus and ETR.
     first_cluster: usize,
-    second_funnel: Funnel,
+    second_bus: Bus,
     second_etr: Tmc,
     gates: Gates,
     lines: Vec<Line>,
@@ -55,21 +57,23 @@ impl Fabric {
         };
         let mut ctis = vec![Cti::system(Device::SystemCti.name(), faults)];
         ctis.extend((0..layout.cpus).map(|cpu| Cti::cpu(Device::CpuCti(cpu).name(), faults)));
+        let tmc = |device: Device, kind| Tmc::new(device.name(), kind, faults).timed(layout.timing);
         Self {
             design: layout.design,
-            funnel: Funnel::new(Device::Funnel.name(), faults),
-            etf: Tmc::new(Device::Etf.name(), Kind::Etf, faults),
+            funnels: Funnels::new(layout, faults),
+            bus: Bus::new(layout.first_cluster(), layout.timing),
+            etf: tmc(Device::Etf, Kind::Etf),
             replicator: Replicator::new(Device::Replicator.name(), faults),
             matrix: Matrix::new(ctis),
-            etr: Tmc::new(Device::Etr.name(), etr_kind, faults),
+            etr: tmc(Device::Etr, etr_kind),
             catu: layout
                 .features
                 .catu
                 .then(|| Catu::new(Device::Catu.name(), faults)),
             smmu: Smmu::new(),
             first_cluster: layout.first_cluster(),
-            second_funnel: Funnel::new(Device::SecondFunnel.name(), faults),
-            second_etr: Tmc::new(Device::SecondEtr.name(), etr_kind, faults),
+            second_bus: Bus::new(layout.cpus - layout.first_cluster(), layout.timing),
+            second_etr: tmc(Device::SecondEtr, etr_kind),
             gates: Gates::new(layout.features.gated_clocks),
             lines: spis
                 .map(|spi| Line::new(Interrupt::Spi(spi), faults))
@@ -87,12 +91,13 @@ impl Fabric {
     ) -> u32 {
         self.check_clocks(machine, device, offset);
         match device {
-            Device::Etm(cpu) => lock(&etms[cpu]).read(offset),
-            Device::Funnel => self.funnel.read(offset),
+            Device::Etm(cpu) => lock(&etms[cpu]).at(machine.now()).read(offset),
+            Device::Funnel | Device::SecondFunnel | Device::LeafFunnel(_) => {
+                self.funnels.read(device, offset)
+            }
             Device::Etf => self.etf.read(machine, offset),
             Device::Replicator => self.replicator.read(offset),
             Device::Etr => self.etr.read(&mut self.mapping().over(machine), offset),
-            Device::SecondFunnel => self.second_funnel.read(offset),
             Device::SecondEtr => self.second_etr.read(machine, offset),
             Device::Catu => self.catu.as_ref().map_or(0, |catu| catu.read(offset)),
             Device::Gates => self.gates.0,
@@ -114,16 +119,17 @@ impl Fabric {
         match device {
             Device::Etm(cpu) => {
                 let mut etm = lock(&etms[cpu]);
-                etm.write(machine, offset, value);
+                etm.at(machine.now()).write(machine, offset, value);
                 machine.watch_cpu(cpu, etm.enabled());
             }
-            Device::Funnel => self.funnel.write(machine, offset, value),
+            Device::Funnel | Device::SecondFunnel | Device::LeafFunnel(_) => {
+                self.funnels.write(machine, device, offset, value)
+            }
             Device::Etf => self.etf.write(machine, offset, value),
             Device::Replicator => self.replicator.write(machine, offset, value),
             Device::Etr => self
                 .etr
                 .write(&mut self.mapping().over(machine), offset, value),
-            Device::SecondFunnel => self.second_funnel.write(machine, offset, value),
             Device::SecondEtr => self.second_etr.write(machine, offset, value),
             Device::Catu => {
                 if let Some(catu) = &mut self.catu {
@@ -183,7 +189,11 @@ impl Fabric {
         let now = machine.now();
         let (etms, others) = etms.split_at(self.first_cluster);
         if !others.is_empty() {
-            move_trace_directly(machine, others, &self.second_funnel, &mut self.second_etr);
+            let (etr, first) = (&mut self.second_etr, self.first_cluster);
+            let is_open = |source| self.funnels.pass(first + source);
+            let flush = etr.wants_flush(now);
+            let empty = self.second_bus.carry(machine, others, is_open, flush, etr);
+            etr.advance(machine, empty);
         }
         let system = &mut self.mapping().over(machine);
         match self.design {
@@ -193,7 +203,10 @@ impl Fabric {
                 self.cross_trigger(system);
             }
             Design::Soc600 => {
-                move_trace_directly(system, etms, &self.funnel, &mut self.etr);
+                let is_open = |cpu| self.funnels.pass(cpu);
+                let flush = self.etr.wants_flush(now);
+                let empty = self.bus.carry(system, etms, is_open, flush, &mut self.etr);
+                self.etr.advance(system, empty);
                 self.lines[0].drive(self.etr.full(), now);
                 self.lines[1].drive(self.second_etr.full(), now);
             }
@@ -205,7 +218,10 @@ impl Fabric {
         let flush_sources = flush || self.etf.wants_flush(system.now());
         // The first pass makes room for the sources, if the ETR has stopped stalling.
         self.drain_etf(system, flush);
-        let sources_empty = drain_sources(system, etms, &self.funnel, flush_sources, &mut self.etf);
+        let is_open = |cpu| self.funnels.pass(cpu);
+        let sources_empty = self
+            .bus
+            .carry(system, etms, is_open, flush_sources, &mut self.etf);
         let etf_empty = self.drain_etf(system, flush_sources);
         self.etf.advance(system, sources_empty);
         self.etr
@@ -265,42 +281,17 @@ impl Fabric {
             .into_iter()
             .filter_map(Tmc::deadline);
         let lines = self.lines.iter().filter_map(|line| line.deadline(now));
-        let next = sinks.filter(|&at| at > now).chain(lines).min();
+        let buses = [&self.bus, &self.second_bus].into_iter();
+        let backlogs = buses.filter_map(|bus| bus.deadline());
+        let next = sinks
+            .chain(backlogs)
+            .filter(|&at| at > now)
+            .chain(lines)
+            .min();
         self.alarm.set(machine, next);
     }
 }
 
 fn within_smmu(page: usize, offset: u32) -> u32 {
     page as u32 * DEVICE_SIZE as u32 + offset
-}
-
-fn move_trace_directly(
-    system: &mut impl System,
-    etms: &[Mutex<Etm>],
-    funnel: &Funnel,
-    etr: &mut Tmc,
-) {
-    let flush = etr.wants_flush(system.now());
-    let empty = drain_sources(system, etms, funnel, flush, etr);
-    etr.advance(system, empty);
-}
-
-/// Moves trace through the funnel. Returns whether each source on an open port is now empty.
-fn drain_sources(
-    system: &mut impl System,
-    etms: &[Mutex<Etm>],
-    funnel: &Funnel,
-    flush: bool,
-    sink: &mut Tmc,
-) -> bool {
-    let mut all_empty = true;
-    for (port, etm) in etms.iter().enumerate() {
-        let mut etm = lock(etm);
-        if funnel.passes(port) {
-            all_empty &= etm.drain(flush, |id, bytes| sink.accept(system, id, bytes));
-        } else {
-            etm.drain(false, |_, bytes| bytes.len());
-        }
-    }
-    all_empty
 }

@@ -3,7 +3,9 @@
 //! Which devices each ETR board has, where they sit in QEMU's virt machine, and how they are wired.
 
 use super::features::Features;
+use crate::funnel::PORTS;
 use crate::smmu;
+use crate::timing::Timing;
 
 pub const DEVICE_SIZE: u64 = 0x1000;
 
@@ -41,6 +43,8 @@ pub const ETF_TRIGGERS: SinkTriggers = SinkTriggers {
 pub enum Device {
     Etm(usize),
     Funnel,
+    /// Feeds a port of a cluster's funnel, where that has too few for the CPUs.
+    LeafFunnel(usize),
     Etf,
     Replicator,
     Etr,
@@ -69,8 +73,9 @@ impl Device {
             Self::Catu => 0xa_0000,
             Self::Gates => 0xb_0000,
             Self::Smmu(page) => 0xc_0000 + DEVICE_SIZE * page as u64,
+            Self::LeafFunnel(leaf) => 0xd_0000 + DEVICE_SIZE * leaf as u64,
             Self::Etm(cpu) => 0x10_0000 + 0x1_0000 * cpu as u64,
-            Self::CpuCti(cpu) => 0x20_0000 + 0x1_0000 * cpu as u64,
+            Self::CpuCti(cpu) => 0x80_0000 + 0x1_0000 * cpu as u64,
         }
     }
 
@@ -79,6 +84,7 @@ impl Device {
         match self {
             Self::Etm(cpu) => format!("etm{cpu}"),
             Self::Funnel => "funnel".into(),
+            Self::LeafFunnel(leaf) => format!("funnel-leaf{leaf}"),
             Self::Etf => "etf".into(),
             Self::Replicator => "replicator".into(),
             Self::Etr => "etr".into(),
@@ -90,6 +96,13 @@ impl Device {
             Self::Gates => "gates".into(),
             Self::Smmu(_) => "smmu".into(),
         }
+    }
+
+    pub(super) fn is_funnel(self) -> bool {
+        matches!(
+            self,
+            Self::Funnel | Self::SecondFunnel | Self::LeafFunnel(_)
+        )
     }
 
     /// Which ETR it is, if it is one.
@@ -109,11 +122,15 @@ pub struct Layout {
     pub design: Design,
     pub features: Features,
     pub cpus: usize,
+    pub timing: Option<Timing>,
     pub devices: Vec<Device>,
 }
 
+/// An input of a funnel.
+pub type Port = (Device, usize);
+
 impl Layout {
-    pub fn new(design: Design, features: Features, cpus: usize) -> Self {
+    pub fn new(design: Design, features: Features, cpus: usize, timing: Option<Timing>) -> Self {
         let mut devices = vec![Device::Etr, Device::Funnel];
         devices.extend((0..cpus).map(Device::Etm));
         if design != Design::Soc600 {
@@ -131,12 +148,32 @@ impl Layout {
         if features.iommu {
             devices.extend((0..smmu::PAGES).map(Device::Smmu));
         }
-        Self {
+        let mut layout = Self {
             design,
             features,
             cpus,
+            timing,
             devices,
+        };
+        for cpu in 0..cpus {
+            if let [(leaf, 0), _] = layout.route(cpu)[..] {
+                layout.devices.push(leaf);
+            }
         }
+        layout
+    }
+
+    /// The funnels' ports that a CPU's trace passes, in order.
+    pub fn route(&self, cpu: usize) -> Vec<Port> {
+        let (funnel, first_leaf, place) = match cpu.checked_sub(self.first_cluster()) {
+            None => (Device::Funnel, 0, cpu),
+            Some(place) => (Device::SecondFunnel, PORTS / 2, place),
+        };
+        if self.first_cluster() <= PORTS {
+            return vec![(funnel, place)];
+        }
+        let leaf = Device::LeafFunnel(first_leaf + place / PORTS);
+        vec![(leaf, place % PORTS), (funnel, place / PORTS)]
     }
 
     /// How many CPUs feed the first ETR. The others feed the second.

@@ -3,9 +3,12 @@
 //! A whole trace system, for an emulator whose CPUs may run in parallel.
 
 pub mod armv9;
+mod bridge;
+mod bus;
 pub mod device_tree;
 mod fabric;
 mod features;
+mod funnels;
 mod gates;
 mod irq;
 mod layout;
@@ -21,14 +24,18 @@ pub use self::layout::{Device, DEVICE_SIZE, ETR_SPI, FIRST_CPU_CTI_SPI};
 use self::soc::Soc;
 use crate::etm::{Context, Core, Waypoint};
 use crate::faults::Faults;
+use crate::timing::Timing;
 use crate::{funnel, ConfigError, System};
 
-const MOST_CPUS: usize = funnel::PORTS;
+/// What two levels of funnels can serve.
+const MOST_CPUS: usize = funnel::PORTS * funnel::PORTS;
 
 /// What a board needs from the emulator. It asks about a CPU only in a call from that CPU.
 pub trait Machine: System {
     /// Asks for a call to [`Board::wake`], in place of any asked for before.
     fn wake_at(&mut self, ns: u64);
+    /// Makes the register access that caused this call take longer.
+    fn charge(&mut self, ns: u64);
     /// Never called from [`Board::waypoint`].
     fn set_irq(&mut self, interrupt: Interrupt, level: bool);
     /// Starts or ends calls to [`Board::waypoint`] for a CPU.
@@ -72,12 +79,17 @@ fn check_faults(
 
 impl Board {
     /// `name` is `BOARD[+FEATURE]...`.
-    pub fn new(name: &str, cpus: usize, faults: Faults) -> Result<Self, ConfigError> {
+    pub fn new(
+        name: &str,
+        cpus: usize,
+        timing: Option<Timing>,
+        faults: Faults,
+    ) -> Result<Self, ConfigError> {
         let (name, features) = Features::split_from(name)?;
         if features.two_etrs && cpus < 2 {
             return Err(ConfigError("two ETRs need two CPUs".into()));
         }
-        let layout = |design| Layout::new(design, features, cpus);
+        let layout = |design| Layout::new(design, features, cpus, timing);
         if !(1..=MOST_CPUS).contains(&cpus) {
             return Err(ConfigError(format!(
                 "{name} has 1 to {MOST_CPUS} CPUs, not {cpus}"
@@ -90,8 +102,8 @@ impl Board {
             "trbe" | "trbe-errata" if features != Features::default() => Err(ConfigError(format!(
                 "{name} has no ETR, and so none of the features"
             ))),
-            "trbe" => Self::armv9(name, cpus, false, faults),
-            "trbe-errata" => Self::armv9(name, cpus, true, faults),
+            "trbe" => Self::armv9(name, cpus, false, timing, faults),
+            "trbe-errata" => Self::armv9(name, cpus, true, timing, faults),
             _ => Err(ConfigError(format!(
                 "unknown board '{name}'; the boards are soc400, soc400-cti, soc600, trbe and \
                  trbe-errata"
@@ -105,14 +117,26 @@ impl Board {
         Ok(Self::Soc(Box::new(Soc::new(layout, faults))))
     }
 
-    fn armv9(name: &str, cpus: usize, errata: bool, faults: Faults) -> Result<Self, ConfigError> {
+    fn armv9(
+        name: &str,
+        cpus: usize,
+        errata: bool,
+        timing: Option<Timing>,
+        faults: Faults,
+    ) -> Result<Self, ConfigError> {
         let devices = (0..cpus).map(armv9::ete_name).collect();
-        let owns_absent_cpu = faults.trbe_owned != u64::MAX && faults.trbe_owned >> cpus != 0;
+        let owns_absent_cpu = faults.trbe_owned != u64::MAX
+            && faults
+                .trbe_owned
+                .checked_ilog2()
+                .is_some_and(|last| last as usize >= cpus);
         let foreign = faults
             .needing_etr()
             .or(owns_absent_cpu.then_some("trbe-owned"));
         check_faults(name, &faults, foreign, devices)?;
-        Ok(Self::Armv9(Box::new(Armv9::new(cpus, errata, faults))))
+        Ok(Self::Armv9(Box::new(Armv9::new(
+            cpus, errata, timing, faults,
+        ))))
     }
 
     /// Where [`Self::read`] and [`Self::write`] apply.

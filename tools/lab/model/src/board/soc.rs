@@ -11,6 +11,7 @@ use super::layout::{Device, Layout};
 use super::{device_tree, lock, Cpu, Machine};
 use crate::etm::{Etm, Waypoint};
 use crate::faults::Faults;
+use crate::timing::Timing;
 
 pub struct Soc {
     layout: Layout,
@@ -21,10 +22,11 @@ pub struct Soc {
 
 fn new_etm(cpu: usize, layout: &Layout, faults: &Faults) -> Etm {
     let name = Device::Etm(cpu).name();
-    match layout.features.vhe {
+    let etm = match layout.features.vhe {
         true => Etm::with_vhe(name, faults),
         false => Etm::new(name, faults),
-    }
+    };
+    etm.timed(layout.timing)
 }
 
 impl Soc {
@@ -61,8 +63,8 @@ impl Soc {
         let mut value = 0;
         self.access(
             machine,
-            address,
-            size,
+            (address, size),
+            |timing| timing.read_ns,
             |fabric, machine, device, offset, shift| {
                 value |= u64::from(fabric.read(machine, &self.etms, device, offset)) << shift;
             },
@@ -73,8 +75,8 @@ impl Soc {
     pub(super) fn write(&self, machine: &mut impl Machine, address: u64, size: u32, value: u64) {
         self.access(
             machine,
-            address,
-            size,
+            (address, size),
+            |timing| timing.write_ns,
             |fabric, machine, device, offset, shift| {
                 fabric.write(machine, &self.etms, device, offset, (value >> shift) as u32);
             },
@@ -85,8 +87,8 @@ impl Soc {
     fn access<M: Machine>(
         &self,
         machine: &mut M,
-        address: u64,
-        size: u32,
+        (address, size): (u64, u32),
+        cost: fn(&Timing) -> u64,
         mut word: impl FnMut(&mut Fabric, &mut M, Device, u32, u32),
     ) {
         let target = self.layout.decode(address).filter(|&(device, offset)| {
@@ -102,6 +104,10 @@ impl Soc {
             word(&mut fabric, machine, device, offset + byte, byte * 8);
         }
         self.settle(&mut fabric, machine);
+        if let Some(timing) = &self.layout.timing {
+            // The bus is one word wide.
+            machine.charge(cost(timing) * u64::from(size / 4));
+        }
     }
 
     pub(super) fn wake(&self, machine: &mut impl Machine) {

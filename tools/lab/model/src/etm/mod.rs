@@ -16,12 +16,15 @@ use self::tracer::Tracer;
 pub use self::waypoint::{Context, Core, Exception, Flow, Waypoint};
 use crate::component::{Component, Identity};
 use crate::faults::{Every, Faults};
+use crate::timing::Timing;
 use crate::System;
 
 /// The trace bus is a word wide: a part of one waits in the FIFO for a flush.
 const BUS_WIDTH: usize = 4;
 /// Moving trace is slow for the emulator, so the unit asks for it only once it has this much.
 const BURST: usize = 64;
+/// Linux asks for a timestamp every other cycle. Without a timing, closer requests share a packet.
+const IDEAL_CYCLES_PER_TIMESTAMP: u64 = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Architecture {
@@ -43,6 +46,9 @@ pub struct Etm {
     congestion: Every,
     /// The trace bus takes nothing, as when other sources crowd it.
     stalled: bool,
+    timing: Option<Timing>,
+    /// The unit has been disabled, and is still at work until then.
+    stopping_until: Option<u64>,
 }
 
 fn identity(pid: u32, devarch: u32) -> Identity {
@@ -84,7 +90,19 @@ impl Etm {
             encoder: Encoder::default(),
             congestion: Every::new(faults.source_overflow_after, faults),
             stalled: false,
+            timing: None,
+            stopping_until: None,
         }
+    }
+
+    pub fn timed(self, timing: Option<Timing>) -> Self {
+        Self { timing, ..self }
+    }
+
+    /// Catches up with the clock, for a register access.
+    pub fn at(&mut self, now: u64) -> &mut Self {
+        self.stopping_until.take_if(|until| *until <= now);
+        self
     }
 
     /// Whether the unit needs its core's waypoints.
@@ -137,15 +155,19 @@ impl Etm {
         self.tracer.as_ref().is_some_and(Tracer::has_overflowed)
     }
 
+    fn stable(&self) -> bool {
+        !self.enabled() && self.stopping_until.is_none()
+    }
+
     fn idle(&self) -> bool {
-        !self.enabled() && self.encoder.fifo.is_empty()
+        self.stable() && self.encoder.fifo.is_empty()
     }
 
     pub fn read(&self, offset: u32) -> u32 {
         let os_locked = u32::from(self.os_locked);
         match offset {
             PRGCTLR => self.programmed_on.into(),
-            STATR => u32::from(self.idle()) | (u32::from(!self.enabled()) << 1),
+            STATR => u32::from(self.idle()) | (u32::from(self.stable()) << 1),
             OSLSR if self.architecture == Architecture::Ete => (1 << 4) | (os_locked << 1),
             OSLSR => (1 << 3) | (os_locked << 1),
             PDCR => self.power_control,
@@ -187,6 +209,7 @@ impl Etm {
         if !self.programmed_on || self.os_locked {
             if let Some(tracer) = self.tracer.take() {
                 tracer.stop(&mut self.settings, &mut self.encoder);
+                self.stopping_until = self.timing.map(|timing| system.now() + timing.idle_ns);
             }
         } else if !self.enabled() {
             self.start(system);
@@ -213,6 +236,7 @@ impl Etm {
         self.tracer = Some(Tracer::start(
             self.architecture,
             &self.settings,
+            self.timing.map_or(IDEAL_CYCLES_PER_TIMESTAMP, |_| 0),
             &mut self.encoder,
         ));
     }

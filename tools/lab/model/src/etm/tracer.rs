@@ -10,8 +10,6 @@ use super::{Architecture, Context, Core, Flow, Waypoint};
 
 /// A block that finds more than this in the FIFO overflows it.
 const FIFO_SIZE: usize = 256;
-/// Linux asks for a timestamp every other cycle. Requests closer than this share one packet.
-const CYCLES_PER_TIMESTAMP: u64 = 32;
 /// A longer block did not run: the core was reset or moved.
 const LONGEST_BLOCK: u64 = 1 << 24;
 
@@ -24,6 +22,7 @@ pub struct Tracer {
     event_0: u8,
     marks_event_0: bool,
     timestamps: bool,
+    least_cycles_per_timestamp: u64,
     ids: Ids,
     sync_period: u64,
 
@@ -41,7 +40,12 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    pub fn start(architecture: Architecture, settings: &Settings, out: &mut Encoder) -> Self {
+    pub fn start(
+        architecture: Architecture,
+        settings: &Settings,
+        least_cycles_per_timestamp: u64,
+        out: &mut Encoder,
+    ) -> Self {
         let mut tracer = Self {
             architecture,
             filter: Filter::new(settings),
@@ -51,6 +55,7 @@ impl Tracer {
             event_0: settings.get(EVENTCTL0R) as u8,
             marks_event_0: settings.get(EVENTCTL1R) != 0,
             timestamps: settings.get(CONFIGR) & CONFIGR_TIMESTAMPS != 0,
+            least_cycles_per_timestamp,
             ids: Ids {
                 context: settings.get(CONFIGR) & CONFIGR_CONTEXT_ID != 0,
                 virtual_context: settings.get(CONFIGR) & CONFIGR_VIRTUAL_CONTEXT_ID != 0,
@@ -133,7 +138,7 @@ impl Tracer {
         }
         if self.timestamps
             && self.timestamp_requested
-            && self.cycles_since_timestamp >= CYCLES_PER_TIMESTAMP
+            && self.cycles_since_timestamp >= self.least_cycles_per_timestamp
         {
             out.timestamp(core.timestamp());
             self.timestamp_requested = false;
@@ -202,6 +207,6 @@ impl Tracer {
     /// Asks for a timestamp after the next traced block, however recent the last one.
     fn demand_timestamp(&mut self) {
         self.timestamp_requested = true;
-        self.cycles_since_timestamp = CYCLES_PER_TIMESTAMP;
+        self.cycles_since_timestamp = self.least_cycles_per_timestamp;
     }
 }

@@ -19,9 +19,10 @@ use self::settings::Settings;
 use crate::component::{Component, Identity};
 use crate::faults::{Every, Faults};
 use crate::formatter::{Formatter, FRAME, TRIGGER_ID};
+use crate::timing::Timing;
 use crate::System;
 
-/// From the request for a flush until upstream devices answer it.
+/// From the request for a flush until upstream devices answer it, without a timing.
 pub const FLUSH_NS: u64 = 1000;
 /// From the formatter draining until memory acknowledges the last write.
 pub const WRITE_NS: u64 = 500;
@@ -30,6 +31,7 @@ pub const WRITE_NS: u64 = 500;
 const BURST: usize = 256;
 /// How much input the formatter takes at once, and so how much a full FIFO still swallows.
 const INTAKE: usize = 64;
+const IDEAL_WIDTH: usize = 16;
 const UNKNOWN_POINTER: u64 = 0xde_adbe_ef00;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,8 +43,8 @@ pub enum Kind {
 }
 
 impl Kind {
-    fn identity(self) -> Identity {
-        const MEMORY_128_BITS: u32 = 4 << 8;
+    /// `width` is that of the memory, in bytes.
+    fn identity(self, width: usize) -> Identity {
         const ETR: u32 = 1 << 6;
         const ETF: u32 = 2 << 6;
         const ADDRESS_40_BITS: u32 = (1 << 16) | (40 << 17);
@@ -55,7 +57,7 @@ impl Kind {
         Identity {
             pid,
             devtype,
-            devid: devid | MEMORY_128_BITS,
+            devid: devid | (width.ilog2() << 8),
             devarch: 0,
         }
     }
@@ -123,7 +125,7 @@ pub struct Tmc {
 
 impl Tmc {
     pub fn new(name: String, kind: Kind, faults: &Faults) -> Self {
-        let component = Component::new(name, kind.identity(), faults);
+        let component = Component::new(name, kind.identity(IDEAL_WIDTH), faults);
         let none = Faults::default();
         let faults = if kind == Kind::Etf { &none } else { faults };
         Self {
@@ -148,6 +150,14 @@ impl Tmc {
             flush_hang: Every::new(faults.flush_hang_every, faults),
             bus_error: Every::new(faults.bus_error_after, faults),
         }
+    }
+
+    pub fn timed(mut self, timing: Option<Timing>) -> Self {
+        if let Some(timing) = timing {
+            self.flush_ns = self.flush_ns - FLUSH_NS + timing.flush_ns;
+            self.component.identity = self.kind.identity(timing.bus_width);
+        }
+        self
     }
 
     /// Forgets what software has programmed.

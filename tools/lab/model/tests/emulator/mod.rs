@@ -22,6 +22,7 @@ pub struct Emulator {
     pub sysregs: HashMap<u32, u64>,
     /// Physical pages, by exception level and virtual page.
     pub pages: HashMap<(u8, u64), u64>,
+    pub charged_ns: u64,
     wake_at: Option<u64>,
 }
 
@@ -37,6 +38,7 @@ impl Emulator {
             },
             sysregs: HashMap::new(),
             pages: HashMap::new(),
+            charged_ns: 0,
             wake_at: None,
         }
     }
@@ -72,6 +74,10 @@ impl System for Emulator {
 impl Machine for Emulator {
     fn wake_at(&mut self, ns: u64) {
         self.wake_at = Some(ns);
+    }
+
+    fn charge(&mut self, ns: u64) {
+        self.charged_ns += ns;
     }
 
     fn set_irq(&mut self, interrupt: Interrupt, level: bool) {

@@ -9,9 +9,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use coresight_model::board::device_tree::{Node, Value};
 use coresight_model::board::{Board, Interrupt, Machine, DEVICE_SIZE};
 use coresight_model::etm::Context;
+use coresight_model::timing::{Timing, TURN_NS};
 use coresight_model::{BusError, System};
 
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 /// A driver that errs in a loop must not fill the disk.
 const MOST_VIOLATIONS_PRINTED: u32 = 100;
@@ -25,6 +26,14 @@ struct CpuContext {
     context_id_el2: u32,
     el: u8,
     aarch64: bool,
+}
+
+#[repr(C)]
+struct CpuTiming {
+    instruction_ps: u64,
+    exception_ns: u64,
+    ipi_ns: u64,
+    turn_ns: u64,
 }
 
 #[derive(Clone)]
@@ -41,11 +50,14 @@ pub struct Host {
     cpu_context: extern "C" fn(u32) -> CpuContext,
     cpu_sysreg: extern "C" fn(u32, u32) -> u64,
     translate: extern "C" fn(u32, u32, u64, &mut u64) -> u32,
+    charge: extern "C" fn(u64),
     set_irq: extern "C" fn(u32, bool),
     set_ppi: extern "C" fn(u32, u32, bool),
     add_region: extern "C" fn(u64, u64),
     add_sysreg: extern "C" fn(u32),
     add_instruction: extern "C" fn(u32, u32),
+    set_timing: extern "C" fn(&CpuTiming),
+    add_cost: extern "C" fn(u32, u32, u32),
     add_node: unsafe extern "C" fn(*const c_char),
     set_property: unsafe extern "C" fn(*const c_char, *const c_char, *const u8, usize),
     phandle: unsafe extern "C" fn(*const c_char) -> u32,
@@ -76,6 +88,19 @@ impl Host {
         }
         for node in &nodes {
             self.set_properties(node);
+        }
+    }
+
+    /// Tells the emulator what its CPUs' own work costs.
+    pub fn time_cpus(&self, timing: &Timing) {
+        (self.set_timing)(&CpuTiming {
+            instruction_ps: timing.instruction_ps,
+            exception_ns: timing.exception_ns,
+            ipi_ns: timing.ipi_ns,
+            turn_ns: TURN_NS,
+        });
+        for ((mask, pattern), ns) in timing.costly_instructions() {
+            (self.add_cost)(mask, pattern, ns as u32);
         }
     }
 
@@ -149,6 +174,10 @@ impl System for Call<'_> {
 impl Machine for Call<'_> {
     fn wake_at(&mut self, ns: u64) {
         (self.host.wake_at)(ns);
+    }
+
+    fn charge(&mut self, ns: u64) {
+        (self.host.charge)(ns);
     }
 
     fn set_irq(&mut self, interrupt: Interrupt, level: bool) {

@@ -11,6 +11,7 @@ use std::ffi::{c_char, CStr};
 
 use coresight_model::board::Board;
 use coresight_model::etm::{Exception, Flow, Waypoint};
+use coresight_model::timing::Timing;
 
 use crate::host::Host;
 
@@ -21,13 +22,18 @@ pub struct Model {
 }
 
 impl Model {
-    fn new(host: Host, board: &CStr, faults: &CStr) -> Result<Self, Box<dyn Error>> {
+    fn new(host: Host, board: &CStr, timing: &CStr, faults: &CStr) -> Result<Self, Box<dyn Error>> {
+        let timing = Timing::parse(timing.to_str()?)?;
         let board = Board::new(
             board.to_str()?,
             host.cpus as usize,
+            timing,
             faults.to_str()?.parse()?,
         )?;
         host.attach(&board);
+        if let Some(timing) = &timing {
+            host.time_cpus(timing);
+        }
         Ok(Self { host, board })
     }
 
@@ -40,11 +46,12 @@ impl Model {
 
 /// # Safety
 ///
-/// `host` points to a `CoresightHost` of any version. `board` and `faults` are C strings.
+/// `host` points to a `CoresightHost` of any version. The others are C strings.
 #[no_mangle]
 pub unsafe extern "C" fn coresight_model_create(
     host: *const Host,
     board: *const c_char,
+    timing: *const c_char,
     faults: *const c_char,
 ) -> Option<Box<Model>> {
     // SAFETY: Every version of the structure begins with its number.
@@ -57,14 +64,15 @@ pub unsafe extern "C" fn coresight_model_create(
         return None;
     }
     // SAFETY: The version is ours, so the layout is too. The caller vouches for the strings.
-    let (host, board, faults) = unsafe {
+    let (host, board, timing, faults) = unsafe {
         (
             (*host).clone(),
             CStr::from_ptr(board),
+            CStr::from_ptr(timing),
             CStr::from_ptr(faults),
         )
     };
-    Model::new(host, board, faults)
+    Model::new(host, board, timing, faults)
         .inspect_err(|error| eprintln!("coresight: {error}"))
         .ok()
         .map(Box::new)

@@ -35,6 +35,10 @@ pub fn ete_name(cpu: usize) -> String {
     format!("ete{cpu}")
 }
 
+fn new_ete(cpu: usize, shared: &Shared) -> Etm {
+    Etm::ete(ete_name(cpu), &shared.faults).timed(shared.timing)
+}
+
 pub fn sysregs() -> impl Iterator<Item = u32> {
     let own = [ID_AA64DFR0_EL1, OSLAR_EL1, TRFCR_EL1, TRFCR_EL2, TRFCR_EL12];
     own.into_iter().chain(trbe::regs::ALL).chain(ete::all())
@@ -49,7 +53,7 @@ impl Core {
         };
         Self {
             filter: Filter::default(),
-            ete: Etm::ete(ete_name(cpu), &shared.faults),
+            ete: new_ete(cpu, shared),
             trbe: Trbe::new(format!("trbe{cpu}"), build),
             barrier_seen: false,
             nap: Nap::None,
@@ -68,7 +72,7 @@ impl Core {
 
     pub fn read(&mut self, port: &mut Port<impl Machine>, sysreg: u32) -> u64 {
         match (sysreg, ete::offset_of(sysreg)) {
-            (_, Some(offset)) => self.ete.read_whole(offset),
+            (_, Some(offset)) => self.ete.at(port.now()).read_whole(offset),
             (ID_AA64DFR0_EL1, _) => port.machine.cpu_sysreg(port.cpu, sysreg) | TRACE_FEATURES,
             (TRFCR_EL1 | TRFCR_EL2 | TRFCR_EL12, _) => {
                 self.filter.read(port.machine, port.cpu, sysreg)
@@ -80,7 +84,7 @@ impl Core {
     pub fn write(&mut self, port: &mut Port<impl Machine>, sysreg: u32, value: u64) {
         let was_tracing = self.ete.enabled();
         match (sysreg, ete::offset_of(sysreg)) {
-            (_, Some(offset)) => self.ete.write_whole(port, offset, value),
+            (_, Some(offset)) => self.ete.at(port.now()).write_whole(port, offset, value),
             (OSLAR_EL1, _) => self.ete.set_os_lock(port, value & 1 != 0),
             (TRFCR_EL1 | TRFCR_EL2 | TRFCR_EL12, _) => {
                 self.filter.write(port.machine, port.cpu, sysreg, value);
@@ -148,7 +152,7 @@ impl Core {
             self.nap = Nap::SinkLost;
         }
         self.filter = Filter::default();
-        self.ete = Etm::ete(ete_name(cpu), &shared.faults);
+        self.ete = new_ete(cpu, shared);
         self.trbe.lose_power();
     }
 

@@ -22,6 +22,7 @@ use super::irq::{Alarm, Interrupt, Line};
 use super::{lock, Machine};
 use crate::etm::Waypoint;
 use crate::faults::{Every, Faults};
+use crate::timing::Timing;
 
 pub const TSB_CSYNC: u32 = 0xd503_225f;
 
@@ -49,7 +50,7 @@ pub struct Armv9 {
 }
 
 impl Armv9 {
-    pub(super) fn new(cpus: usize, errata: bool, faults: Faults) -> Self {
+    pub(super) fn new(cpus: usize, errata: bool, timing: Option<Timing>, faults: Faults) -> Self {
         let line = |cpu| {
             Line::new(
                 Interrupt::Ppi {
@@ -68,6 +69,7 @@ impl Armv9 {
             aborts: faults.trbe_abort_every.map(aborts),
             faults,
             errata,
+            timing,
             bytes_written: AtomicU64::new(0),
         };
         Self {
@@ -90,11 +92,20 @@ impl Armv9 {
     }
 
     pub(super) fn read(&self, machine: &mut impl Machine, cpu: usize, sysreg: u32) -> u64 {
-        self.access(machine, cpu, |core, port| core.read(port, sysreg))
+        let value = self.access(machine, cpu, |core, port| core.read(port, sysreg));
+        self.charge(machine);
+        value
     }
 
     pub(super) fn write(&self, machine: &mut impl Machine, cpu: usize, sysreg: u32, value: u64) {
         self.access(machine, cpu, |core, port| core.write(port, sysreg, value));
+        self.charge(machine);
+    }
+
+    fn charge(&self, machine: &mut impl Machine) {
+        if let Some(timing) = &self.shared.timing {
+            machine.charge(timing.sysreg_ns);
+        }
     }
 
     pub(super) fn trace_barrier(&self, machine: &mut impl Machine, cpu: usize) {

@@ -8,6 +8,7 @@ use std::sync::Mutex;
 use super::filter::buffer_owner;
 use crate::board::{lock, Machine};
 use crate::faults::{Every, Faults};
+use crate::timing::Timing;
 use crate::trbe::Memory;
 use crate::{BusError, System};
 
@@ -15,6 +16,7 @@ use crate::{BusError, System};
 pub struct Shared {
     pub faults: Faults,
     pub errata: bool,
+    pub timing: Option<Timing>,
     pub bytes_written: AtomicU64,
     pub aborts: Option<Mutex<Every>>,
 }
