@@ -55,7 +55,8 @@ impl Timing {
             Core::A53 => a53,
             Core::N1 => n1,
         };
-        let device = |ns: u32| (f64::from(ns) * device_scale).round() as u64;
+        // Nothing ends in the instant in which it began.
+        let device = |ns: u32| (f64::from(ns) * device_scale).round().max(1.0) as u64;
         Self {
             instruction_ps: pick(2000, 500),
             exception_ns: pick(300, 100),

@@ -151,6 +151,18 @@ fn sources_overflow_just_when_they_outrun_the_bus() {
 }
 
 #[test]
+fn what_quiet_sources_hold_does_not_crowd_out_a_busy_one() {
+    let mut rig = Rig::tracing(64, "a53", &[]);
+    rig.wait(10_000);
+    rig.read(Device::Etr, STS);
+    rig.jump(20, 1000);
+    rig.cpus = 1;
+    rig.jump(2000, 3);
+    rig.stop();
+    assert_eq!(rig.trace(0).len(), PREAMBLE + 2 * 2020);
+}
+
+#[test]
 fn a_flush_ends_although_the_bus_stays_crowded() {
     let mut rig = Rig::tracing(8, "a53", &[]);
     rig.jump(1000, 1);

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use super::bridge::Bridge;
 use super::lock;
-use crate::etm::Etm;
+use crate::etm::{Etm, BURST};
 use crate::timing::{Timing, TRACE_CLOCK_MHZ, TURN_NS};
 use crate::tmc::Tmc;
 use crate::System;
@@ -21,21 +21,24 @@ struct Bandwidth {
     width: usize,
     cycle: u64,
     bytes: usize,
+    most_bytes: usize,
 }
 
 impl Bandwidth {
-    fn new(width: usize) -> Self {
+    /// Each source may hold back a burst that hardware would have sent in cycles long past.
+    fn new(width: usize, sources: usize) -> Self {
         Self {
             width,
             cycle: 0,
             bytes: 0,
+            most_bytes: SAVED_CYCLES * width + sources * BURST,
         }
     }
 
     fn available(&mut self, now: u64) -> usize {
         let cycle = now / CYCLE_NS;
         let passed = (cycle - std::mem::replace(&mut self.cycle, cycle)) as usize;
-        self.bytes = (self.bytes + passed * self.width).min(SAVED_CYCLES * self.width);
+        self.bytes = (self.bytes + passed * self.width).min(self.most_bytes);
         self.bytes
     }
 }
@@ -61,10 +64,10 @@ impl Bus {
         };
         let port = |_| {
             let bridge = Bridge::new(timing.bus_width);
-            (Bandwidth::new(timing.port_width), bridge)
+            (Bandwidth::new(timing.port_width, 1), bridge)
         };
         Self::Timed(TimedBus {
-            shared: Bandwidth::new(timing.bus_width),
+            shared: Bandwidth::new(timing.bus_width, sources),
             ports: (0..sources).map(port).collect(),
             next: 0,
             resume_flush_at: None,

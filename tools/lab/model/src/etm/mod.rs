@@ -22,7 +22,7 @@ use crate::System;
 /// The trace bus is a word wide: a part of one waits in the FIFO for a flush.
 const BUS_WIDTH: usize = 4;
 /// Moving trace is slow for the emulator, so the unit asks for it only once it has this much.
-const BURST: usize = 64;
+pub(crate) const BURST: usize = 64;
 /// Linux asks for a timestamp every other cycle. Without a timing, closer requests share a packet.
 const IDEAL_CYCLES_PER_TIMESTAMP: u64 = 32;
 

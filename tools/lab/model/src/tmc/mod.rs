@@ -155,7 +155,9 @@ impl Tmc {
     pub fn timed(mut self, timing: Option<Timing>) -> Self {
         if let Some(timing) = timing {
             self.flush_ns = self.flush_ns - FLUSH_NS + timing.flush_ns;
-            self.component.identity = self.kind.identity(timing.bus_width);
+            // An ETF's memory is twice as wide as the bus.
+            let width = timing.bus_width << u8::from(self.kind == Kind::Etf);
+            self.component.identity = self.kind.identity(width);
         }
         self
     }
