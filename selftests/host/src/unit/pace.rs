@@ -3,13 +3,21 @@
 //! The timer's period, and when a capture is due.
 
 use crate::{
-    logic::pace::{is_due, period, Loudness, Ticker, MIN_PERIOD},
+    logic::pace::{is_due, period, Loudness, Ticker, MIN_PERIOD, PEAK_RATE},
     KIB, MICROSECOND, MILLISECOND, SECOND,
 };
 
 const KERNEL: usize = usize::MAX << 20;
+const USER: usize = 0x40_0000;
 
-/// Returns the distinct delays of 100 ticks at one kernel instruction, each of them `late`.
+/// Periods, each with a lateness of its ticks that would starve the CPU.
+fn slow_cpus() -> impl Iterator<Item = (u64, u64)> {
+    let periods = [5, 12, 45, 210].map(|period| period * MICROSECOND);
+    (periods.into_iter())
+        .flat_map(|period| [period / 2, period, 4 * period].map(|late| (period, late)))
+}
+
+/// Returns the delays of 100 ticks at one kernel instruction, each of them `late`.
 fn stand_still(ticker: &mut Ticker, period: u64, late: u64) -> Vec<u64> {
     let mut now = 0;
     let mut delays = Vec::new();
@@ -18,25 +26,27 @@ fn stand_still(ticker: &mut Ticker, period: u64, late: u64) -> Vec<u64> {
         delays.push(ticker.delay(now, period));
         now += delays.last().unwrap() + late;
     }
-    delays.sort();
-    delays.dedup();
     delays
 }
 
 #[test]
-fn starved_kernel_code_gets_growing_relief_until_user_code_runs() {
-    let mut ticker = Ticker::default();
-    assert_eq!(
-        stand_still(&mut ticker, 5_000, 300_000)[..4],
-        [5_000, 305_000, 605_000, 1_005_000]
-    );
+fn starved_kernel_code_gets_bounded_relief_until_user_code_runs() {
+    for (period, late) in slow_cpus() {
+        let mut ticker = Ticker::default();
+        let delays = stand_still(&mut ticker, period, late);
+        assert!(delays
+            .iter()
+            .all(|&delay| delay <= period + late + MILLISECOND));
+        assert!(delays[20..].iter().all(|&delay| delay >= period + late));
 
-    ticker.tick(SECOND, KERNEL + 4);
-    ticker.note_progress();
-    assert!(ticker.is_relieving());
-    assert_eq!(ticker.delay(SECOND, 5_000), 880_000);
-    ticker.tick(SECOND, 0x40_0000);
-    assert_eq!(ticker.delay(SECOND, 5_000), 5_000);
+        ticker.tick(SECOND, KERNEL + 4);
+        ticker.note_progress();
+        assert!(ticker.is_relieving());
+        let fading = ticker.delay(SECOND, period);
+        assert!(period < fading && fading < delays[99]);
+        ticker.tick(SECOND, USER);
+        assert_eq!(ticker.delay(SECOND, period), period);
+    }
 }
 
 /// A CPU on which the way into a tick takes `entry`, and the way out `exit`, leaves a hold. Returns
@@ -79,40 +89,45 @@ fn a_task_on_a_slow_cpu_leaves_its_hold_and_overruns_by_one_latency_at_most() {
 
 #[test]
 fn the_allowance_is_for_code_that_stands_still_until_user_code_runs() {
-    let after_hold = |ticker: &mut Ticker| {
-        ticker.end_relief();
-        let first = ticker.delay(SECOND, 5_000);
-        let [moved, stood] = [1, 2].map(|tick| {
-            let now = SECOND + tick * 5_000;
-            ticker.tick(now, KERNEL);
-            ticker.delay(now, 5_000)
-        });
-        assert!(!ticker.is_relieving());
-        [first, moved, stood]
-    };
-    let mut ticker = Ticker::default();
-    stand_still(&mut ticker, 5_000, 300_000);
-    assert_eq!(after_hold(&mut ticker), [5_000, 5_000, 1_005_000]);
-    ticker.tick(SECOND, 0x40_0000);
-    assert_eq!(after_hold(&mut ticker), [5_000; 3]);
+    for (period, late) in slow_cpus() {
+        let after_hold = |ticker: &mut Ticker| {
+            ticker.end_relief();
+            let first = ticker.delay(SECOND, period);
+            let [moved, stood] = [1, 2].map(|tick| {
+                let now = SECOND + tick * period;
+                ticker.tick(now, KERNEL);
+                ticker.delay(now, period)
+            });
+            assert!(!ticker.is_relieving());
+            assert_eq!([first, moved], [period; 2]);
+            stood
+        };
+        let mut ticker = Ticker::default();
+        stand_still(&mut ticker, period, late);
+        assert!(after_hold(&mut ticker) >= period + late);
+        ticker.tick(SECOND, USER);
+        assert_eq!(after_hold(&mut ticker), period);
+    }
 }
 
 #[test]
 fn kernel_code_that_only_waits_gets_no_relief() {
-    let mut ticker = Ticker::default();
-    assert_eq!(stand_still(&mut ticker, 6_000, 1_000), [6_000, 7_000]);
-    assert!(!ticker.is_relieving());
+    for (period, _) in slow_cpus() {
+        let (mut ticker, late) = (Ticker::default(), period / 5);
+        let delays = stand_still(&mut ticker, period, late);
+        assert!(delays.iter().all(|&delay| delay <= period + late));
+        assert!(!ticker.is_relieving());
+    }
 }
 
 #[test]
-fn the_period_is_headroom_over_the_peak_rate_rounded_down() {
-    assert_eq!(period(250_000), 100 * MICROSECOND);
-    assert_eq!(period(249_999), 100 * MICROSECOND - 1);
-}
-
-#[test]
-fn the_period_has_a_floor_and_does_not_overflow() {
-    assert_eq!([0, 12_500].map(period), [MIN_PERIOD; 2]);
+fn the_period_is_the_longest_in_which_the_peak_rate_fits_the_headroom() {
+    for headroom in (0..4096 * KIB).step_by(997) {
+        let fits = |time| time * PEAK_RATE <= headroom as u64 * MICROSECOND;
+        let time = period(headroom);
+        assert!(time >= MIN_PERIOD && (fits(time) || time == MIN_PERIOD));
+        assert!(!fits(time + 1), "{time} ns for {headroom} bytes");
+    }
     assert!(period(usize::MAX) > SECOND);
 }
 
@@ -142,12 +157,13 @@ fn delays<const N: usize>(addresses: [usize; N], late: [u64; N]) -> [u64; N] {
 }
 
 #[test]
-fn a_cpu_that_stands_still_is_given_the_lateness_of_its_ticks() {
-    // Twelve ticks show that it is slow. After that six will do.
-    let addresses = std::array::from_fn(|tick| if tick < 13 { 4 } else { 8 });
-    let mut expected = [1000; 20];
-    (expected[12], expected[19]) = (1070, 1070);
-    assert_eq!(delays(addresses, [70; 20]), expected);
+fn user_code_that_stands_still_is_soon_given_the_lateness_of_its_ticks_and_no_more() {
+    for late in [1, 70, 1000, 44_000] {
+        let addresses = std::array::from_fn(|tick| USER + tick / 20 * 4);
+        for at_one_address in delays(addresses, [late; 60]).chunks(20) {
+            assert_eq!(at_one_address.iter().max(), Some(&(1000 + late)));
+        }
+    }
 }
 
 #[test]
@@ -175,24 +191,27 @@ fn a_few_late_ticks_stretch_no_period() {
 }
 
 #[test]
-fn a_loud_program_is_looked_at_when_it_has_written_320_kib() {
-    let mut loudness = Loudness::default();
-    assert_eq!(loudness.period(0), period(320 * KIB));
-    assert_eq!(loudness.period(320 * KIB), MIN_PERIOD);
-
-    loudness.hear(1_000_000, SECOND);
-    loudness.hear(200_000, 200 * MICROSECOND);
-    assert_eq!(loudness.period(220 * KIB), 100 * KIB as u64);
-    loudness.hear(200_000, MICROSECOND);
-    assert_eq!(loudness.period(0), period(320 * KIB));
+fn a_steady_program_is_looked_at_when_it_has_written_about_320_kib() {
+    for rate in [1, 100, 1_000, PEAK_RATE] {
+        let mut loudness = Loudness::default();
+        loudness.hear(rate as usize * 1_000_000, SECOND);
+        for fill in [0, 100 * KIB, 250 * KIB] {
+            let written = fill + (loudness.period(fill) * rate / MICROSECOND) as usize;
+            assert!((300 * KIB..=320 * KIB).contains(&written), "{written}");
+        }
+        assert!(loudness.period(usize::MAX) >= MIN_PERIOD);
+    }
 }
 
 #[test]
-fn loudness_fades_with_tracing_time() {
+fn loudness_fades_with_tracing_time_and_returns_at_once() {
     let mut loudness = Loudness::default();
-    loudness.hear(0, 0);
-    loudness.hear(0, 8 * MILLISECOND);
-    assert_eq!(loudness.period(0), 2 * period(320 * KIB));
-    loudness.hear(0, 16 * MILLISECOND);
-    assert_eq!(loudness.period(0), u64::MAX);
+    let loudest = loudness.period(0);
+    for age in [0, 1, 4, 8].map(|age| age * MILLISECOND) {
+        let before = loudness.period(0);
+        loudness.hear(0, age);
+        assert_eq!(loudness.period(0).cmp(&before), age.cmp(&0));
+    }
+    loudness.hear(200 * KIB, MICROSECOND);
+    assert_eq!(loudness.period(0), loudest);
 }
