@@ -10,9 +10,12 @@ use coresight_model::{
     BusError, System,
 };
 
-use crate::logic::{
-    etr::{Caps, Etr, Generation},
-    port::{EtrPort, Nanos, ReadRegs, Regs},
+use crate::{
+    cost,
+    logic::{
+        etr::{Caps, Etr, Generation},
+        port::{EtrPort, Nanos, ReadRegs, Regs},
+    },
 };
 
 /// Above 4 GiB, so that both halves of an address matter.
@@ -163,6 +166,9 @@ pub trait Owner {
     fn hardware(&mut self) -> &mut Hardware;
 
     fn observe(&mut self, _: Milestone) {}
+
+    /// Notes accesses that would take a Cortex-A53 this long.
+    fn accessed(&mut self, _: Nanos) {}
 }
 
 impl Owner for Hardware {
@@ -188,6 +194,10 @@ impl<O: Owner> Port<O> {
     fn observe(&self, milestone: Milestone) {
         self.0.borrow_mut().observe(milestone);
     }
+
+    fn accessed(&self, time: Nanos) {
+        self.0.borrow_mut().accessed(time);
+    }
 }
 
 impl<O: Owner> ReadRegs for Port<O> {
@@ -195,6 +205,7 @@ impl<O: Owner> ReadRegs for Port<O> {
         if self.with(|hardware| hardware.is_wedged()) {
             self.observe(Milestone::Faulted);
         }
+        self.accessed(cost::MMIO_READ);
         self.with(|hardware| hardware.read(offset as u32))
     }
 }
@@ -206,6 +217,7 @@ impl<O: Owner> Regs for Port<O> {
             ![RSZ, RRP, RRPHI, RWP, RWPHI, CTL, DBALO, DBAHI].contains(&offset),
             "the kernel's port would ignore a write to {offset:#x}"
         );
+        self.accessed(cost::MMIO_WRITE);
         self.with(|hardware| hardware.write(offset, value));
     }
 }
@@ -227,6 +239,7 @@ impl<O: Owner> EtrPort for Port<O> {
             }
             hardware.write(CTL, 1);
         });
+        self.accessed(cost::BARRIER + cost::MMIO_WRITE * if rewind { 8 } else { 4 });
         self.observe(Milestone::Started);
     }
 
@@ -235,6 +248,7 @@ impl<O: Owner> EtrPort for Port<O> {
         if !self.with(Hardware::inspect) {
             self.observe(Milestone::Faulted);
         }
+        self.accessed(cost::MMIO_WRITE);
         self.with(|hardware| hardware.write(CTL, 0));
     }
 
@@ -248,6 +262,7 @@ impl<O: Owner> EtrPort for Port<O> {
             let pointer = (u64::from(hardware.read(RWPHI)) << 32) | u64::from(hardware.read(RWP));
             Some(pointer.checked_sub(start)? as usize).filter(|&end| end <= hardware.buffer_size)
         });
+        self.accessed(cost::BARRIER + 2 * cost::MMIO_READ);
         let whole = self.with(|hardware| hardware.overflowed.then_some(hardware.buffer_size));
         self.observe(whole.or(end).map_or(Milestone::Faulted, Milestone::Retired));
         end

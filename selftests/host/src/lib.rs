@@ -17,6 +17,7 @@ mod module {
 use module::logic;
 
 mod aux_ring;
+mod cost;
 mod exhaustive;
 mod hardware;
 mod machine;

@@ -51,6 +51,9 @@ use crate::{
 /// The most trace that is sent between two looks at the watermark interrupt.
 const SLICE_BYTES: u64 = 512;
 
+/// The least trace that a busy task sends at once, so that changes of ID take a bounded share.
+const BURST_BYTES: u64 = 16;
+
 /// How often a spinning CPU looks at the clock.
 const SPIN: Nanos = 20 * MICROSECOND;
 
@@ -130,6 +133,10 @@ impl Machine {
         self.world().now()
     }
 
+    pub fn setup(&self) -> Setup {
+        self.world().setup.clone()
+    }
+
     pub fn stats(&self) -> Stats {
         self.sinks.total()
     }
@@ -171,7 +178,10 @@ impl Machine {
             let can_go_on = match pause {
                 Pause::Done if world.now() < world.cores[cpu].absent_until => false,
                 Pause::Done => {
-                    let duties = [world.interrupt(cpu), world.chore(cpu)].into_iter();
+                    let interrupt = world.interrupt(cpu);
+                    // A chore that takes time must not keep a pending interrupt waiting.
+                    let may_go_first = |_: &Duty| interrupt.is_none() || world.setup.slowness == 0;
+                    let duties = [interrupt, world.chore(cpu).filter(may_go_first)].into_iter();
                     moves.extend(
                         duties
                             .filter(Option::is_some)
@@ -226,14 +236,18 @@ impl Machine {
         let mut time = self.next_event(&world).min(limit) - world.now();
         if !busy.is_empty() {
             time = time.min(SLICE_BYTES * MICROSECOND / world.setup.rate);
-            let bytes = (time * world.setup.rate / MICROSECOND) as usize;
+            let credit = time * world.setup.rate;
             let share = match world.setup.board {
                 // The rate is that of formatted trace, of which up to an eighth is framing.
-                Board::Etr { .. } => bytes * 7 / 8 / packet::SIZE / busy.len(),
-                Board::Trbe { .. } => bytes / packet::SIZE,
+                Board::Etr { .. } => credit * 7 / 8 / busy.len() as u64,
+                Board::Trbe { .. } => credit,
             };
             for cpu in busy {
-                let packets = share.min(world.task(cpu).work);
+                let core = &mut world.cores[cpu];
+                let (credit, burst) = (core.credit + share, BURST_BYTES * MICROSECOND);
+                (core.credit, core.address) = (credit % burst, core.address + 1);
+                let packets = (credit / burst * BURST_BYTES) as usize / packet::SIZE;
+                let packets = packets.min(world.task(cpu).work);
                 world.task(cpu).work -= packets;
                 world.execute(cpu, packets, false);
             }

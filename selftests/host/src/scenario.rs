@@ -3,6 +3,7 @@
 //! Single runs of the machine, for choices that no invariant dictates: a driver that ticked without
 //! pause, or flagged each loss twice, would still lose nothing silently.
 
+mod faults;
 mod flags;
 mod timing;
 

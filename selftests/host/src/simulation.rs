@@ -6,7 +6,7 @@ mod draw;
 mod etr;
 mod trbe;
 
-use std::cell::Cell;
+use std::{cell::Cell, io::Write, panic::catch_unwind};
 
 use proptest::{
     prelude::*,
@@ -21,10 +21,10 @@ use crate::{
 };
 
 /// The number of schedules in all, unless `SLUICE_SCHEDULES` gives one.
-const SCHEDULES: u32 = 3_200;
+const SCHEDULES: u32 = 8_000;
 
 /// The number of tests that share them.
-const TESTS: u32 = 8;
+const TESTS: u32 = 10;
 
 /// What comes between two steps.
 #[derive(Clone, Copy, Debug)]
@@ -67,9 +67,7 @@ impl Schedule {
 type Goal = (&'static str, fn(&Machine, Stats) -> bool);
 
 const COMPLETE: &[Goal] = &[
-    ("complete, with switches", |machine, stats| {
-        machine.is_promised_complete() && stats.switches > 3
-    }),
+    ("complete, with switches", is_complete),
     ("complete, with holds", |machine, stats| {
         machine.is_promised_complete() && stats.throttles > 1
     }),
@@ -78,6 +76,23 @@ const COMPLETE: &[Goal] = &[
 const HELD_OFTEN: Goal = ("complete, with several holds", |machine, stats| {
     machine.is_promised_complete() && stats.throttles > 2
 });
+
+/// The machines that are drawn less often.
+const MACHINES: &[Goal] = &[
+    ("complete, with a large ring", |machine, stats| {
+        is_complete(machine, stats) && machine.setup().ring_size == draw::LARGE_RING
+    }),
+    ("complete, on many CPUs", |machine, stats| {
+        is_complete(machine, stats) && machine.setup().cpus > draw::FEW_CPUS
+    }),
+    ("complete, on a Cortex-A53", |machine, stats| {
+        is_complete(machine, stats) && machine.setup().slowness == 100
+    }),
+];
+
+fn is_complete(machine: &Machine, stats: Stats) -> bool {
+    machine.is_promised_complete() && stats.switches > 3
+}
 
 /// The losses that either kind of sink can have.
 const LOSSES: &[Goal] = &[
@@ -89,33 +104,53 @@ const LOSSES: &[Goal] = &[
     ("perf's throttle", |_, stats| stats.perf_throttles > 0),
 ];
 
-/// Plays one test's share of the schedules.
+/// Returns the seed of the first schedule. A run of a chosen length starts somewhere new each time.
+fn first_seed() -> u64 {
+    let is_long = from_environment::<u32>("SLUICE_SCHEDULES").is_some();
+    from_environment("SLUICE_SEED").unwrap_or(if is_long { fastrand::u64(..1 << 48) } else { 0 })
+}
+
+/// Plays one test's share of the schedules. Each has a seed of its own, so it can be played alone.
 fn simulate(schedules: impl Strategy<Value = Schedule>, goals: &[Goal]) {
-    let cases = from_environment("SLUICE_SCHEDULES").unwrap_or(SCHEDULES) / TESTS;
-    let mut runner = TestRunner::new(Config {
-        cases,
-        // proptest forks its generator at each choice, which takes longer than playing with ChaCha.
-        rng_algorithm: RngAlgorithm::XorShift,
-        rng_seed: RngSeed::Fixed(from_environment("SLUICE_SEED").unwrap_or(0)),
-        max_shrink_iters: 5_000,
-        failure_persistence: None,
-        ..Config::default()
-    });
-    let reached = vec![Cell::new(0); goals.len()];
-    let outcome = runner.run(&schedules, |schedule| {
-        let machine = schedule.play();
-        for (count, (_, goal)) in reached.iter().zip(goals) {
-            count.set(count.get() + u32::from(goal(&machine, machine.stats())));
-        }
-        Ok(())
-    });
-    if let Err(TestError::Fail(_, smallest)) = &outcome {
-        let mut schedule = smallest.clone();
-        println!("{schedule:?}");
-        schedule.setup.narrate = true;
-        schedule.play();
+    let cases = from_environment("SLUICE_SCHEDULES")
+        .unwrap_or(SCHEDULES)
+        .div_ceil(TESTS);
+    let (first, thread) = (first_seed(), std::thread::current());
+    let test = thread.name().unwrap_or_default();
+    if first != 0 {
+        // Unlike `eprintln`, this shows when the test passes or never ends.
+        _ = writeln!(std::io::stderr(), "{test}: SLUICE_SEED={first}");
     }
-    outcome.unwrap();
+    let reached = vec![Cell::new(0); goals.len()];
+    for seed in (first..).take(cases as usize) {
+        let mut runner = TestRunner::new(Config {
+            cases: 1,
+            // proptest forks its generator at each choice, which ChaCha makes slower than playing.
+            rng_algorithm: RngAlgorithm::XorShift,
+            rng_seed: RngSeed::Fixed(seed),
+            max_shrink_iters: 5_000,
+            failure_persistence: None,
+            ..Config::default()
+        });
+        let outcome = runner.run(&schedules, |schedule| {
+            let machine = schedule.play();
+            for (count, (_, goal)) in reached.iter().zip(goals) {
+                count.set(count.get() + u32::from(goal(&machine, machine.stats())));
+            }
+            Ok(())
+        });
+        if let Err(TestError::Fail(reason, smallest)) = &outcome {
+            let mut smallest = smallest.clone();
+            println!("{smallest:?}");
+            smallest.setup.narrate = true;
+            _ = catch_unwind(|| smallest.play());
+            panic!(
+                "{reason}\nTo replay: tools/lab/enter env SLUICE_SEED={seed} SLUICE_SCHEDULES=1 \
+                 cargo test -p sluice-host-tests --lib {test}"
+            );
+        }
+        outcome.unwrap();
+    }
     for (count, (name, _)) in reached.iter().zip(goals) {
         println!("{name}: {} of {cases} schedules", count.get());
         assert!(count.get() >= cases / 400, "too few reach: {name}");

@@ -14,7 +14,7 @@ const LONGEST_NEGLECT: Nanos = 120 * MILLISECOND;
 /// The first interrupt of a capture, and one for each time that the line is unmasked.
 const MOST_INTERRUPTS: usize = 5;
 
-/// The logic takes no time here, so an interrupt that always comes again would stop the clock.
+/// Where the logic takes no time, an interrupt that always comes again would stop the clock.
 const MOST_MOVES_AT_ONCE: usize = 2_000;
 
 impl Machine {
@@ -23,7 +23,11 @@ impl Machine {
         self.check_reader_is_woken();
         let world = self.world();
         let lost = world.lost_user_packets();
-        assert!(!world.promised || lost == 0, "incomplete: lost {lost}");
+        let is_tolerated = lost <= world.tolerated && !world.setup.strict;
+        assert!(
+            !world.promised || lost == 0 || is_tolerated,
+            "incomplete: lost {lost} of the packets"
+        );
         let is_calm = |sink: &SinkState| sink.interrupts_in_capture <= MOST_INTERRUPTS;
         assert!(world.sinks.iter().all(is_calm), "an interrupt storm");
         for since in world.cores.iter().filter_map(|core| core.entered) {
@@ -77,8 +81,7 @@ impl Machine {
             );
         }
         for sink in 0..world.sinks.len() {
-            let feeds = |cpu| world.setup.sink_of(cpu) == sink && world.cores[cpu].enabled;
-            let is_in_order = (0..world.cores.len()).any(feeds) || !world.devices.is_enabled(sink);
+            let is_in_order = world.sources(sink).count() > 0 || !world.devices.is_enabled(sink);
             assert!(is_in_order, "a sink runs without a source");
         }
 

@@ -11,6 +11,7 @@ use corosensei::Yielder;
 
 use super::{device::Driver, duty::Duty, sinks::Sink, world::World};
 use crate::{
+    cost,
     logic::{
         drain::{Shared, Source},
         port::{AuxRing, Clock, Cpu, Nanos},
@@ -19,7 +20,7 @@ use crate::{
         stall::{Hold, Patience, Progress},
         stats::Event,
     },
-    MICROSECOND,
+    KIB, MICROSECOND,
 };
 
 /// The speed of the copy to a ring.
@@ -69,6 +70,20 @@ impl<D: Driver> ThisCpu<'_, D> {
         self.yielder.suspend(Pause::Until(self.now() + time));
     }
 
+    /// Takes as long as a Cortex-A53 takes for `time`, on top of the accesses since the last call.
+    pub fn spend(&self, time: Nanos) {
+        self.world().charge(self.id, time);
+        self.catch_up();
+    }
+
+    /// A device's port cannot suspend the CPU, so its time passes before the CPU next acts.
+    fn catch_up(&self) {
+        let owed = std::mem::take(&mut self.world().cores[self.id].owed);
+        if owed > 0 {
+            self.busy_for(owed);
+        }
+    }
+
     /// Runs `f` with the sink locked.
     pub fn run<R>(mut self, f: impl FnOnce(&mut Sink<D>, &mut Self) -> R) -> R {
         { self }.with(|sink| f(sink, &mut self))
@@ -86,7 +101,10 @@ impl<D: Driver> Shared for ThisCpu<'_, D> {
     fn with<R>(&self, f: impl FnOnce(&mut Sink<D>) -> R) -> R {
         self.yielder.suspend(Pause::Lock(self.sink));
         self.world().sinks[self.sink].lock_owner = Some(self.id);
+        let sources = self.world().sources(self.sink).count() as Nanos;
+        self.spend((cost::LOGIC + sources * cost::LOGIC_PER_SOURCE) / 2);
         let result = f(&mut self.sinks[self.sink].borrow_mut());
+        self.spend((cost::LOGIC + sources * cost::LOGIC_PER_SOURCE) / 2);
         self.world().sinks[self.sink].lock_owner = None;
         result
     }
@@ -94,11 +112,14 @@ impl<D: Driver> Shared for ThisCpu<'_, D> {
 
 impl<D: Driver> Clock for ThisCpu<'_, D> {
     fn now(&self) -> Nanos {
+        self.catch_up();
         self.world().now()
     }
 
     fn relax(&self) {
         if self.has_lock() {
+            // The wait covers the access that polled.
+            self.world().cores[self.id].owed = 0;
             let draining = self.world().cores[self.id].drains_at;
             let draining = draining.map(|until| until - self.now());
             let time = draining.or(self.world().devices.next_change());
@@ -125,6 +146,7 @@ impl<D: Driver> AuxRing for ThisCpu<'_, D> {
 
     fn commit(&mut self, len: usize, flags: Flags) {
         if len > 0 && !D::IN_PLACE {
+            self.spend(cost::COPY_PER_KIB * len as Nanos / KIB as Nanos);
             self.busy_for((len / BYTES_PER_NANOSECOND) as Nanos);
         }
         let mut world = self.world();
@@ -151,6 +173,7 @@ impl<D: Driver> AuxRing for ThisCpu<'_, D> {
     }
 
     fn with_progress<R>(&self, f: impl FnOnce(&mut Progress, &mut Patience) -> R) -> Option<R> {
+        self.catch_up();
         let ring = self.world().cores[self.id].link?;
         let mut progress = self.world().progress[ring];
         let mut patience = std::mem::take(&mut self.world().patience);
@@ -182,12 +205,14 @@ impl<D: Driver> Cpu for ThisCpu<'_, D> {
     }
 
     fn pause_source(&mut self) {
+        self.spend(cost::MMIO_WRITE);
         let mut world = self.world();
         world.stop_source(self.id);
         world.cores[self.id].paused = world.cores[self.id].enabled;
     }
 
     fn is_source_idle(&self) -> bool {
+        self.spend(cost::MMIO_READ);
         let mut world = self.world();
         let stalled = world.now() < world.cores[self.id].stalled_until;
         if stalled {
@@ -197,6 +222,7 @@ impl<D: Driver> Cpu for ThisCpu<'_, D> {
     }
 
     fn resume_source(&mut self) {
+        self.spend(cost::MMIO_WRITE + cost::MMIO_READ);
         let mut world = self.world();
         if world.cores[self.id].paused {
             world.start_source(self.id);
@@ -204,6 +230,7 @@ impl<D: Driver> Cpu for ThisCpu<'_, D> {
     }
 
     fn arm(&mut self, delay: Nanos) {
+        self.catch_up();
         let mut world = self.world();
         world.cores[self.id].timer = Some(world.now() + delay + world.setup.latency);
     }
@@ -217,8 +244,9 @@ impl<D: Driver> Cpu for ThisCpu<'_, D> {
         if cpu == self.id {
             return self.arm(0);
         }
+        let now = self.now();
         let mut world = self.world();
-        let arrival = world.now() + world.setup.latency;
+        let arrival = now + world.setup.latency + world.setup.scale(cost::IPI);
         world.cores[cpu].kick.get_or_insert(arrival);
     }
 
@@ -244,10 +272,12 @@ impl<D: Driver> Cpu for ThisCpu<'_, D> {
 
     fn unmask_interrupt(&mut self) {
         assert!(!self.has_lock(), "unmasked with the lock held");
-        self.world().sinks[self.sink].masked = false;
+        let sink = &mut self.world().sinks[self.sink];
+        (sink.cpu, sink.masked) = (self.id, false);
     }
 
     fn post(&mut self, word: u32) {
+        self.catch_up();
         self.world().sinks[self.sink].posted = word;
     }
 

@@ -9,10 +9,17 @@ use super::{
     task::{Keep, Stage, State, Task},
     world::World,
 };
-use crate::logic::{
-    drain::service,
-    port::{Clock, Cpu, Nanos},
+use crate::{
+    cost,
+    logic::{
+        drain::service,
+        port::{Clock, Cpu, Nanos},
+    },
+    MILLISECOND,
 };
+
+/// For how long a hypervisor runs something else.
+const TIME_SLICE: Nanos = 10 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Duty {
@@ -43,7 +50,7 @@ impl World {
             Some(Duty::Timer)
         } else if is_due(core.kick) {
             Some(Duty::Kick)
-        } else if cpu < self.sinks.len() && self.is_line_raised(cpu) {
+        } else if self.is_line_raised(cpu) {
             Some(Duty::Watermark)
         } else {
             (core.link != self.usable_ring(cpu)).then_some(Duty::Toggle)
@@ -105,16 +112,20 @@ impl World {
 
 impl<D: Driver> ThisCpu<'_, D> {
     pub fn perform(self, duty: Duty) {
+        let start = self.now();
         {
             let mut world = self.world();
-            let now = world.now();
+            if duty == Duty::Keep {
+                world.task(self.id).keep.get_or_insert_default();
+            }
             let core = &mut world.cores[self.id];
-            core.entered = Some(now);
+            core.entered = Some(start);
             core.entries += 1;
             core.in_interrupt = !matches!(duty, Duty::Schedule | Duty::Arrive | Duty::Keep);
             core.timer.take_if(|_| duty == Duty::Timer);
             core.kick.take_if(|_| duty == Duty::Kick);
         }
+        self.spend(cost::ENTRY_OR_EXIT);
         match duty {
             Duty::Timer | Duty::Kick => self.answer(),
             Duty::Watermark => {
@@ -136,7 +147,13 @@ impl<D: Driver> ThisCpu<'_, D> {
         if std::mem::take(&mut self.world().cores[self.id].truncated) {
             self.stop_event(false);
         }
-        self.world().cores[self.id].entered = None;
+        self.spend(cost::ENTRY_OR_EXIT);
+        let now = self.now();
+        let core = &mut self.world().cores[self.id];
+        core.entered = None;
+        if now > start {
+            core.absent_until = core.absent_until.max(now);
+        }
     }
 
     pub fn answer(self) {
@@ -148,6 +165,14 @@ impl<D: Driver> ThisCpu<'_, D> {
         }
         let start = self.now();
         service(&self, &mut { self });
+        if self.world().cores[self.id].slow_ticks > 0 {
+            self.world().cores[self.id].slow_ticks -= 1;
+            // The time is the hypervisor's, so it is no hang.
+            self.world().cores[self.id].entered = None;
+            self.busy_for(TIME_SLICE);
+            let now = self.now();
+            self.world().cores[self.id].entered = Some(now);
+        }
         let end = self.now();
         self.world().cores[self.id].load.visit(start, end);
         if self.rest().is_some() {
@@ -253,7 +278,7 @@ impl<D: Driver> ThisCpu<'_, D> {
     }
 
     fn keep(self) {
-        let keep = *self.world().task(self.id).keep.get_or_insert_default();
+        let keep = self.world().task(self.id).keep.unwrap();
         let next = match keep.stage {
             Stage::Poll => self.poll(keep),
             Stage::Sleep { nap, wakeups } => {
@@ -290,6 +315,7 @@ impl<D: Driver> ThisCpu<'_, D> {
         });
         let Some(nap) = nap else {
             self.world().task(self.id).ticket = false;
+            self.world().sink(self.id).cpu = self.id;
             keep.stage = Stage::Resign;
             return keep.lookout.then_some(keep);
         };

@@ -7,11 +7,17 @@ use std::{cell::RefCell, rc::Rc};
 use super::{
     cpu::ThisCpu,
     device::{Devices, Driver},
-    world::World,
+    packet,
+    setup::Board,
+    world::{Core, World},
 };
 use crate::{
     hardware::{Hardware, Milestone, Owner, Port},
-    logic::{etr::Etr, port::Nanos, ring::whole_frames},
+    logic::{
+        etr::Etr,
+        port::Nanos,
+        ring::{whole_frames, FRAME},
+    },
     MICROSECOND,
 };
 
@@ -38,6 +44,12 @@ impl Owner for World {
         }
     }
 
+    fn accessed(&mut self, time: Nanos) {
+        if let Some(cpu) = self.sinks[0].lock_owner {
+            self.charge(cpu, time);
+        }
+    }
+
     fn observe(&mut self, milestone: Milestone) {
         let owner = self.sinks[0].lock_owner;
         let owner = || owner.expect("the ETR was used without the lock");
@@ -48,27 +60,45 @@ impl Owner for World {
             Milestone::Retired(len) => {
                 let room = whole_frames(self.room(owner()));
                 self.ledger(owner()).capture_retired(len, room);
+                self.tolerate_overrun(len, room);
             }
         }
     }
 }
 
 impl World {
+    // expected failure: the_watermark_interrupt_alone_keeps_several_slow_cpus_complete
+    fn tolerate_overrun(&mut self, len: usize, room: usize) {
+        let Board::Etr { buffer_size, .. } = self.setup.board else {
+            return;
+        };
+        if self.lines.were_relied_on && self.setup.slowness > 0 && self.setup.cpus > 1 {
+            if len == buffer_size {
+                self.promised &= self.setup.strict;
+            } else if len + FRAME > room {
+                self.tolerated += len / packet::SIZE;
+            }
+        }
+    }
+
     fn etr_halted(&mut self, host: usize) {
         self.ledger(host).capture_stopped();
         // The flush has emptied the sources that are running.
         (self.cores.iter_mut()).for_each(|core| core.has_traced = false);
         let first_entry = self.cores.iter().filter_map(|core| core.entered).min();
         let timed_out = self.now() - first_entry.unwrap() >= ATTENDANCE_TIMEOUT;
-        let unpaused = (self.cores.iter().enumerate())
-            .any(|(cpu, core)| cpu != host && core.link.is_some() && !core.paused);
-        // A task that cannot be held may be running beside a source that has to deliver.
-        let escapes = self.tasks.iter().any(|task| task.traits.real_time);
-        if unpaused && (self.setup.traces_kernel || escapes || timed_out) {
+        let may_send = |(cpu, core): (usize, &Core)| {
+            let escapes = (core.current).is_some_and(|task| self.tasks[task].traits.real_time);
+            (cpu != host && core.link.is_some() && !core.paused)
+                && (self.setup.traces_kernel || escapes || timed_out)
+        };
+        if self.cores.iter().enumerate().any(may_send) {
             self.ledger(host).cast_doubt();
         }
-        // A forced switch cannot wait for the last packet of a source that stops during it.
-        let stopping = (self.cores.iter()).any(|core| core.link.is_some() && !core.enabled);
-        self.promised &= !(stopping && timed_out);
+        // expected failure: a_source_that_stops_during_a_forced_switch_loses_nothing
+        if timed_out && self.setup.source_drain > 0 {
+            let is_stopping = |core: &&Core| core.link.is_some() && !core.enabled;
+            self.tolerated += self.cores.iter().filter(is_stopping).count();
+        }
     }
 }

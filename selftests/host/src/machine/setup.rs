@@ -73,6 +73,8 @@ pub struct Setup {
     pub tasks: usize,
     /// From a timer's expiry or a kick to its handler.
     pub latency: Nanos,
+    /// The percentage of each [cost](crate::cost) that the machine pays.
+    pub slowness: u64,
     /// From the stop of a source to its last packet.
     pub source_drain: Nanos,
     /// Bytes per microsecond, from all the busy tasks of a sink together.
@@ -89,6 +91,8 @@ pub struct Setup {
     pub backlog: Vec<(usize, usize)>,
     /// Whether the reader empties the rings as soon as it is woken.
     pub prompt_reader: bool,
+    /// Whether the faults that the driver is known to have count too.
+    pub strict: bool,
     /// Whether to print what happens.
     pub narrate: bool,
 }
@@ -101,6 +105,7 @@ impl Default for Setup {
             cpus: 2,
             tasks: 2,
             latency: 0,
+            slowness: 0,
             source_drain: 0,
             rate: PEAK_RATE,
             restless: true,
@@ -110,6 +115,7 @@ impl Default for Setup {
             traces_kernel: false,
             backlog: Vec::new(),
             prompt_reader: false,
+            strict: false,
             narrate: false,
         }
     }
@@ -124,6 +130,11 @@ impl Setup {
             task_bound: self.mode != Mode::CpuWide,
             traces_kernel: self.traces_kernel,
         }
+    }
+
+    /// Returns how long this machine takes for what takes a Cortex-A53 `time`.
+    pub fn scale(&self, time: Nanos) -> Nanos {
+        time * self.slowness / 100
     }
 
     pub fn rings(&self) -> usize {
@@ -159,11 +170,16 @@ impl Setup {
         }
     }
 
+    /// Returns the smallest ring that the manual allows for a recording that holds nobody.
+    pub fn least_unthrottled_ring(&self) -> usize {
+        KIB * if self.board.is_per_cpu() { 128 } else { 64 }
+    }
+
     /// Returns whether the design promises that no user code goes missing.
     pub fn promises_completeness(&self) -> bool {
         let starts_empty = self.backlog.iter().all(|&(_, unread)| unread == 0);
         let keeps_up = self.prompt_reader && self.aux_watermark <= self.ring_size / 2;
-        let is_large_enough = !self.board.is_per_cpu() || self.ring_size >= 128 * KIB;
+        let is_large_enough = self.ring_size >= self.least_unthrottled_ring();
         !self.loses_trace()
             && (self.mode != Mode::CpuWide || (keeps_up && starts_empty && is_large_enough))
     }

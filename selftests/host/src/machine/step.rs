@@ -40,7 +40,7 @@ pub enum Step {
     Absent { cpu: usize, time: Nanos },
     /// A CPU takes no interrupt for a while, and runs user code all the same.
     Late { cpu: usize, time: Nanos },
-    /// A CPU has been so slow that its next tick begins a rest.
+    /// A hypervisor preempts each of a CPU's next four ticks.
     Overload { cpu: usize },
     /// The watermark interrupt is high for a while.
     StickLine(Nanos),
@@ -136,7 +136,7 @@ impl Machine {
                 world.promised = false;
             }
             Step::Overload { cpu } => {
-                world.cores[cpu % cpus].load.debt = Nanos::MAX;
+                world.cores[cpu % cpus].slow_ticks = 4;
                 world.promised &= world.setup.ring().is_throttled();
             }
             Step::StickLine(time) => world.lines.stuck_until = now + time,
@@ -164,7 +164,7 @@ impl Machine {
         // With a period of the user's, all rests on the interrupt.
         world.lines.were_faulty |= matches!(
             step,
-            Step::StickLine(_) | Step::LoseLine(_) | Step::Absent { .. }
+            Step::StickLine(_) | Step::LoseLine(_) | Step::Absent { .. } | Step::Overload { .. }
         );
         world.lines.were_relied_on |= matches!(step, Step::Set(Setting::DrainPeriodUs, 1..));
         world.promised &= !(world.lines.were_faulty && world.lines.were_relied_on);

@@ -22,8 +22,9 @@ use super::{
 };
 use crate::{
     aux_ring::Aux,
+    cost,
     logic::{
-        port::Barrier,
+        port::{Barrier, Nanos},
         trbe::{Caps, Trbe},
     },
     trace_buffer::{ring_offset, Registers, Unit, NEOVERSE_N2, NEOVERSE_V2},
@@ -179,8 +180,9 @@ pub struct Port {
 }
 
 impl Port {
-    fn world(&self) -> RefMut<'_, World> {
-        let world = self.world.borrow_mut();
+    fn access(&self, time: Nanos) -> RefMut<'_, World> {
+        let mut world = self.world.borrow_mut();
+        world.charge(self.cpu, time);
         let owner = world.sinks[self.cpu].lock_owner;
         assert!(owner.is_none_or(|cpu| cpu == self.cpu), "another's TRBE");
         world
@@ -189,13 +191,13 @@ impl Port {
 
 impl Registers for Port {
     fn get(&self, register: u32) -> u64 {
-        let mut world = self.world();
+        let mut world = self.access(cost::SYSTEM_REGISTER);
         let (unit, view) = &mut world.trbe(self.cpu);
         unit.model.read(view, register)
     }
 
     fn set(&self, register: u32, value: u64) {
-        let mut world = self.world();
+        let mut world = self.access(cost::SYSTEM_REGISTER);
         let (unit, view) = &mut world.trbe(self.cpu);
         let was_enabled = unit.model.enabled();
         unit.model.write(view, register, value);
@@ -213,7 +215,7 @@ impl Registers for Port {
     }
 
     fn execute(&self, barrier: Barrier) {
-        let mut world = self.world();
+        let mut world = self.access(cost::BARRIER);
         let is_tracing = world.cores[self.cpu].is_tracing();
         assert!(
             barrier != Barrier::Trace || !is_tracing,

@@ -60,7 +60,13 @@ pub struct Core {
     /// Since when it has been in the kernel, with interrupts off.
     pub entered: Option<Nanos>,
     pub in_interrupt: bool,
+    /// The time that its accesses have taken, and that has yet to pass.
+    pub owed: Nanos,
+    /// The trace that its task has had time for and not sent yet, in thousandths of a byte.
+    pub credit: u64,
     pub load: Load,
+    /// How many more of its ticks a hypervisor preempts.
+    pub slow_ticks: u32,
     /// The driver wants to see each task that arrives.
     pub holding: bool,
     /// It passes through the scheduler's exit before its next user instruction.
@@ -81,11 +87,13 @@ impl Core {
     }
 }
 
-/// What the kernel keeps for a sink, outside its lock. Its interrupt goes to the CPU of its number.
+/// What the kernel keeps for a sink, outside its lock.
 #[derive(Clone, Default)]
 pub struct SinkState {
     pub lock_owner: Option<usize>,
     pub posted: u32,
+    /// Where its interrupt goes.
+    pub cpu: usize,
     pub masked: bool,
     pub interrupts_in_capture: usize,
 }
@@ -125,6 +133,8 @@ pub struct World {
     pub given_up: bool,
     /// Nothing has happened yet that the design accepts as a reason to lose user code.
     pub promised: bool,
+    /// The packets of user code that a known fault may have cost.
+    pub tolerated: usize,
     pub kernel_bytes: usize,
 }
 
@@ -133,6 +143,10 @@ impl World {
         let ring = |index| {
             let (read, unread) = setup.backlog.get(index).copied().unwrap_or_default();
             Aux::new(setup.ring(), read, unread)
+        };
+        let sink = |cpu| SinkState {
+            cpu,
+            ..SinkState::default()
         };
         let ledgers = if setup.board.is_per_cpu() {
             (0..setup.rings()).map(|_| Ledger::raw()).collect()
@@ -143,7 +157,7 @@ impl World {
             now: 0,
             devices: Devices::new(&setup),
             wedged_until: 0,
-            sinks: vec![SinkState::default(); setup.sinks()],
+            sinks: (0..setup.sinks()).map(sink).collect(),
             lines: Lines::default(),
             rings: (0..setup.rings()).map(ring).collect(),
             progress: vec![Progress::default(); setup.rings()],
@@ -157,6 +171,7 @@ impl World {
             wakeups: 0,
             given_up: false,
             promised: setup.promises_completeness(),
+            tolerated: 0,
             kernel_bytes: 0,
             setup,
         }
@@ -171,6 +186,10 @@ impl World {
         self.devices.pass(time);
         self.wake_tasks(self.now);
         (0..self.cores.len()).for_each(|cpu| self.drain_source(cpu, self.now));
+    }
+
+    pub fn charge(&mut self, cpu: usize, time: Nanos) {
+        self.cores[cpu].owed += self.setup.scale(time);
     }
 
     pub fn narrate(&self, what: std::fmt::Arguments<'_>) {
@@ -189,6 +208,12 @@ impl World {
 
     pub fn sink(&mut self, cpu: usize) -> &mut SinkState {
         &mut self.sinks[self.setup.sink_of(cpu)]
+    }
+
+    /// Returns the CPUs whose sources perf has enabled towards `sink`.
+    pub fn sources(&self, sink: usize) -> impl Iterator<Item = usize> + '_ {
+        let feeds = move |&cpu: &usize| self.setup.sink_of(cpu) == sink && self.cores[cpu].enabled;
+        (0..self.cores.len()).filter(feeds)
     }
 
     /// Returns the ledger that the trace of `cpu` goes to.
@@ -221,9 +246,11 @@ impl World {
         self.sink(cpu).interrupts_in_capture = 0;
     }
 
-    pub fn is_line_raised(&self, sink: usize) -> bool {
+    pub fn is_line_raised(&self, cpu: usize) -> bool {
+        let sink = self.setup.sink_of(cpu);
         let is_open = self.setup.board.has_interrupt() && !self.sinks[sink].masked;
         is_open
+            && self.sinks[sink].cpu == cpu
             && self.now >= self.lines.lost_until
             && (self.now < self.lines.stuck_until || self.devices.is_interrupting(sink))
     }

@@ -83,6 +83,26 @@ fn a_task_is_held_while_a_switch_waits_for_another_ring() {
 }
 
 #[test]
+fn a_real_time_task_that_leaves_beside_a_held_one_brings_no_flag() {
+    let setup = Setup {
+        backlog: vec![(0, 44 * KIB), (0, 60 * KIB)],
+        slowness: 100,
+        ..rings(Tasks, 0)
+    };
+    let (cpu, time) = (1, MILLISECOND);
+    let steps = [
+        (Promote { task: 0 }, 0),
+        (run(0, 0, 4 * KIB), A_WHILE),
+        (run(1, cpu, 0), MICROSECOND),
+        // This keeps the held task's source enabled.
+        (Spin { cpu, time }, A_WHILE),
+        (Block { task: 0 }, A_WHILE),
+    ];
+    let machine = played(setup, &steps);
+    assert_eq!((machine.stats().records, flagged(&machine)), (1, (0, 0)));
+}
+
+#[test]
 fn a_snapshot_of_several_cpus_goes_to_one_ring() {
     let steps = [(run(0, 0, 48 * KIB), 0), (run(1, 1, 48 * KIB), 0), NO_TICKS];
     let mut machine = played(rings(Snapshot, 0), &steps);

@@ -186,9 +186,13 @@ fn starved_kernel_code_gets_relief_and_user_code_none() {
 
 #[test]
 fn the_task_of_a_resting_cpu_sleeps_through_the_rest() {
-    let steps = [(Overload { cpu: 0 }, 0), (run(0, 0, 32 * KIB), MILLISECOND)];
+    let steps = [
+        (Overload { cpu: 0 }, 0),
+        (run(0, 0, 32 * KIB), 31 * MILLISECOND),
+    ];
     let mut machine = played(full_size(false, 128 * KIB), &steps);
     assert_eq!(entries(&mut machine, 0, &[(WAIT, 28 * MILLISECOND)]), 0);
-    machine.play(&[(WAIT, 2 * MILLISECOND)]);
-    assert_eq!(machine.stats().throttled / MILLISECOND, 30);
+    machine.play(&[(WAIT, 12 * MILLISECOND)]);
+    // The last slow tick may come before the task wakes.
+    assert!((30..=40).contains(&(machine.stats().throttled / MILLISECOND)));
 }

@@ -7,13 +7,20 @@ use proptest::{collection::vec, prelude::*, sample::select};
 
 use super::{Schedule, Then};
 use crate::{
+    cost::BUS_RATE,
     logic::{flow::Setting, pace::PEAK_RATE, port::Nanos, ring::whole_frames},
-    machine::{Board, Ending, Mode, Setup, Step},
-    KIB, MICROSECOND, MILLISECOND,
+    machine::{run, Board, Ending, Mode, Setup, Step},
+    KIB, MIB, MICROSECOND, MILLISECOND,
 };
 
-const MOST_CPUS: usize = 4;
-const MOST_TASKS: usize = 5;
+const MOST_CPUS: usize = 16;
+const MOST_TASKS: usize = MOST_CPUS + 1;
+
+/// Most machines have no more CPUs than this, since their schedules are quicker and reach further.
+pub const FEW_CPUS: usize = 4;
+
+/// perf's default for root.
+pub const LARGE_RING: usize = 4 * MIB;
 
 pub fn etr() -> impl Strategy<Value = Board> {
     let kind = select(&[Kind::Etr400, Kind::Etr600]);
@@ -29,19 +36,28 @@ pub fn trbe() -> impl Strategy<Value = Board> {
     any::<bool>().prop_map(|errata| Board::Trbe { errata })
 }
 
+/// A slower machine has a slower trace bus.
+fn peak_rate(slowness: u64) -> u64 {
+    PEAK_RATE - (PEAK_RATE - BUS_RATE) * slowness / 100
+}
+
 prop_compose! {
     fn machine(board: impl Strategy<Value = Board>, faults: &'static [&str])(
         board in board,
         faults in select(faults),
-        cpus in 1..=MOST_CPUS,
-        tasks in 1..=MOST_TASKS,
+        (cpus, tasks) in prop_oneof![
+            7 => (1..=FEW_CPUS, 1..=FEW_CPUS + 1),
+            1 => (FEW_CPUS + 1..=MOST_CPUS).prop_flat_map(|cpus| (Just(cpus), cpus..=cpus + 1)),
+        ],
+        slowness in prop_oneof![2 => Just(0), 1 => 1..100u64, 1 => Just(100)],
         latency in 0..=300u64,
         source_drain in select(&[0, 200, 3 * MICROSECOND]),
-        rate in select(&[PEAK_RATE, PEAK_RATE, PEAK_RATE / 10]),
+        quietness in select(&[1, 1, 10]),
         restless: bool,
     ) -> Setup {
-        let setup = Setup::default();
-        Setup { board, faults, cpus, tasks, latency, source_drain, rate, restless, ..setup }
+        let rate = peak_rate(slowness) / quietness;
+        let setup = Setup { board, faults, cpus, tasks, ..Setup::default() };
+        Setup { latency, slowness, source_drain, rate, restless, ..setup }
     }
 }
 
@@ -50,17 +66,36 @@ prop_compose! {
     pub fn setup(board: impl Strategy<Value = Board>, faults: &'static [&str])(
         machine in machine(board, faults),
         mode in select(&[Mode::Tasks, Mode::Tasks, Mode::PerThread, Mode::CpuWide, Mode::Snapshot]),
-        ring_size in select(&[64 * KIB, 64 * KIB, 128 * KIB]),
+        ring_size in prop_oneof![6 => Just(64 * KIB), 3 => Just(128 * KIB), 1 => Just(LARGE_RING)],
         watermark in prop_oneof![2 => Just(0), 2 => 1..4096usize, 1 => 4090..4100usize],
         traces_kernel in prop::bool::weighted(0.3),
-        backlog in vec((0..8192usize, prop_oneof![0..4096usize, 2000..2600usize]), 0..=MOST_TASKS),
+        backlog in vec((0..8192usize, prop_oneof![0..4096usize, 2000..2600usize]), MOST_TASKS),
+        used_rings in prop_oneof![5 => 0..=FEW_CPUS, 1 => Just(MOST_TASKS)],
         prompt_reader in prop::bool::weighted(0.2),
     ) -> Setup {
         let bytes = |parts| whole_frames(ring_size / 4096 * parts);
-        let backlog = backlog.iter().map(|&(read, unread)| (bytes(read), bytes(unread))).collect();
+        let backlog = backlog[..used_rings].iter();
+        let backlog = backlog.map(|&(read, unread)| (bytes(read), bytes(unread))).collect();
         let aux_watermark = ring_size / 4096 * watermark;
+        let mut machine = machine;
+        if let (Board::Etr { buffer_size, .. }, LARGE_RING) = (&mut machine.board, ring_size) {
+            // The driver's own size. The smaller one would not hold a quantum.
+            *buffer_size = MIB;
+        }
         Setup { mode, ring_size, aux_watermark, traces_kernel, backlog, prompt_reader, ..machine }
     }
+}
+
+/// CPU-wide recordings that the design promises to be complete, which `setup` seldom draws.
+pub fn cpu_wide(board: impl Strategy<Value = Board>) -> impl Strategy<Value = Setup> {
+    setup(board, &[""]).prop_map(|setup| Setup {
+        mode: Mode::CpuWide,
+        ring_size: setup.ring_size.max(setup.least_unthrottled_ring()),
+        aux_watermark: setup.aux_watermark / 2,
+        backlog: Vec::new(),
+        prompt_reader: true,
+        ..setup
+    })
 }
 
 /// Steps that the design promises to take without a loss.
@@ -128,6 +163,15 @@ pub fn schedule(
     setup: impl Strategy<Value = Setup>,
     step: impl Strategy<Value = Step>,
 ) -> impl Strategy<Value = Schedule> {
+    schedule_from(false, setup, step)
+}
+
+/// With `starts_busy` or many CPUs, the schedule begins with a busy task on each.
+fn schedule_from(
+    starts_busy: bool,
+    setup: impl Strategy<Value = Setup>,
+    step: impl Strategy<Value = Step>,
+) -> impl Strategy<Value = Schedule> {
     let then = prop_oneof![
         400 => (0..30u8).prop_map(Then::Moves),
         400 => (0..15 * MICROSECOND).prop_map(Then::Wait),
@@ -137,39 +181,59 @@ pub fn schedule(
     ];
     let ending = select(&[Ending::Kill, Ending::Read, Ending::Abandon]);
     (setup, vec((step, then), 0..40), ending, any::<u64>()).prop_map(
-        |(setup, steps, ending, order)| Schedule {
-            setup,
-            steps,
-            ending,
-            order,
+        move |(setup, mut steps, ending, order)| {
+            if starts_busy || setup.cpus > FEW_CPUS {
+                let start = |cpu| (run(cpu, cpu, 24 * KIB), Then::Moves(8));
+                steps.splice(0..0, (0..setup.cpus).map(start));
+            }
+            if setup.ring_size == LARGE_RING {
+                // A TRBE has longer captures, and no other CPU helps to fill them.
+                let scale = if setup.board.is_per_cpu() { 64 } else { 16 };
+                steps.iter_mut().for_each(|step| enlarge(step, scale));
+            }
+            Schedule {
+                setup,
+                steps,
+                ending,
+                order,
+            }
         },
     )
 }
 
+/// Multiplies the trace and the short waits of a step, so that they fill a large ring.
+fn enlarge((step, then): &mut (Step, Then), scale: usize) {
+    if let Step::Run { bytes, .. } | Step::Read { bytes, .. } | Step::Kernel { bytes, .. } = step {
+        *bytes *= scale;
+    }
+    if let Then::Wait(time @ ..MILLISECOND) = then {
+        *time *= scale as Nanos;
+    }
+}
+
 /// Schedules at the edge of the ring budget, which the general ones seldom reach. They begin
-/// with a busy task on each of several CPUs, and rings at most two thirds full.
+/// with a busy task on each of several CPUs, and rings of which many have about three quanta free.
 pub fn crowded(
     board: impl Strategy<Value = Board>,
     step: impl Strategy<Value = Step>,
 ) -> impl Strategy<Value = Schedule> {
-    let unread = vec(prop_oneof![0..40 * KIB, 32 * KIB..43 * KIB], MOST_CPUS);
-    let setups =
-        (setup(board, &[""]), 2..=MOST_CPUS, unread).prop_map(|(setup, cpus, unread)| Setup {
+    let spare = vec(prop_oneof![0..40 * KIB, 0..11 * KIB], MOST_CPUS);
+    let setups = (setup(board, &[""]), spare).prop_map(|(mut setup, spare)| {
+        if setup.ring_size != LARGE_RING {
+            setup.ring_size = 64 * KIB;
+        }
+        let (cpus, quantum) = (setup.cpus.max(2), setup.ring().quantum());
+        let free = |spare| (21 * KIB + spare) * (quantum / (8 * KIB));
+        let backlog = |&spare| (0, whole_frames(setup.ring_size - free(spare)));
+        Setup {
             cpus,
             tasks: cpus + 1,
             mode: Mode::Tasks,
-            rate: PEAK_RATE,
-            backlog: (unread.iter().map(|&unread| (0, whole_frames(unread)))).collect(),
-            ring_size: 64 * KIB,
+            rate: peak_rate(setup.slowness),
+            backlog: spare.iter().map(backlog).collect(),
             prompt_reader: false,
             ..setup
-        });
-    schedule(setups, step).prop_map(|mut schedule| {
-        let start = |cpu| {
-            let (task, bytes) = (cpu, 24 * KIB);
-            (Step::Run { task, cpu, bytes }, Then::Moves(8))
-        };
-        (schedule.steps).splice(0..0, (0..schedule.setup.cpus).map(start));
-        schedule
-    })
+        }
+    });
+    schedule_from(true, setups, step)
 }

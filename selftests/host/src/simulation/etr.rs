@@ -2,12 +2,20 @@
 
 //! Schedules on an ETR that all CPUs share.
 
-use super::{draw::*, simulate, Goal, COMPLETE, HELD_OFTEN, LOSSES};
+use super::{draw::*, simulate, Goal, COMPLETE, HELD_OFTEN, LOSSES, MACHINES};
 
 #[test]
 fn ordinary_schedules_are_complete() {
     let setups = setup(etr(), &["", "stop-padding=3", "flush-delay=40"]);
-    simulate(schedule(setups, ordinary_step()), COMPLETE);
+    simulate(
+        schedule(setups, ordinary_step()),
+        &[COMPLETE, MACHINES].concat(),
+    );
+}
+
+#[test]
+fn cpu_wide_recordings_are_complete_while_the_reader_keeps_up() {
+    simulate(schedule(cpu_wide(etr()), ordinary_step()), MACHINES);
 }
 
 #[test]

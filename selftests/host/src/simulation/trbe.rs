@@ -2,12 +2,20 @@
 
 //! Schedules on a TRBE for each CPU, with and without the errata.
 
-use super::{draw::*, simulate, COMPLETE, HELD_OFTEN, LOSSES};
+use super::{draw::*, simulate, COMPLETE, HELD_OFTEN, LOSSES, MACHINES};
 
 #[test]
 fn ordinary_schedules_are_complete() {
     let setups = setup(trbe(), &["", "", "trbe-padding"]);
-    simulate(schedule(setups, ordinary_step()), COMPLETE);
+    simulate(
+        schedule(setups, ordinary_step()),
+        &[COMPLETE, MACHINES].concat(),
+    );
+}
+
+#[test]
+fn cpu_wide_recordings_are_complete_while_the_reader_keeps_up() {
+    simulate(schedule(cpu_wide(trbe()), ordinary_step()), MACHINES);
 }
 
 #[test]
