@@ -63,7 +63,7 @@ impl Machine {
             .stdin(Stdio::null())
             .stdout(File::create(&files.console_log)?)
             .stderr(File::create(&files.qemu_log)?);
-        add_board(&mut qemu, parts, options)?;
+        add_board(&mut qemu, parts, options);
         add_software(&mut qemu, parts, options, files);
         if let Some(plugin) = &options.plugin {
             qemu.arg("-plugin").arg(plugin);
@@ -134,11 +134,11 @@ fn cpu(options: &RunOptions) -> String {
     }
 }
 
-fn add_board(qemu: &mut Command, parts: &Parts, options: &RunOptions) -> Result<()> {
+fn add_board(qemu: &mut Command, parts: &Parts, options: &RunOptions) {
     let mut machine = format!(
         "virt,gic-version=3,coresight-board={},coresight-timing={},coresight-model={}",
         options.board_name(),
-        options.timing_name()?,
+        options.timing_name(),
         escape(parts.model.display())
     );
     if options.board.has_trbe() || options.has(Feature::Vhe) {
@@ -153,7 +153,6 @@ fn add_board(qemu: &mut Command, parts: &Parts, options: &RunOptions) -> Result<
             Clock::Icount => ["-icount", "shift=0,sleep=off", "-seed", "1"].as_slice(),
             Clock::Real => ["-accel", "tcg,thread=multi"].as_slice(),
         });
-    Ok(())
 }
 
 fn add_software(qemu: &mut Command, parts: &Parts, options: &RunOptions, files: &Files) {

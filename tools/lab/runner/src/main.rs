@@ -29,7 +29,8 @@ mod userland;
 mod verdict;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
 use options::{Driver, KernelFlavour, PerfBuild, RunOptions};
 use parts::Parts;
 use paths::Paths;
@@ -68,7 +69,14 @@ fn perform(action: Action) -> Result<u8> {
     rustix::process::umask(Mode::WGRP | Mode::WOTH);
     let paths = Paths::from_environment()?;
     match action {
-        Action::Run(options) => return run::run(&paths, &options),
+        Action::Run(options) => {
+            if let Some(conflict) = options.conflict() {
+                Action::command()
+                    .error(ErrorKind::ArgumentConflict, conflict)
+                    .exit();
+            }
+            return run::run(&paths, &options);
+        }
         Action::Plan(options) => return plan::run(&paths, &options),
         Action::Setup => {
             Parts::gather(

@@ -38,7 +38,7 @@ pub struct RunOptions {
     #[arg(long, default_value = "ideal")]
     pub timing: Timing,
     /// Multiply the costs of the trace devices under a53 or n1, by 0 to 20
-    #[arg(long, value_name = "FACTOR")]
+    #[arg(long, value_name = "FACTOR", value_parser = parse_scale)]
     pub device_scale: Option<f64>,
     /// Make the hardware model misbehave; may be repeated
     #[arg(long = "fault", value_name = "SPEC", value_parser = parse_fault)]
@@ -175,16 +175,22 @@ impl RunOptions {
     }
 
     /// The timing and its scale, as the model takes them.
-    pub fn timing_name(&self) -> Result<String> {
-        let timing = name(&self.timing);
-        ensure!(
-            self.timing == Timing::Ideal || self.clock == Clock::Icount,
-            "--timing {timing} cannot charge costs to the host's clock: leave out --clock real"
-        );
-        Ok(match self.device_scale {
-            Some(scale) => format!("{timing}*{scale}"),
-            None => timing,
-        })
+    pub fn timing_name(&self) -> String {
+        match self.device_scale {
+            Some(scale) => format!("{}*{scale}", name(&self.timing)),
+            None => name(&self.timing),
+        }
+    }
+
+    /// Why these options do not go together, if they do not.
+    pub fn conflict(&self) -> Option<&'static str> {
+        match (self.timing, self.clock, self.device_scale) {
+            (Timing::Ideal, _, Some(_)) => Some("--device-scale needs --timing a53 or n1"),
+            (Timing::A53 | Timing::N1, Clock::Real, _) => {
+                Some("--clock real takes only --timing ideal")
+            }
+            _ => None,
+        }
     }
 
     /// How long the board may run, in the host's time.
@@ -207,6 +213,12 @@ fn parse_fault(spec: &str) -> Result<String> {
         "give one fault for each --fault"
     );
     Ok(spec.to_owned())
+}
+
+fn parse_scale(factor: &str) -> Result<f64> {
+    let factor = factor.parse()?;
+    ensure!((0.0..=20.0).contains(&factor), "not from 0 to 20");
+    Ok(factor)
 }
 
 fn parse_directory(path: &str) -> Result<PathBuf> {

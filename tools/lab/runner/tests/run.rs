@@ -88,6 +88,10 @@ fn bad_options_are_refused_with_the_cause() {
         ("--board juno", 2, "soc400, soc400-cti, soc600"),
         ("--cpus 0", 2, "1..=64"),
         ("--cpus 65", 2, "1..=64"),
+        ("--timing a72", 2, "ideal, a53, n1"),
+        ("--timing n1 --clock real", 2, "only --timing ideal"),
+        ("--timing n1 --device-scale 21", 2, "from 0 to 20"),
+        ("--device-scale 2", 2, "needs --timing"),
         ("--fault a+b", 2, "one fault for each"),
         ("--share /no/such/place", 2, "No such file"),
         ("--share /dev/null", 2, "not a directory"),
@@ -174,6 +178,39 @@ fn host_commands_see_the_share_and_stop_the_clock() {
         start=$SECONDS; on-host sleep 5; echo $((SECONDS - start < 3))";
     let output = expect_status(&mut script("--host-commands", &share(), checks), 0);
     assert_eq!(text(&output.stdout), "unflushed\n3 oh\n1\n");
+}
+
+#[test]
+#[ignore = "boots a board"]
+fn under_a_timing_cpus_run_side_by_side_at_their_own_speed() {
+    let one_and_four = "spin() { taskset -c $1 awk 'BEGIN { for (i = 0; i < 1e5; i++) s += i }'; }
+        spin 0; date >/dev/null
+        for cpus in 0 '0 1 2 3'; do
+            start=$(date +%s%N)
+            for cpu in $cpus; do spin $cpu & done; wait
+            echo $(($(date +%s%N) - start))
+        done";
+    let times = ["ideal", "a53", "n1"].map(|timing| {
+        let options = format!("--timing {timing}");
+        let output = text(&expect_status(&mut script(&options, &share(), one_and_four), 0).stdout);
+        Vec::from_iter(output.lines().map(|ns| ns.parse::<f64>().unwrap()))
+    });
+    for (time, expected) in times.concat().iter().zip([1.0, 4.0, 2.0, 2.0, 0.5, 0.5]) {
+        let ratio = time / times[0][0] / expected;
+        assert!((0.85..1.2).contains(&ratio), "{times:?}");
+    }
+}
+
+#[test]
+#[ignore = "boots a board"]
+fn every_one_of_64_cpus_has_a_path_to_the_etr() {
+    let record_on = "for cpu in 0 15 16 63; do
+            perf record -q -e cs_etm/timestamp=0/u --per-thread -o /tmp/trace -- taskset -c $cpu true
+            perf script -i /tmp/trace --itrace=b -F comm | grep -om1 true
+        done";
+    let options = "--board soc400-cti --cpus 64 --timing n1";
+    let output = expect_status(&mut script(options, &share(), record_on), 0);
+    assert_eq!(text(&output.stdout), "true\n".repeat(4));
 }
 
 #[test]
