@@ -120,7 +120,7 @@ impl Comparison {
         }
         if in_walk {
             *self.decoded.by_cpu.entry(sample.cpu).or_default() += 1;
-            thread.follower.step_to(sample.address);
+            thread.follower.step_to(sample.address, sample.cpu);
         } else if !sample.is_kernel() {
             thread.follower.step_outside();
         }

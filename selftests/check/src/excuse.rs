@@ -4,14 +4,15 @@
 //!
 //! A flag excuses what a walker ran between the records that are certainly older than the loss and
 //! those that are certainly newer. perf does not say which record an instruction came from, so
-//! records that stand alike to every loss are decoded together, without the others.
+//! records that stand alike to every loss are decoded together, without the others. Each flagged
+//! record is decoded alone: a loss lies at its edges, not within it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use anyhow::Result;
 
-use crate::compare::Decoded;
+use crate::compare::{Coverage, Decoded};
 use crate::records::{AuxRecord, Sighting, TRUNCATED};
 
 /// Counts the gaps in `whole` that no flagged record accounts for.
@@ -38,15 +39,20 @@ pub fn unflagged_gaps(
             if !loss.victims.contains(&walker.tid) {
                 continue;
             }
-            let mut excused = 0..walker.executed;
+            let (mut excused, mut kept) = (0..walker.executed, None);
             for (sides, part) in &parts {
-                match (sides[index], &part.walkers[number].extent) {
+                match (sides[index], part.walkers[number].extent()) {
                     (Side::Before, Some(seen)) => excused.start = excused.start.max(seen.end),
                     (Side::After, Some(seen)) => excused.end = excused.end.min(seen.start),
+                    (Side::Own, seen) => kept = seen,
                     _ => {}
                 }
             }
-            gaps.retain(|gap| gap.start < excused.start || excused.end < gap.end);
+            gaps.retain(|gap| {
+                let is_at_edge = |kept| timeline.is_at_edge(loss, kept, walker, gap);
+                let is_near = excused.start <= gap.start && gap.end <= excused.end;
+                !(is_near && kept.as_ref().is_none_or(is_at_edge))
+            });
         }
         unflagged += gaps.len() as u64;
     }
@@ -57,6 +63,8 @@ pub fn unflagged_gaps(
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Side {
     Before,
+    /// It is the flagged record.
+    Own,
     Unknown,
     After,
 }
@@ -155,7 +163,9 @@ impl<'a> Timeline<'a> {
         let elsewhere = |index| self.time(index).filter(|_| !is_same_sink);
         let ended_first = elsewhere(Some(index)).is_some_and(|end| end < *loss.exposure.start());
         let began_later = elsewhere(began).is_some_and(|start| start > *loss.exposure.end());
-        if ended_first || Some(index) <= loss.previous {
+        if index == loss.flagged {
+            Side::Own
+        } else if ended_first || Some(index) <= loss.previous {
             Side::Before
         } else if began_later || (loss.resumed.is_some() && began >= loss.resumed) {
             Side::After
@@ -164,12 +174,51 @@ impl<'a> Timeline<'a> {
         }
     }
 
-    /// The unflagged records with trace in the file, by their side of each loss. perf crashes if it
-    /// finds the trace of none.
+    /// Whether `tid` made more than one visit to the CPU of a per-CPU sink while that could lose
+    /// trace, so that all of one may be missing.
+    fn may_hide_a_visit(&self, loss: &Loss, tid: i32) -> bool {
+        let record = &self.records[loss.flagged];
+        let Some(committed) = record.time.filter(|_| !self.sightings.is_empty()) else {
+            return true;
+        };
+        let mut seen = Vec::from_iter(self.sightings.iter().filter(|seen| seen.tid == tid));
+        seen.sort_by_key(|seen| seen.time);
+        let visits = seen.chunk_by(|one, next| one.cpu == next.cpu);
+        let exposed = visits.filter(|visit| {
+            let (came, left) = (visit[0].time, visit[visit.len() - 1].time);
+            (visit[0].cpu.is_none() || visit[0].cpu == record.ring)
+                && Some(left) > self.time(loss.previous)
+                && (came <= committed || left < self.time(loss.resumed).unwrap_or(u64::MAX))
+        });
+        exposed.count() > 1
+    }
+
+    /// Whether `gap` can be at an edge of the flagged record, which holds `kept` of the walker.
+    fn is_at_edge(
+        &self,
+        loss: &Loss,
+        kept: &Range<u64>,
+        walker: &Coverage,
+        gap: &Range<u64>,
+    ) -> bool {
+        let is_within = kept.start < gap.start && gap.end < kept.end;
+        let [before, after] = walker.cpus_around(gap);
+        match self.records[loss.flagged].private_to() {
+            // Each source of a shared sink has an edge of its own: its first sync.
+            None => !is_within || before != after,
+            ring => {
+                let is_in_ring = before == ring || after == ring;
+                !is_within && (is_in_ring || self.may_hide_a_visit(loss, walker.tid))
+            }
+        }
+    }
+
+    /// The records with trace in the file, by their side of each loss. perf crashes if it finds the
+    /// trace of none.
     fn groups(&self, losses: &[Loss]) -> BTreeMap<Vec<Side>, Vec<usize>> {
         let mut groups: BTreeMap<Vec<Side>, Vec<usize>> = BTreeMap::new();
         for (index, record) in self.records.iter().enumerate() {
-            if record.size > 0 && !record.is_absent && !record.is_flagged() {
+            if record.size > 0 && !record.is_absent {
                 let sides = losses.iter().map(|loss| self.side(index, loss));
                 groups.entry(sides.collect()).or_default().push(index);
             }
@@ -180,10 +229,8 @@ impl<'a> Timeline<'a> {
 
 #[cfg(test)]
 mod tests {
-    use std::ops::Range;
-
     use super::*;
-    use crate::compare::Coverage;
+    use crate::follow::Run;
     use crate::records::{PARTIAL, RAW};
 
     const TID: i32 = 7;
@@ -192,6 +239,16 @@ mod tests {
     /// Each record is its ring, its flags, and what it holds of a walker's 100 instructions.
     /// The nth is committed at time 10 n.
     fn count(format: u64, list: &[(u32, u64, Range<u64>)], sightings: &[(u32, u64)]) -> u64 {
+        let whole = |(ring, flags, run): &(u32, u64, Range<u64>)| {
+            (*ring, *flags, vec![(*ring, run.clone())])
+        };
+        count_runs(format, &Vec::from_iter(list.iter().map(whole)), sightings)
+    }
+
+    /// A ring, flags, and runs with their CPUs.
+    type Record = (u32, u64, Vec<(u32, Range<u64>)>);
+
+    fn count_runs(format: u64, list: &[Record], sightings: &[(u32, u64)]) -> u64 {
         let records = (1..).zip(list).map(|(number, (ring, flags, _))| {
             let mut record = AuxRecord::default();
             (record.ring, record.flags) = (Some(*ring), format | flags);
@@ -204,8 +261,14 @@ mod tests {
             time,
         });
         let decode = |chosen: &[usize]| {
-            let mut runs: Vec<_> = chosen.iter().map(|&index| list[index].2.clone()).collect();
-            runs.retain(|run| !run.is_empty());
+            let runs = chosen.iter().flat_map(|&index| &list[index].2);
+            let mut runs = Vec::from_iter(runs.map(|(cpu, run)| Run {
+                start: run.start,
+                end: run.end,
+                first_cpu: *cpu,
+                last_cpu: *cpu,
+            }));
+            runs.retain(|run| run.start < run.end);
             runs.sort_by_key(|run| run.start);
             let starts = runs.iter().map(|run| run.start).chain([100]);
             let ends = [0].into_iter().chain(runs.iter().map(|run| run.end));
@@ -214,7 +277,7 @@ mod tests {
                 tid: TID,
                 executed: 100,
                 gaps: gaps.filter(|gap| !gap.is_empty()).collect(),
-                extent: (runs.first().zip(runs.last())).map(|(first, last)| first.start..last.end),
+                runs,
                 ..Coverage::default()
             };
             Ok(Decoded {
@@ -225,6 +288,36 @@ mod tests {
         let whole = decode(&Vec::from_iter(0..list.len())).unwrap();
         let (records, sightings) = (Vec::from_iter(records), Vec::from_iter(sightings));
         unflagged_gaps(&whole, &records, &sightings, decode).unwrap()
+    }
+
+    #[test]
+    fn no_flag_excuses_a_gap_within_a_record() {
+        let with = |format, cpu| {
+            let list = [
+                (0, PARTIAL, vec![(0, 0..20)]),
+                (0, PARTIAL, vec![(0, 30..40), (cpu, 50..60)]),
+                (0, PARTIAL, vec![(0, 70..100)]),
+            ];
+            count_runs(format, &list, &[])
+        };
+        assert_eq!([with(0, 0), with(RAW, 0)], [1, 1]);
+        // The walker has moved to a source that has not sent a sync yet.
+        assert_eq!(with(0, 1), 0);
+    }
+
+    #[test]
+    fn a_per_cpu_flag_excuses_no_gap_in_another_ring() {
+        let list = [
+            (1, 0, 0..10),
+            (1, PARTIAL, 15..20),
+            (0, 0, 20..30),
+            (0, 0, 40..50),
+            (1, 0, 50..100),
+        ];
+        assert_eq!(count(RAW, &list, &[(1, 20), (0, 25), (0, 40), (1, 50)]), 1);
+        // A visit to the flagged ring's CPU has left no record.
+        let visit = [(1, 20), (0, 25), (1, 32), (0, 40), (1, 50)];
+        assert_eq!(count(RAW, &list, &visit), 0);
     }
 
     #[test]

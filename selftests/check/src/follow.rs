@@ -17,6 +17,15 @@ use crate::path::WalkPath;
 /// fits much sooner.
 const SEARCH_STEPS: u64 = 1 << 16;
 
+/// An unbroken stretch of the path.
+#[derive(Clone, Debug)]
+pub struct Run {
+    pub start: u64,
+    pub end: u64,
+    pub first_cpu: u32,
+    pub last_cpu: u32,
+}
+
 /// How one walker's decode compares with its path. Ranges are positions on the path.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Coverage {
@@ -24,9 +33,9 @@ pub struct Coverage {
     pub executed: u64,
     /// What was executed but not decoded, in order.
     pub gaps: Vec<Range<u64>>,
-    /// From the first to the last instruction whose place is certain.
+    /// The stretches whose place is certain, in order.
     #[serde(skip)]
-    pub extent: Option<Range<u64>>,
+    pub runs: Vec<Run>,
     /// Instructions decoded that did not run there, or were decoded twice.
     pub invented: u64,
     /// Places where the decode jumps along the path with no sign of a discontinuity.
@@ -40,6 +49,21 @@ pub struct Coverage {
 impl Coverage {
     pub fn missing(&self) -> u64 {
         self.gaps.iter().map(|gap| gap.end - gap.start).sum()
+    }
+
+    /// From the first to the last instruction whose place is certain.
+    pub fn extent(&self) -> Option<Range<u64>> {
+        Some(self.runs.first()?.start..self.runs.iter().map(|run| run.end).max()?)
+    }
+
+    /// The CPUs on which the decode breaks off before `gap` and goes on after it.
+    pub fn cpus_around(&self, gap: &Range<u64>) -> [Option<u32>; 2] {
+        let (before, after) =
+            (self.runs).split_at(self.runs.partition_point(|run| run.start < gap.end));
+        [
+            before.last().map(|run| run.last_cpu),
+            after.first().map(|run| run.first_cpu),
+        ]
     }
 
     /// Whether any of `positions` was decoded.
@@ -58,7 +82,9 @@ struct Stray {
 pub struct Follower {
     path: WalkPath,
     /// Stretches decoded so far, in the order of the decode.
-    runs: Vec<Range<u64>>,
+    runs: Vec<Run>,
+    /// The CPU of the current segment.
+    cpu: u32,
     /// Whether the current segment is the end of the last run. If not, it is in `unplaced`.
     placed: bool,
     unplaced: VecDeque<u64>,
@@ -71,6 +97,7 @@ impl Follower {
         Self {
             path,
             runs: Vec::new(),
+            cpu: 0,
             placed: false,
             unplaced: VecDeque::new(),
             strays: Vec::new(),
@@ -83,7 +110,8 @@ impl Follower {
     }
 
     /// Takes an instruction of the walk.
-    pub fn step_to(&mut self, address: u64) {
+    pub fn step_to(&mut self, address: u64, cpu: u32) {
+        self.cpu = cpu;
         if self.placed {
             let cursor = self.cursor();
             if self.path.address(cursor) == Some(address) {
@@ -146,13 +174,20 @@ impl Follower {
     fn extend(&mut self, stretch: Range<u64>) {
         let cursor = self.cursor();
         match self.runs.last_mut() {
-            Some(run) if run.end == stretch.start => run.end = stretch.end,
+            Some(run) if run.end == stretch.start => {
+                (run.end, run.last_cpu) = (stretch.end, self.cpu)
+            }
             _ => {
                 if stretch.start < cursor {
                     self.coverage.reorderings += 1;
                     self.note_fault(cursor);
                 }
-                self.runs.push(stretch);
+                self.runs.push(Run {
+                    start: stretch.start,
+                    end: stretch.end,
+                    first_cpu: self.cpu,
+                    last_cpu: self.cpu,
+                });
             }
         }
     }
@@ -197,17 +232,16 @@ impl Follower {
     fn find_gaps(&mut self) {
         let mut runs = std::mem::take(&mut self.runs);
         runs.sort_by_key(|run| run.start);
-        let end = runs.iter().map(|run| run.end).max();
-        self.coverage.extent = runs.first().zip(end).map(|(first, end)| first.start..end);
-        runs.push(self.coverage.executed..self.coverage.executed);
+        let end = self.coverage.executed..self.coverage.executed;
         let mut reached = 0;
-        for run in runs {
+        for run in runs.iter().map(|run| run.start..run.end).chain([end]) {
             if run.start > reached {
                 self.coverage.gaps.push(reached..run.start);
             }
             self.invent(run.end.min(reached).saturating_sub(run.start), run.start);
             reached = reached.max(run.end);
         }
+        self.coverage.runs = runs;
     }
 
     /// Prefers a gap that the stray fills, then the gaps that follow its predecessor.

@@ -39,6 +39,7 @@ pub fn check(recording: &Path, manifest: &Manifest, program: &Path, times: bool)
         decoded,
         unflagged_gaps,
         records: records.totals(),
+        by_sink: records.by_sink(),
         warnings,
     })
 }

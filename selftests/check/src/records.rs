@@ -4,7 +4,7 @@
 //!
 //! The framing is read here because no library says where in the file a record lies.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
 use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
@@ -61,11 +61,13 @@ impl AuxRecord {
 }
 
 /// A piece of a ring that perf has saved.
-struct Piece {
-    cpu: Option<u32>,
+pub struct Piece {
+    pub cpu: Option<u32>,
     tid: i32,
-    start: u64,
-    size: u64,
+    /// Its place in its ring's stream.
+    pub start: u64,
+    pub size: u64,
+    pub file_offset: u64,
 }
 
 impl Piece {
@@ -118,10 +120,18 @@ pub struct Totals {
     pub data_ring_overflows: u64,
 }
 
+/// The records of one sink.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub records: u64,
+    pub flagged: u64,
+}
+
 pub struct Records {
     path: PathBuf,
     /// In the order in which the driver committed them.
     pub list: Vec<AuxRecord>,
+    pub pieces: Vec<Piece>,
     /// One for each context switch and each commit, or none if switches were not recorded.
     pub(crate) sightings: Vec<Sighting>,
     data_ring_overflows: u64,
@@ -191,6 +201,7 @@ impl Records {
                         tid: (index_and_tid >> 32) as i32,
                         start,
                         size: trace_size,
+                        file_offset: offset,
                     });
                     file.seek_relative(trace_size as i64)?;
                     offset += trace_size;
@@ -213,6 +224,7 @@ impl Records {
         Ok(Self {
             path: path.to_owned(),
             list,
+            pieces,
             sightings,
             data_ring_overflows,
         })
@@ -234,6 +246,17 @@ impl Records {
             empty_truncated: count(&|record| record.flags & TRUNCATED != 0 && record.size == 0),
             data_ring_overflows: self.data_ring_overflows,
         }
+    }
+
+    /// One for each ring of per-CPU sinks, and one for all other rings.
+    pub fn by_sink(&self) -> Vec<Tally> {
+        let mut sinks = BTreeMap::<_, Tally>::new();
+        for record in &self.list {
+            let tally = sinks.entry(record.private_to()).or_default();
+            tally.records += 1;
+            tally.flagged += u64::from(record.is_flagged());
+        }
+        sinks.into_values().collect()
     }
 
     /// A copy of the file in which `edit` has changed sizes and flags. perf decodes only the first
@@ -318,6 +341,7 @@ mod tests {
             tid: 7,
             start: 1000,
             size: 100,
+            file_offset: 0,
         };
         let (ring, tid) = (Some(1), Some(7));
         piece.holds(&AuxRecord {

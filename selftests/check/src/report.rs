@@ -7,7 +7,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::compare::{Coverage, Decoded, Verdict};
-use crate::records::Totals;
+use crate::records::{Tally, Totals};
 
 /// The text is a summary; JSON has them all.
 const WALKERS_SHOWN: usize = 4;
@@ -18,6 +18,7 @@ pub struct Report {
     pub decoded: Decoded,
     pub unflagged_gaps: u64,
     pub records: Totals,
+    pub by_sink: Vec<Tally>,
     /// perf's own warnings of lost data.
     pub warnings: Vec<String>,
 }
@@ -30,10 +31,14 @@ impl Report {
             && self.warnings.is_empty()
     }
 
-    /// The share decoded, rounded down so that only a full decode reads 100%.
     pub fn percent(&self) -> String {
-        format!("{:.2}%", (self.decoded.share() * 10_000.0).floor() / 100.0)
+        percent(self.decoded.share())
     }
+}
+
+/// Rounds down, so that only the whole reads 100%.
+pub fn percent(share: f64) -> String {
+    format!("{:.2}%", (share * 10_000.0).floor() / 100.0)
 }
 
 impl fmt::Display for Report {

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use anyhow::{ensure, Result};
+use anyhow::{bail, ensure, Context, Result};
 use sluice_check::compare::Verdict;
 
 use crate::record::Outcome;
@@ -33,12 +33,31 @@ impl Outcome {
         Ok(())
     }
 
+    /// No record is flagged, bar as many as `--allow-gaps` accepts.
+    pub fn expect_few_flags(&self) -> Result<()> {
+        if self.report.records.flagged > 0 {
+            let allowance = self.allowance.as_ref().context("a record is flagged")?;
+            allowance.accept_flags(&self.report.by_sink)?;
+            allowance.note(self.report.decoded.share());
+        }
+        Ok(())
+    }
+
     /// What holds for any recording: nothing invented, no gap without a flag, no flag without a
     /// counter, and a workload that noticed nothing.
     pub fn expect_honest(&self) -> Result<()> {
+        self.expect_honest_but_for_gaps()?;
+        ensure!(
+            self.report.unflagged_gaps == 0,
+            "trace was lost without a flag"
+        );
+        Ok(())
+    }
+
+    /// For a recording that is meant to have gaps, which the test must judge itself.
+    pub fn expect_honest_but_for_gaps(&self) -> Result<()> {
         let (report, manifest) = (&self.report, &self.manifest);
         self.expect_nothing_invented()?;
-        ensure!(report.unflagged_gaps == 0, "trace was lost without a flag");
         ensure!(
             (
                 manifest.signals,
@@ -74,28 +93,28 @@ impl Outcome {
     pub fn expect_user_code_complete(&self) -> Result<()> {
         self.expect_honest()?;
         let decoded = &self.report.decoded;
-        ensure!(
-            decoded.verdict() == Verdict::Complete || (self.gaps_allowed && decoded.share() > 0.0),
-            "the decode is not complete"
-        );
-        Ok(())
+        match (decoded.verdict(), &self.allowance) {
+            (Verdict::Complete, _) => Ok(()),
+            (_, Some(allowance)) => allowance.accept(decoded.share()),
+            (_, None) => bail!("the decode is not complete"),
+        }
     }
 
     pub fn expect_complete(&self) -> Result<()> {
         self.expect_user_code_complete()?;
-        if self.gaps_allowed {
-            return Ok(());
-        }
         let report = &self.report;
+        let share = report.decoded.share();
         ensure!(
-            report.is_flawless(),
-            "nothing is lost, yet there is a flag or a warning"
-        );
-        ensure!(
-            report.records.bytes >= self.least_bytes,
+            report.records.bytes as f64 >= self.least_bytes as f64 * share,
             "the test needs {} bytes of trace to mean anything",
             self.least_bytes
         );
+        if !report.is_flawless() {
+            let allowance = (self.allowance.as_ref())
+                .context("nothing is lost, yet there is a flag or a warning")?;
+            allowance.note(share);
+            return allowance.accept_flags(&report.by_sink);
+        }
         if self.driver == Some(Driver::Sluice) {
             self.expect_none("lost_bytes")?;
             self.expect_none("throttle_timeouts")?;
@@ -124,11 +143,13 @@ impl Outcome {
             let last_round = walker.executed - walker.executed / u64::from(self.manifest.rounds);
             let last_gap = walker.gaps.last();
             ensure!(last_gap.is_some(), "tid {} lost nothing", walker.tid);
-            let resumed = match self.gaps_allowed {
-                true => walker.has_any(last_round..walker.executed),
-                false => last_gap.is_some_and(|gap| gap.end <= last_round),
-            };
-            ensure!(resumed, "tracing did not resume for tid {}", walker.tid);
+            if last_gap.is_some_and(|gap| gap.end <= last_round) {
+                continue;
+            }
+            let has_some = walker.has_any(last_round..walker.executed);
+            let allowance = (self.allowance.as_ref().filter(|_| has_some))
+                .with_context(|| format!("tracing did not resume for tid {}", walker.tid))?;
+            allowance.note(self.report.decoded.share());
         }
         Ok(())
     }

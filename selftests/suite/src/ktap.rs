@@ -6,6 +6,7 @@ use std::fmt::{self, Display};
 use std::process::ExitCode;
 
 use anyhow::Result;
+use sluice_check::report::percent;
 
 use crate::tests::Test;
 use crate::xfail::{Fault, Mark};
@@ -48,6 +49,7 @@ pub fn note(text: impl Display) {
 #[derive(Debug, PartialEq)]
 enum Status {
     Pass,
+    Gaps(f64),
     Skip(String),
     ExpectedFailure(&'static str),
     UnexpectedPass,
@@ -55,10 +57,10 @@ enum Status {
 }
 
 impl Status {
-    fn of(result: &Result<()>, fault: Option<&Fault>) -> Self {
+    fn of(result: &Result<Option<f64>>, fault: Option<&Fault>) -> Self {
         match (result, fault) {
-            (Ok(()), None) => Self::Pass,
-            (Ok(()), Some(_)) => Self::UnexpectedPass,
+            (Ok(share), None) => share.map_or(Self::Pass, Self::Gaps),
+            (Ok(_), Some(_)) => Self::UnexpectedPass,
             (Err(reason), _) if reason.is::<Skip>() => Self::Skip(reason.to_string()),
             (Err(error), Some(fault)) if fault.explains(error) => {
                 Self::ExpectedFailure(fault.cause)
@@ -68,7 +70,12 @@ impl Status {
     }
 }
 
-pub fn run(tests: &[Test], marks: &[Mark], run_one: impl Fn(&Test) -> Result<()>) -> ExitCode {
+/// `run_one` returns the share decoded if the test passes only because gaps are allowed.
+pub fn run(
+    tests: &[Test],
+    marks: &[Mark],
+    run_one: impl Fn(&Test) -> Result<Option<f64>>,
+) -> ExitCode {
     println!("KTAP version 1\n1..{}", tests.len());
     let [mut pass, mut fail, mut xfail, mut xpass, mut skip] = [0; 5];
     for (number, test) in (1..).zip(tests) {
@@ -82,6 +89,7 @@ pub fn run(tests: &[Test], marks: &[Mark], run_one: impl Fn(&Test) -> Result<()>
         }
         let (count, word, directive) = match status {
             Status::Pass => (&mut pass, "ok", String::new()),
+            Status::Gaps(share) => (&mut pass, "ok", format!(" # GAPS {}", percent(share))),
             Status::Skip(reason) => (&mut skip, "ok", format!(" # SKIP {reason}")),
             Status::ExpectedFailure(cause) => (&mut xfail, "ok", format!(" # XFAIL {cause}")),
             Status::UnexpectedPass => (&mut xpass, "not ok", " # XPASS remove its --xfail".into()),
@@ -119,7 +127,10 @@ mod tests {
         assert_eq!(marked(late()), Status::ExpectedFailure("it polls"));
         assert_eq!(Status::of(&late(), None), Status::Fail);
         assert_eq!(marked(Err(anyhow!("perf says it is late"))), Status::Fail);
-        assert_eq!(marked(Ok(())), Status::UnexpectedPass);
-        assert_eq!(marked(skip_unless(false, "no")), Status::Skip("no".into()));
+        assert_eq!(marked(Ok(None)), Status::UnexpectedPass);
+        assert_eq!(
+            marked(Err(Skip("no".into()).into())),
+            Status::Skip("no".into())
+        );
     }
 }

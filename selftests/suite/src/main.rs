@@ -10,6 +10,7 @@ mod disturb;
 mod events;
 mod expect;
 mod footprint;
+mod gaps;
 mod ktap;
 mod process;
 mod raw;
@@ -81,7 +82,9 @@ fn run(arguments: Arguments) -> Result<ExitCode> {
         demo::print_rows(&arguments.options)?;
     } else {
         return Ok(ktap::run(&tests, &arguments.xfail, |test| {
-            (test.run)(&Rig::new(&arguments.options, &test.name, test.driver)?)
+            let rig = Rig::new(&arguments.options, &test.name, test.driver)?;
+            (test.run)(&rig)?;
+            Ok(rig.allowance.and_then(|allowance| allowance.worst()))
         }));
     }
     Ok(ExitCode::SUCCESS)

@@ -14,6 +14,7 @@ use rustix::process::Signal;
 use sluice_check::manifest::Manifest;
 use sluice_check::report::Report;
 
+use crate::gaps::Allowance;
 use crate::ktap::note;
 use crate::process::{wait_until, Process, PATIENCE};
 use crate::rig::Rig;
@@ -33,7 +34,7 @@ pub struct Perf {
     /// What goes between the event's slashes.
     pub terms: String,
     /// An event to put in one group with the trace.
-    pub companion: Option<&'static str>,
+    pub companion: Option<String>,
     /// Address filters.
     pub filter: Option<String>,
     /// More options, separated by spaces.
@@ -99,7 +100,7 @@ impl Perf {
             terms.join(","),
             if self.kernel { "" } else { "u" }
         );
-        let event = match self.companion {
+        let event = match &self.companion {
             Some(other) => format!("{{{event},{other}}}"),
             None => event,
         };
@@ -210,7 +211,7 @@ pub struct Recording<'a> {
     pub perf: Process,
     attached: Option<Process>,
     pub watch: Watch,
-    data: PathBuf,
+    pub data: PathBuf,
     messages: PathBuf,
     stats_before: Stats,
     least_bytes: u64,
@@ -321,7 +322,7 @@ impl Finished<'_> {
             stats: self.stats,
             least_bytes: self.least_bytes,
             driver: self.rig.sink.driver(),
-            gaps_allowed: self.rig.options.allow_gaps,
+            allowance: self.rig.allowance.clone(),
         })
     }
 }
@@ -334,5 +335,5 @@ pub struct Outcome {
     pub stats: Stats,
     pub least_bytes: u64,
     pub driver: Option<Driver>,
-    pub gaps_allowed: bool,
+    pub allowance: Option<Allowance>,
 }

@@ -7,12 +7,14 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
 use rustix::thread::{sched_getaffinity, CpuSet};
 use sluice_check::report::Report;
 use tempfile::TempDir;
 
+use crate::gaps::Allowance;
 use crate::ktap::skip_unless;
 use crate::sink::{Driver, Sink};
 
@@ -26,7 +28,7 @@ pub struct Options {
     /// What flow/mode must read on this board
     #[arg(long, value_parser = ["timer", "cti", "irq", "trigger"])]
     pub mode: Option<String>,
-    /// Accept flagged gaps, on a machine whose timers and interrupts can be very late
+    /// Accept a few flagged gaps, on a machine whose timers and interrupts can be very late
     #[arg(long, default_value_if("slow_kernel", "true", "true"))]
     pub allow_gaps: bool,
     /// Kernel code takes many times its usual instructions, as with KASAN. Implies --allow-gaps
@@ -73,6 +75,7 @@ pub struct Options {
 pub struct Rig<'a> {
     pub options: &'a Options,
     pub sink: Sink,
+    pub allowance: Option<Allowance>,
     /// The CPUs that tests may use.
     pub cpus: Vec<usize>,
     name: &'a str,
@@ -100,6 +103,7 @@ impl<'a> Rig<'a> {
         let rig = Self {
             options,
             sink,
+            allowance: Allowance::of(options),
             cpus: (0..CpuSet::MAX_CPU)
                 .filter(|&cpu| allowed.is_set(cpu))
                 .collect(),
@@ -135,6 +139,11 @@ impl<'a> Rig<'a> {
 
     pub fn need_cpus(&self, count: usize) -> Result<()> {
         skip_unless(self.cpus.len() >= count, format!("needs {count} CPUs"))
+    }
+
+    /// `usual`, or on a slow machine a wider bound that is still below the faults that tests inject.
+    pub fn time_bound(&self, usual: Duration) -> Duration {
+        usual * if self.options.allow_gaps { 2 } else { 1 }
     }
 
     /// Runs sluice-check on two files of the scratch directory.

@@ -152,7 +152,8 @@ mod plans {
 
     #[test]
     fn the_full_plan_has_each_test_that_debians_kernel_can_run() {
-        let wanted = |test: &Test| !test.is_in("memory.fails") && !test.is_in("soak");
+        let debug_only = ["memory.fails", "nmi", "soak"];
+        let wanted = |test: &Test| !debug_only.iter().any(|group| test.is_in(group));
         assert_eq!(left_out(FULL, wanted), [IMPOSSIBLE]);
     }
 

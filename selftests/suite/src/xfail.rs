@@ -15,7 +15,11 @@ pub struct Fault {
     pub cause: &'static str,
 }
 
-const FAULTS: &[Fault] = &[];
+const FAULTS: &[Fault] = &[Fault {
+    name: "scattered-snapshot",
+    symptom: "a snapshot has a hole without a flag",
+    cause: "an ETR's snapshot is spread over several rings, and perf cuts each by itself",
+}];
 
 impl Fault {
     pub fn explains(&self, error: &Error) -> bool {

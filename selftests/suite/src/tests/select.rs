@@ -8,11 +8,12 @@ use anyhow::{ensure, Result};
 
 use super::{Test, SMALL_RING};
 use crate::control::Control;
+use crate::ktap::skip_unless;
 use crate::raw;
 use crate::record::{Outcome, Perf};
 use crate::rig::{Rig, WORKLOAD};
 use crate::sink::Driver;
-use crate::system::Setting;
+use crate::system::{KernelLog, Setting};
 use crate::workload::Workload;
 
 const ROUNDS: u64 = 4;
@@ -23,17 +24,34 @@ pub fn tests() -> Vec<Test> {
             pause_by_tracepoint(rig, 1)
         }),
         Test::new("select.pause.threads", |rig| pause_by_tracepoint(rig, 3)),
-        Test::with_any_driver("select.pause.by_counter", pause_by_counter),
+        Test::with_any_driver("select.pause.by_counter", |rig| pause_by_counter(rig, "u")),
         Test::new("select.throttled_by_perf.one", |rig| {
-            throttled_by_perf(rig, 1)
+            throttled_by_perf(rig, 1, "u")
         }),
         Test::new("select.throttled_by_perf.threads", |rig| {
-            throttled_by_perf(rig, 3)
+            throttled_by_perf(rig, 3, "u")
         }),
         Test::with_any_driver("select.filter.range", range),
         Test::with_any_driver("select.filter.start_stop", start_stop),
         Test::with_any_driver("select.control", control),
+        // The counters run in the kernel too, so that the NMI comes while the driver holds its locks.
+        Test::new("nmi.pauses", |rig| {
+            need_nmis()?;
+            pause_by_counter(rig, "uk")
+        }),
+        Test::new("nmi.throttles", |rig| {
+            need_nmis()?;
+            throttled_by_perf(rig, 3, "uk")
+        }),
     ]
+}
+
+/// A kernel without CONFIG_ARM64_PSEUDO_NMI ignores the boot option in silence.
+fn need_nmis() -> Result<()> {
+    skip_unless(
+        KernelLog::since_boot()?.has_line_with(&["PMU driver", "using NMIs"])?,
+        "needs CONFIG_ARM64_PSEUDO_NMI and irqchip.gicv3_pseudo_nmi=1",
+    )
 }
 
 /// Each round overfills a small ring, so the sink is switched while the choice is in force.
@@ -78,16 +96,16 @@ fn pause_by_tracepoint(rig: &Rig, walkers: usize) -> Result<()> {
 }
 
 /// The PMU's interrupt pauses the source at moments that nobody chose.
-fn pause_by_counter(rig: &Rig) -> Result<()> {
+fn pause_by_counter(rig: &Rig, modes: &str) -> Result<()> {
     // With a slow kernel's larger ring, each resume shares its interrupt with a pause that undoes it.
     let perf = match rig.options.slow_kernel {
         true => Perf::with_ring(SMALL_RING),
         false => Perf::lossless(rig),
     };
-    let perf = perf.options(
-        "--sample-cpu -e cycles/aux-action=pause,period=61003/u \
-         -e cycles/aux-action=resume,period=37003/u",
-    );
+    let perf = perf.options(format!(
+        "--sample-cpu -e cycles/aux-action=pause,period=61003/{modes} \
+         -e cycles/aux-action=resume,period=37003/{modes}"
+    ));
     let recording = perf.start(rig, &workload(rig))?;
     recording.open_gate()?;
     let finished = recording.finish()?;
@@ -105,11 +123,11 @@ fn pause_by_counter(rig: &Rig) -> Result<()> {
 }
 
 /// perf stops a whole group until its next tick if one member interrupts too often.
-fn throttled_by_perf(rig: &Rig, walkers: usize) -> Result<()> {
+fn throttled_by_perf(rig: &Rig, walkers: usize, modes: &str) -> Result<()> {
     rig.need_cpus(walkers)?;
     let _rate = Setting::new("/proc/sys/kernel/perf_event_max_sample_rate", 2000)?;
     let perf = Perf {
-        companion: Some("cycles/period=50021/u"),
+        companion: Some(format!("cycles/period=50021/{modes}")),
         ..Perf::lossless(rig)
     };
     let workload = Workload::of(96 * SMALL_RING).walkers(walkers as u64);

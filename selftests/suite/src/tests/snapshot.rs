@@ -1,41 +1,124 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `perf record -S`: each snapshot ends where the program was when it was asked for.
+//! `perf record -S`: each snapshot is one unbroken stretch, which ends where the program was when
+//! it was asked for.
 //!
 //! perf copies the bytes since the last snapshot, modulo the ring's size. So a phase that fits is
-//! all there, while of one that overwrites the ring only the end can be expected, and
-//! now and then, with any driver, too little of it to decode.
+//! all there, while of one that overwrites the ring only the end can be expected. A snapshot may be
+//! empty only if the file shows that the modulo has left too little of it.
 
-use std::ops::Range;
+use std::collections::BTreeMap;
+use std::fs;
+use std::ops::{Range, RangeInclusive};
 
 use anyhow::{ensure, Result};
 use rustix::process::Signal;
 use rustix::thread::{sched_setaffinity, CpuSet};
+use sluice_check::compare::Coverage;
+use sluice_check::records::{Piece, Records};
 
 use super::{Test, SMALL_RING};
 use crate::control::Control;
-use crate::ktap::note;
+use crate::ktap::{note, skip_unless};
 use crate::record::{Outcome, Perf, Recording};
 use crate::rig::Rig;
 use crate::sink::Driver;
 use crate::workload::Workload;
 
-/// What was decoded of the time between one request and the next.
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// perf drops a record that is cut, so a smaller copy need not hold any of the walk.
+const SCRAP: u64 = SMALL_RING / 4;
+
+/// What was decoded of the time between one request and the next, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Sight {
     Current,
+    /// Not the end, but perf has copied only a scrap.
+    Scrap,
     Stale,
     Empty,
 }
 
 impl Sight {
-    fn of(has_end: bool, has_any: bool) -> Self {
-        match (has_end, has_any) {
-            (true, _) => Self::Current,
-            (false, true) => Self::Stale,
-            (false, false) => Self::Empty,
+    fn of(has_end: bool, has_any: bool, is_scrap: bool) -> Self {
+        match (has_end, is_scrap, has_any) {
+            (true, ..) => Self::Current,
+            (_, true, _) => Self::Scrap,
+            (_, _, true) => Self::Stale,
+            (_, _, false) => Self::Empty,
         }
     }
+}
+
+/// A recording in snapshot mode.
+struct Session<'a> {
+    recording: Recording<'a>,
+    control: Control,
+    /// The length of the file after each snapshot.
+    lengths: Vec<u64>,
+}
+
+impl Session<'_> {
+    fn take_snapshot(&mut self) -> Result<()> {
+        self.recording.perf.signal(Signal::USR2)?;
+        self.control.settle()?;
+        self.lengths.push(fs::metadata(&self.recording.data)?.len());
+        Ok(())
+    }
+
+    fn finish(self) -> Result<(Outcome, Scraps)> {
+        let finished = self.recording.finish()?;
+        let scraps = Scraps::among(&Records::read(&finished.data)?.pieces, &self.lengths);
+        let outcome = finished.check(&[])?;
+        outcome.expect_honest_but_for_gaps()?;
+        ensure!(
+            outcome.report.records.truncated == 0,
+            "a record is TRUNCATED"
+        );
+        if outcome.driver == Some(Driver::Sluice) {
+            outcome.expect_none("throttles")?;
+        }
+        Ok((outcome, scraps))
+    }
+}
+
+/// Each snapshot and ring of which perf has copied only a scrap, although the ring was full.
+struct Scraps(Vec<(usize, Option<u32>)>);
+
+impl Scraps {
+    fn among(pieces: &[Piece], lengths: &[u64]) -> Self {
+        let mut heads = BTreeMap::new();
+        let scraps = pieces.iter().filter_map(|piece| {
+            let snapshot = lengths.partition_point(|&length| length <= piece.file_offset);
+            let old = heads.insert(piece.cpu, piece.start + piece.size);
+            // A copy is padded, so it may seem to overlap the last or to follow it loosely.
+            let was_full = piece.start > old.unwrap_or(0) + SMALL_RING / 2;
+            (was_full && piece.size < SCRAP).then_some((snapshot, piece.cpu))
+        });
+        Self(scraps.collect())
+    }
+
+    /// Whether one of them may be that of the walker with this index.
+    fn has(&self, rig: &Rig, snapshot: usize, walker: usize) -> bool {
+        let is_own = |cpu| !rig.sink.is_per_cpu() || cpu as usize == rig.cpus[1 + walker];
+        (self.0.iter()).any(|&(which, cpu)| which == snapshot && cpu.is_none_or(is_own))
+    }
+}
+
+/// The gaps that begin neither with the run nor at one of the `requests`.
+fn holes(walker: &Coverage, requests: &[RangeInclusive<u64>]) -> usize {
+    let is_hole = |gap: &&Range<u64>| {
+        gap.start > 0 && !requests.iter().any(|request| request.contains(&gap.start))
+    };
+    walker.gaps.iter().filter(is_hole).count()
+}
+
+/// A flag accounts for one hole in each walker's trace.
+fn expect_flagged(outcome: &Outcome, holes: usize) -> Result<()> {
+    ensure!(
+        holes as u64 <= outcome.report.records.flagged,
+        "a snapshot has a hole without a flag"
+    );
+    Ok(())
 }
 
 #[derive(Clone, Copy)]
@@ -69,12 +152,51 @@ pub fn tests() -> Vec<Test> {
             ]);
         }
     }
+    tests.push(Test::new("snapshot.moving", moving));
     tests
 }
 
-fn take_snapshot(recording: &Recording, control: &Control) -> Result<()> {
-    recording.perf.signal(Signal::USR2)?;
-    control.settle()
+/// One thread nearly fills a ring twice on each of three CPUs, all through one sink.
+fn moving(rig: &Rig) -> Result<()> {
+    skip_unless(!rig.sink.is_per_cpu(), "needs a shared sink")?;
+    rig.need_cpus(4)?;
+    let workload = Workload::of(9 * SMALL_RING / 2).rounds(3);
+    let workload = workload.with("--migrate --lockstep").on(&rig.cpus[1..4]);
+    let mut session = start(rig, SMALL_RING, "", &workload)?;
+    for round in 1..=3 {
+        session.recording.watch.wait_for_round(round)?;
+        if round == 3 {
+            session.take_snapshot()?;
+        }
+        session.recording.open_gate()?;
+    }
+    let (outcome, scraps) = session.finish()?;
+    let walker = &outcome.report.decoded.walkers[0];
+    ensure!(
+        walker.has_any(walker.executed - 1..walker.executed) || scraps.has(rig, 0, 0),
+        "the snapshot does not end at its request"
+    );
+    expect_flagged(&outcome, holes(walker, &[]))
+}
+
+/// Leaves the first CPU to perf.
+fn start<'a>(rig: &'a Rig, ring: u64, options: &str, workload: &Workload) -> Result<Session<'a>> {
+    let control = Control::new(rig)?;
+    let perf = Perf {
+        cpu: Some(rig.cpus[1]),
+        ..Perf::with_ring(ring).options(format!("-S {options} {}", control.option))
+    };
+    let recording = perf.start(rig, workload)?;
+    // Only now: with --per-thread, perf cannot decode a child that has used two TRBEs.
+    let mut own = CpuSet::new();
+    own.set(rig.cpus[0]);
+    sched_setaffinity(Some(recording.perf.pid()), &own)?;
+    recording.open_gate()?;
+    Ok(Session {
+        recording,
+        control,
+        lengths: Vec::new(),
+    })
 }
 
 impl Case {
@@ -91,66 +213,25 @@ impl Case {
         Workload::of(phases * phase).walkers(self.walkers)
     }
 
-    /// Gives perf and each walker a CPU. `roomy` is a ring that holds a phase.
-    fn start<'a>(
-        self,
-        rig: &'a Rig,
-        roomy: u64,
-        workload: Workload,
-    ) -> Result<(Recording<'a>, Control)> {
+    /// Gives each walker a CPU. `roomy` is a ring that holds a phase.
+    fn start<'a>(self, rig: &'a Rig, roomy: u64, workload: Workload) -> Result<Session<'a>> {
         let walkers = self.walkers as usize;
         rig.need_cpus(walkers + 1)?;
-        let control = Control::new(rig)?;
-        let perf = Perf {
-            cpu: Some(rig.cpus[1]),
-            ..Perf::with_ring(if self.fits { roomy } else { SMALL_RING })
-        };
-        let perf = perf.options(format!("-S {} {}", self.options, control.option));
-        let recording = perf.start(rig, &workload.with("--spread").on(&rig.cpus[1..=walkers]))?;
-        // Only now: with --per-thread, perf cannot decode a child that has used two TRBEs.
-        let mut own = CpuSet::new();
-        own.set(rig.cpus[0]);
-        sched_setaffinity(Some(recording.perf.pid()), &own)?;
-        recording.open_gate()?;
-        Ok((recording, control))
+        let ring = if self.fits { roomy } else { SMALL_RING };
+        let workload = workload.with("--spread").on(&rig.cpus[1..=walkers]);
+        start(rig, ring, self.options, &workload)
     }
 
-    fn finish(self, recording: Recording) -> Result<Outcome> {
-        let outcome = recording.finish()?.check(&[])?;
-        outcome.expect_nothing_invented()?;
-        ensure!(
-            outcome.report.records.truncated == 0,
-            "a record is TRUNCATED"
-        );
+    fn finish(self, session: Session) -> Result<(Outcome, Scraps)> {
+        let (outcome, scraps) = session.finish()?;
         ensure!(
             self.fits || outcome.report.decoded.share() < 0.7,
             "no ring was overwritten"
         );
         if outcome.driver == Some(Driver::Sluice) {
-            outcome.expect_none("throttles")?;
+            outcome.expect_few_flags()?;
         }
-        Ok(outcome)
-    }
-
-    /// Of one snapshot after another, `sights` has what was decoded.
-    fn expect_current(self, sights: &[Sight]) -> Result<()> {
-        note(format!("snapshots: {sights:?}"));
-        let count = |wanted| sights.iter().filter(|&&sight| sight == wanted).count();
-        let current = count(Sight::Current);
-        ensure!(
-            !self.fits || current == sights.len(),
-            "a snapshot does not end at its request"
-        );
-        // Of several rings, the one with the newest trace may be the one that comes out empty.
-        ensure!(
-            self.walkers > 1 || count(Sight::Stale) == 0,
-            "a snapshot ends before its request"
-        );
-        ensure!(
-            2 * current > sights.len(),
-            "most snapshots do not end at their request"
-        );
-        Ok(())
+        Ok((outcome, scraps))
     }
 
     /// The program sleeps after each phase, so the snapshot must hold the phase's last instruction.
@@ -159,31 +240,38 @@ impl Case {
         let unseen = u64::from(!self.fits);
         let phases = unseen + self.snapshots();
         let workload = self.workload(phases).rounds(phases).with("--lockstep");
-        let (recording, control) = self.start(rig, 2 * SMALL_RING, workload)?;
+        let mut session = self.start(rig, 2 * SMALL_RING, workload)?;
         for phase in 0..phases {
-            recording.watch.wait_for_round(phase + 1)?;
+            session.recording.watch.wait_for_round(phase + 1)?;
             if phase >= unseen {
-                take_snapshot(&recording, &control)?;
+                session.take_snapshot()?;
             }
-            recording.open_gate()?;
+            session.recording.open_gate()?;
         }
-        let outcome = self.finish(recording)?;
-        let decoded = &outcome.report.decoded;
-        ensure!(!self.fits || decoded.gaps() == 0, "a phase is not whole");
-        let has_any = |positions: Range<u64>| {
-            let mut walkers = decoded.walkers.iter();
-            walkers.any(|walker| walker.has_any(positions.clone()))
-        };
+        let (outcome, scraps) = self.finish(session)?;
+        let walkers = &outcome.report.decoded.walkers;
         ensure!(
-            self.fits || self.walkers > 1 || !has_any(outcome.positions(0..unseen)),
+            !self.fits || outcome.report.decoded.gaps() == 0,
+            "a phase is not whole"
+        );
+        ensure!(
+            self.fits || self.walkers > 1 || !walkers[0].has_any(outcome.positions(0..unseen)),
             "the first snapshot holds trace that should have been overwritten"
         );
-        let sights = (unseen..phases).map(|phase| {
-            let positions = outcome.positions(phase..phase + 1);
-            let last = positions.end - 1..positions.end;
-            Sight::of(has_any(last), has_any(positions))
+        let phases = Vec::from_iter((unseen..phases).map(|n| outcome.positions(n..n + 1)));
+        let sights = walkers.iter().enumerate().map(|(index, walker)| {
+            let sights = phases.iter().enumerate().map(|(snapshot, phase)| {
+                Sight::of(
+                    walker.has_any(phase.end - 1..phase.end),
+                    walker.has_any(phase.clone()),
+                    scraps.has(rig, snapshot, index),
+                )
+            });
+            sights.collect()
         });
-        self.expect_current(&sights.collect::<Vec<_>>())
+        expect_current(rig, sights.collect())?;
+        let requests = Vec::from_iter(phases.iter().map(|phase| phase.end..=phase.end));
+        (walkers.iter()).try_for_each(|walker| expect_flagged(&outcome, holes(walker, &requests)))
     }
 
     /// The program never leaves its CPUs, so a shared ETR is never idle.
@@ -192,34 +280,62 @@ impl Case {
         let phases = self.snapshots() + 2;
         let rounds = ROUNDS_APART * phases;
         let workload = self.workload(phases).rounds(rounds);
-        let (recording, control) =
-            self.start(rig, 8 * SMALL_RING, workload.with("--quiet-us=2000"))?;
+        let mut session = self.start(rig, 8 * SMALL_RING, workload.with("--quiet-us=2000"))?;
         let mut moments = Vec::new();
         for phase in 1..=self.snapshots() {
-            recording.watch.wait_for_round(phase * ROUNDS_APART)?;
-            let before = recording.watch.progress()?;
-            take_snapshot(&recording, &control)?;
-            moments.push((before, recording.watch.progress()?));
+            (session.recording.watch).wait_for_round(phase * ROUNDS_APART)?;
+            let before = session.recording.watch.progress()?;
+            session.take_snapshot()?;
+            moments.push((before, session.recording.watch.progress()?));
         }
-        let outcome = self.finish(recording)?;
+        let (outcome, scraps) = self.finish(session)?;
+        let (mut all_sights, mut most_holes) = (Vec::new(), 0);
         for (index, walker) in outcome.report.decoded.walkers.iter().enumerate() {
             let has_any = |rounds| walker.has_any(outcome.positions(rounds));
-            let mut sights = Vec::new();
+            let (mut sights, mut requests) = (Vec::new(), Vec::new());
             let mut first = 0;
-            for (phase, (before, after)) in moments.iter().enumerate() {
+            for (snapshot, (before, after)) in moments.iter().enumerate() {
                 let (before, after) = (before[index], after[index]);
                 ensure!(
                     after - before < ROUNDS_APART && after < rounds,
-                    "snapshot {phase} took from round {before} to {after}: too long to tell"
+                    "snapshot {snapshot} took from round {before} to {after}: too long to tell"
                 );
                 sights.push(Sight::of(
                     has_any(before - 1..after + 1),
                     has_any(first..after + 1),
+                    scraps.has(rig, snapshot, index),
                 ));
+                let request = outcome.positions(before..after + 1);
+                requests.push(request.start..=request.end);
                 first = after + 1;
             }
-            self.expect_current(&sights)?;
+            all_sights.push(sights);
+            most_holes = most_holes.max(holes(walker, &requests));
         }
-        Ok(())
+        expect_current(rig, all_sights)?;
+        expect_flagged(&outcome, most_holes)
     }
+}
+
+/// For each walker, `walkers` has what was decoded of one snapshot after another.
+fn expect_current(rig: &Rig, mut walkers: Vec<Vec<Sight>>) -> Result<()> {
+    note(format!("snapshots: {walkers:?}"));
+    if !rig.sink.is_per_cpu() {
+        // In a shared sink, a walker that runs on overwrites one that is quiet.
+        let best = |snapshot: usize| walkers.iter().map(|sights| sights[snapshot]).min();
+        walkers = vec![(0..walkers[0].len()).filter_map(best).collect()];
+    }
+    for sights in walkers {
+        let count = |wanted| sights.iter().filter(|&&sight| sight == wanted).count();
+        ensure!(count(Sight::Empty) == 0, "a snapshot is empty");
+        ensure!(
+            count(Sight::Stale) == 0,
+            "a snapshot ends before its request"
+        );
+        ensure!(
+            2 * count(Sight::Scrap) < sights.len(),
+            "most snapshots are scraps"
+        );
+    }
+    Ok(())
 }

@@ -25,6 +25,9 @@ use crate::{KIB, MIB};
 /// leaked stock of files, is soon more.
 const MEMORY_NOISE: u64 = 4 * MIB;
 
+const PROMISED: &str = "recordings that should be complete";
+const FLAWLESS: &str = "flawless ones among them";
+
 pub fn tests() -> Vec<Test> {
     vec![Test::new("soak", soak)]
 }
@@ -114,7 +117,17 @@ impl Soak<'_> {
         let outcome = recording.finish()?.check(&[])?;
         outcome.expect_honest()?;
         self.count("recordings", 1);
-        self.count("flawless recordings", outcome.report.is_flawless().into());
+        // Otherwise only flags are promised.
+        let faults = outcome.stats.get("bus_errors")? + outcome.stats.get("flush_timeouts")?;
+        if target.is_empty() && !perf.kernel && disturbance != "settings" && faults == 0 {
+            self.count(PROMISED, 1);
+            self.count(FLAWLESS, outcome.report.is_flawless().into());
+            match &rig.allowance {
+                Some(_) if outcome.report.is_flawless() => {}
+                Some(allowance) => allowance.note(outcome.report.decoded.share()),
+                None => outcome.expect_complete()?,
+            }
+        }
         self.count("flagged records", outcome.report.records.flagged);
         self.count("bytes checked", outcome.report.records.bytes);
         for counter in [
@@ -169,5 +182,10 @@ fn soak(rig: &Rig) -> Result<()> {
         "nothing was recorded"
     );
     ensure!(after.bytes < before.bytes + MEMORY_NOISE, "that is a leak");
+    let [promised, flawless] = [PROMISED, FLAWLESS].map(|what| *soak.tally.get(what).unwrap_or(&0));
+    ensure!(
+        2 * flawless > promised,
+        "too few recordings are flawless: {flawless} of {promised}"
+    );
     Ok(())
 }

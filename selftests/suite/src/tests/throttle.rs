@@ -30,7 +30,7 @@ pub fn tests() -> Vec<Test> {
         tests.push(Test::new(format!("throttle.on.{name}"), move |rig| {
             let outcome = case(rig)?;
             // A slow kernel's ticks can slow the workload down to what perf reads in its turns.
-            if name == "shared_cpu" && outcome.gaps_allowed {
+            if name == "shared_cpu" && rig.options.allow_gaps {
                 return outcome.expect_complete();
             }
             expect_held(&outcome)
@@ -110,7 +110,7 @@ fn duty_cycled(rig: &Rig) -> Result<Outcome> {
         "perf read at {reader_rate:.3} of the untraced workload's trace rate"
     ));
     ensure!(
-        reader_rate <= 0.1 || outcome.gaps_allowed,
+        reader_rate <= 0.1 || rig.options.allow_gaps,
         "the reader was not slow enough"
     );
     Ok(outcome)

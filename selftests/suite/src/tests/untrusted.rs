@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use anyhow::{ensure, Context, Result};
 use fastrand::Rng;
+use sluice_check::records::Tally;
 
 use super::lifecycle::expect_recovered;
 use super::{module, Test};
@@ -107,11 +108,17 @@ fn any_watermark(rig: &Rig) -> Result<()> {
         traced.consume(4 * RING).with_context(context)?;
         let growth = rig.sink.stats()?.since(&before)?;
         let flags = growth.get("partial_records")? + growth.get("truncated_records")?;
-        ensure!(
-            flags == 0 || rig.options.allow_gaps,
-            "{}: {growth}",
-            context()
-        );
+        if flags > 0 {
+            let allowance = rig.allowance.as_ref();
+            let allowance = allowance.with_context(|| format!("{}: {growth}", context()))?;
+            let sink = Tally {
+                records: growth.get("records")?,
+                flagged: flags,
+            };
+            allowance.accept_flags(&[sink]).with_context(context)?;
+            // Nothing is decoded here, so the unflagged records stand for the share.
+            allowance.note(1.0 - flags as f64 / sink.records as f64);
+        }
         drop(traced);
         expect_idle()?;
     }
