@@ -139,6 +139,11 @@ static int priority(void)
 	return sched_getscheduler(0) * 256 + getpriority(PRIO_PROCESS, 0);
 }
 
+static const uint32_t *filler_end(void)
+{
+	return options.barriers ? walk_after_barriers : walk_leaf;
+}
+
 static const uint32_t *pads(void)
 {
 	return options.far ? walk_far_pads : walk_near_pads;
@@ -182,7 +187,7 @@ static void walk_round(struct walker *self, uint32_t round)
 		mark_start();
 	if (options.self_trace)
 		self_trace_start();
-	walk(first, first + options.steps, pads(), walk_leaf - options.filler);
+	walk(first, first + options.steps, pads(), filler_end() - options.filler);
 	if (options.self_trace)
 		self_trace_stop();
 	if (marked)
@@ -285,8 +290,9 @@ static void print_manifest(void)
 	for (const unsigned char *c = (unsigned char *)program; *c; c++)
 		printf(*c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
 	printf("\",\"code\":{\"step\":%" PRIuPTR ",\"leaf\":%" PRIuPTR ",\"pads\":%" PRIuPTR
-	       ",\"filler\":%u},\"rounds\":%u,\"steps\":%u,",
+	       ",\"filler\":%u,\"filler_end\":%" PRIuPTR "},\"rounds\":%u,\"steps\":%u,",
 	       (uintptr_t)walk_step, (uintptr_t)walk_leaf, (uintptr_t)pads(), options.filler,
+	       (uintptr_t)filler_end(),
 	       options.rounds, options.steps);
 	printf("\"signals\":%u,\"interruptions\":%u,\"priority_changes\":%u,\"walkers\":[",
 	       run->signals, run->interruptions, run->priority_changes);

@@ -24,6 +24,7 @@ static const struct setting {
 	{ "filler", &options.filler, 0, WALK_MAX_FILLER, "NOPs in each step, to thin the trace (0)" },
 	{ "quiet-us", &options.quiet_us, 0, UINT32_MAX, "stay busy in the kernel before each round" },
 	{ "sleep-us", &options.sleep_us, 0, UINT32_MAX, "sleep before each round" },
+	{ "barriers", &options.barriers, 0, 0, "fill with DSBs, which take longer than NOPs" },
 	{ "far", &options.far, 0, 0, "call distant addresses, for the densest trace" },
 	{ "fork", &options.fork, 0, 0, "make the walkers a binary tree of processes" },
 	{ "spread", &options.spread, 0, 0, "pin the walkers to the allowed CPUs in turn" },

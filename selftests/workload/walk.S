@@ -15,7 +15,7 @@
 	/* Keeps the near pads within reach of a short address packet. */
 	.balign	8192
 
-	.globl	walk, walk_step, walk_leaf, walk_near_pads, walk_far_pads
+	.globl	walk, walk_step, walk_leaf, walk_after_barriers, walk_near_pads, walk_far_pads
 	.type	walk, %function
 /* w0: first counter, w1: end counter, x2: pads, x3: entry to the filler */
 walk:
@@ -43,6 +43,12 @@ walk_step:
 	b.ne	walk_step
 	ret	x7
 	.ltorg
+
+	.rept	WALK_MAX_FILLER
+	dsb	sy
+	.endr
+walk_after_barriers:
+	ret
 
 	.rept	WALK_MAX_FILLER
 	nop

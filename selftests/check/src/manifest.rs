@@ -13,8 +13,16 @@ pub struct Code {
     pub step: u64,
     pub leaf: u64,
     pub pads: u64,
-    /// NOPs executed in each step.
+    /// NOPs or barriers executed in each step.
     pub filler: u16,
+    filler_end: Option<u64>,
+}
+
+impl Code {
+    /// The return that follows the filler.
+    pub fn filler_end(&self) -> u64 {
+        self.filler_end.unwrap_or(self.leaf)
+    }
 }
 
 /// One thread or process.
@@ -53,15 +61,11 @@ impl Manifest {
             steps.is_some_and(|steps| steps > 0) && !manifest.walkers.is_empty(),
             "the manifest needs a walker, and from 1 to 2^32 - 1 steps for each"
         );
-        let Code {
-            step,
-            leaf,
-            pads,
-            filler,
-        } = manifest.code;
+        let code = manifest.code;
+        let addresses = [code.step, code.leaf, code.pads, code.filler_end()];
         ensure!(
-            [step, leaf, pads].iter().all(|&address| address < 1 << 52)
-                && leaf >= 4 * u64::from(filler),
+            addresses.iter().all(|&address| address < 1 << 52)
+                && code.filler_end() >= 4 * u64::from(code.filler),
             "the manifest's code addresses are not those of a user program"
         );
         Ok(manifest)

@@ -28,8 +28,10 @@ pub struct WalkPath {
 impl Code {
     /// Whether `address` belongs to the walk.
     pub fn contains(&self, address: u64) -> bool {
+        let filler_end = self.filler_end();
         (self.step..self.step + 4 * LOOP_LEN).contains(&address)
-            || (self.leaf - 4 * u64::from(self.filler)..=self.leaf).contains(&address)
+            || address == self.leaf
+            || (filler_end - 4 * u64::from(self.filler)..=filler_end).contains(&address)
             || (self.pads..self.pads + 4 * PADS).contains(&address)
     }
 }
@@ -85,7 +87,7 @@ impl WalkPath {
             18 => self.code.leaf,
             19 => arm(31, 16, 18),
             20 => line(19),
-            n if n <= leaf => self.code.leaf - 4 * (leaf - n),
+            n if n <= leaf => self.code.filler_end() - 4 * (leaf - n),
             n => line(19 + n - leaf),
         })
     }

@@ -3,6 +3,7 @@
 //! The demo's recordings, for whichever driver is loaded.
 
 use anyhow::Result;
+use sluice_check::manifest::Manifest;
 
 use crate::record::Perf;
 use crate::rig::{Options, Rig};
@@ -33,6 +34,27 @@ pub fn print_rows(options: &Options) -> Result<()> {
             records.truncated,
             records.partial,
             records.collision,
+            report.decoded.verdict(),
+        );
+    }
+    Ok(())
+}
+
+/// Prints a row for each size of ring, after the checker's notes.
+pub fn print_costs(options: &Options) -> Result<()> {
+    let rig = Rig::new(options, "demo", Some(Driver::Sluice))?;
+    let workload = Workload::of(4 * MIB);
+    let milliseconds = |manifest: &Manifest| manifest.walkers[0].elapsed_ns as f64 / 1e6;
+    let untraced = milliseconds(&workload.run_untraced(&rig)?);
+    for (name, ring) in [("4M", 4 * MIB), ("128K", 128 * KIB)] {
+        let outcome = Perf::with_ring(ring).record(&rig, &workload)?;
+        let (report, traced) = (&outcome.report, milliseconds(&outcome.manifest));
+        println!(
+            "{name:<5} {:>13} {:>9} {untraced:>9.1} {traced:>9.1} {:>7.1} {:>9.2}  {:?}",
+            report.percent(),
+            report.records.bytes,
+            outcome.stats.get("throttled_us")? as f64 / 1e3,
+            traced / untraced,
             report.decoded.verdict(),
         );
     }

@@ -49,6 +49,9 @@ struct Arguments {
     /// Print the demo's rows for the loaded driver instead of running tests
     #[arg(long, conflicts_with_all = ["names", "list"])]
     demo: bool,
+    /// Print the demo's rows of what a recording costs the program
+    #[arg(long, conflicts_with_all = ["names", "list", "demo"])]
+    demo_cost: bool,
     /// TEST, or each test of that group, must fail as this known fault makes it; may be repeated
     #[arg(long, value_name = "FAULT=TEST")]
     xfail: Vec<Mark>,
@@ -80,6 +83,8 @@ fn run(arguments: Arguments) -> Result<ExitCode> {
         tests.iter().for_each(|test| println!("{}", test.name));
     } else if arguments.demo {
         demo::print_rows(&arguments.options)?;
+    } else if arguments.demo_cost {
+        demo::print_costs(&arguments.options)?;
     } else {
         return Ok(ktap::run(&tests, &arguments.xfail, |test| {
             let rig = Rig::new(&arguments.options, &test.name, test.driver)?;

@@ -95,6 +95,10 @@ impl Perf {
             .filter(|_| !self.terms.contains('@'));
         let mut terms: Vec<_> = sink.map(|name| format!("@{name}")).collect();
         terms.extend(self.terms.split_terminator(',').map(str::to_owned));
+        // Kernel code cannot be slowed down, and with a timestamp after every atom it overflows.
+        if rig.options.fit_bus && self.kernel && !self.terms.contains("timestamp") {
+            terms.push("timestamp=11".to_owned());
+        }
         let event = format!(
             "cs_etm/{}/{}",
             terms.join(","),

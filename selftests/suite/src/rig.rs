@@ -34,6 +34,9 @@ pub struct Options {
     /// Kernel code takes many times its usual instructions, as with KASAN. Implies --allow-gaps
     #[arg(long)]
     pub slow_kernel: bool,
+    /// Slow the workload down, so that its trace fits a bus that has a limit
+    #[arg(long)]
+    pub fit_bus: bool,
     /// The timestamp clock of this board ticks only once in several records
     #[arg(long)]
     pub slow_clock: bool,

@@ -94,7 +94,18 @@ impl Workload {
             format!("--progress={}", watch.progress.display()),
         ]);
         words.extend_from_slice(&self.options);
+        if rig.options.fit_bus {
+            // A barrier lasts as long as the bus needs for a step, with timestamps.
+            let filler = format!("--filler={}", self.walkers_at_once(rig));
+            words.extend([filler, "--barriers".to_owned()]);
+        }
         (words, watch)
+    }
+
+    fn walkers_at_once(&self, rig: &Rig) -> u64 {
+        let cpus = self.cpus.as_ref();
+        let cpus = cpus.map_or(rig.cpus.len(), |list| list.split(',').count());
+        self.walkers.min(cpus as u64)
     }
 
     /// Starts it without perf, and leaves it waiting at the gate.

@@ -41,6 +41,7 @@ pub fn tests() -> Vec<Test> {
         }),
         Test::new("shared.ping_pong", ping_pong),
         Test::new("shared.none_starves", none_starves),
+        Test::new("shared.preempted", preempted),
         Test::new("eight_cpus.migrating", |rig| {
             migrating(rig, 8, &perf(), Reader::Free)?.expect_complete()
         }),
@@ -88,6 +89,22 @@ fn ping_pong(rig: &Rig) -> Result<()> {
         .with("--ping-pong")
         .on(&rig.cpus[..1]);
     perf().record(rig, &workload)?.expect_complete()
+}
+
+/// One source keeps leaving in the middle of its walk, and stays away while the other fills buffers.
+fn preempted(rig: &Rig) -> Result<()> {
+    let workload = ten_times(rig, 2)?.walkers(2).with("--spread");
+    let recording = perf().start(rig, &workload)?;
+    let rival = Workload::of(1)
+        .rounds(1_000_000)
+        .with("--sleep-us=100 --quiet-us=200")
+        .on(&rig.cpus[..1]);
+    let (rival, _) = rival.through(["chrt", "--fifo", "1"]).spawn(rig)?;
+    rival.tell("go")?;
+    recording.open_gate()?;
+    let finished = recording.finish()?;
+    drop(rival);
+    finished.check(&[])?.expect_complete()
 }
 
 /// One thread on each CPU, all competing for the same room.

@@ -23,6 +23,7 @@ pub fn tests() -> Vec<Test> {
         }),
         Test::new("stock.huge_ring.per_cpu", |rig| huge_ring(rig, "", false)),
         Test::new("stock.huge_ring.kernel", |rig| huge_ring(rig, "", true)),
+        Test::new("stock.huge_ring.threads", threads),
         Test::new("stock.small_ring_loses", small_ring_loses),
         Test::new("stock.checker_sees_damage", checker_sees_damage),
     ];
@@ -40,6 +41,16 @@ fn huge_ring(rig: &Rig, options: &str, kernel: bool) -> Result<()> {
         ..Perf::with_ring(HUGE_RING).options(options)
     };
     perf.record(rig, &Workload::of(MIB).rounds(4).with("--filler=3"))?
+        .expect_complete()
+}
+
+/// One CPU has two walkers, and so stops last. The stock ETR driver copies the trace only when its
+/// last user leaves, and of two that leave together neither sees that it is the last.
+fn threads(rig: &Rig) -> Result<()> {
+    let walkers = rig.cpus.len() as u64 + 1;
+    let workload = Workload::of(2 * MIB).walkers(walkers).with("--spread");
+    Perf::with_ring(HUGE_RING)
+        .record(rig, &workload)?
         .expect_complete()
 }
 
