@@ -5,7 +5,8 @@
 use crate::results::Decode;
 use anyhow::{ensure, Context, Result};
 use std::fs;
-use std::io::{read_to_string, BufReader, Read, Seek};
+use std::io::{read_to_string, BufRead, BufReader, Seek};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread;
@@ -26,21 +27,42 @@ pub fn together(recordings: &[PathBuf], root: &Path) -> Result<Vec<Decode>> {
 }
 
 fn decode(recording: &Path, root: &Path, cpu: usize) -> Result<Decode> {
+    let mut perf = Command::new("taskset");
+    perf.args(["--cpu-list", &cpu.to_string()])
+        .args(["perf", "script", "--fields=tid"]);
+    count(&mut perf, recording, root, |_| true)
+}
+
+/// The instructions that `program` ran at those addresses.
+pub fn within(recording: &Path, root: &Path, program: &str, range: &Range<u64>) -> Result<u64> {
+    let name = program.rsplit('/').next().unwrap_or(program);
+    let mut perf = Command::new("perf");
+    perf.args(["script", "--fields=ip", "--comms", name]);
+    let is_inside =
+        |ip: &str| u64::from_str_radix(ip.trim(), 16).is_ok_and(|ip| range.contains(&ip));
+    Ok(count(&mut perf, recording, root, is_inside)?.instructions)
+}
+
+/// Counts the samples whose lines are `wanted`.
+fn count(
+    script: &mut Command,
+    recording: &Path,
+    root: &Path,
+    wanted: impl Fn(&str) -> bool,
+) -> Result<Decode> {
     let mut messages = tempfile::tempfile()?;
-    let mut perf = Command::new("taskset")
-        .args(["--cpu-list", &cpu.to_string()])
-        .args(["perf", "script", "--force", "--fields=tid"])
-        .arg(format!("--itrace=i{PERIOD}i"))
+    let mut perf = script
+        .args(["--force", &format!("--itrace=i{PERIOD}i")])
         .args([Path::new("--symfs"), root, Path::new("--input"), recording])
         .env("DEBUGINFOD_URLS", "")
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(messages.try_clone()?)
         .spawn()
-        .context("cannot run taskset")?;
+        .context("cannot run perf script")?;
     let mut lines = 0;
-    for byte in BufReader::new(perf.stdout.take().context("perf has no output")?).bytes() {
-        lines += u64::from(byte? == b'\n');
+    for line in BufReader::new(perf.stdout.take().context("perf has no output")?).lines() {
+        lines += u64::from(wanted(&line?));
     }
     // Its times can be read until it is waited for.
     let ticks = cpu_ticks(&fs::read_to_string(format!("/proc/{}/stat", perf.id()))?)?;

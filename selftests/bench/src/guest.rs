@@ -24,9 +24,9 @@ pub const SAMPLES_FILE: &str = "samples.json";
 /// Has the guest's programs at the guest's paths, for `perf --symfs`.
 pub const ROOT: &str = "root";
 
-const DATA: &str = "/tmp/perf.data";
-const OUTPUT: &str = "/tmp/output";
-const MESSAGES: &str = "/tmp/messages";
+pub const DATA: &str = "/tmp/perf.data";
+pub const OUTPUT: &str = "/tmp/output";
+pub const MESSAGES: &str = "/tmp/messages";
 
 pub fn run() -> Result<()> {
     let cases: Vec<Case> = serde_json::from_slice(&fs::read(PLAN_FILE)?)?;
@@ -55,16 +55,23 @@ pub fn run() -> Result<()> {
 }
 
 fn prepare() -> Result<()> {
-    fs::copy(format!("{ROOT}{WALK}"), WALK)?;
+    let link = format!(r#"ln -sfn "$(readlink "$SLUICE_GUEST_ROOT/usr")" {ROOT}/usr"#);
+    execute(&["on-host", "sh", "-c", &link])?;
+    meter::publish_symbols()?;
+    install(&[])
+}
+
+/// Brings the workloads and `programs` into memory, and makes perf start and stop promptly.
+pub fn install(programs: &[&str]) -> Result<()> {
+    for program in [WALK].iter().chain(programs) {
+        fs::copy(format!("{ROOT}{program}"), program)?;
+    }
     let (source, length) = GZIP_SOURCE;
     io::copy(
         &mut File::open(source)?.take(length),
         &mut File::create(GZIP_INPUT)?,
     )?;
     execute(&["gzip", "--stdout", "/etc/passwd"])?;
-    let link = format!(r#"ln -sfn "$(readlink "$SLUICE_GUEST_ROOT/usr")" {ROOT}/usr"#);
-    execute(&["on-host", "sh", "-c", &link])?;
-    meter::publish_symbols()?;
     // Or perf reads every kernel symbol at each start, though it traces no kernel code.
     fs::write("/proc/sys/kernel/kptr_restrict", "2")?;
     // Or each recording waits for several ticks, which blurs its time by milliseconds.
@@ -78,25 +85,25 @@ fn execute(words: &[&str]) -> Result<()> {
     Ok(())
 }
 
-fn record(case: Case, sinks: &Sinks) -> Result<Sample> {
-    let keeps_trace = case.mode != Mode::Unthrottled;
-    sinks.set_throttle(keeps_trace)?;
+/// Also removes the last recording, which perf would keep.
+pub fn perf_record(event: &str, ring: u64) -> Result<Command> {
     if fs::exists(DATA)? {
         fs::remove_file(DATA)?;
     }
     let mut perf = Command::new("perf");
-    perf.args([
-        "record",
-        "--no-buildid",
-        "--no-bpf-event",
-        "-e",
-        "cs_etm//u",
-    ])
-    .arg(format!("--mmap-pages=,{}K", case.ring / KIB))
-    .args(["-o", if keeps_trace { DATA } else { "/dev/null" }, "--"])
-    .args(case.workload.command(case.platform.cpus))
-    .stdout(File::create(OUTPUT)?)
-    .stderr(File::create(MESSAGES)?);
+    perf.args(["record", "--no-buildid", "--no-bpf-event", "-e", event])
+        .arg(format!("--mmap-pages=,{}K", ring / KIB));
+    Ok(perf)
+}
+
+fn record(case: Case, sinks: &Sinks) -> Result<Sample> {
+    let keeps_trace = case.mode != Mode::Unthrottled;
+    sinks.set_throttle(keeps_trace)?;
+    let mut perf = perf_record("cs_etm//u", case.ring)?;
+    perf.args(["-o", if keeps_trace { DATA } else { "/dev/null" }, "--"])
+        .args(case.workload.command(case.platform.cpus))
+        .stdout(File::create(OUTPUT)?)
+        .stderr(File::create(MESSAGES)?);
 
     let stats_before = sinks.stats()?;
     let ((status, time), counts) = meter::measure(|| {

@@ -4,8 +4,9 @@
 
 use crate::decode;
 use crate::guest::{PLAN_FILE, ROOT, SAMPLES_FILE};
-use crate::plan::{name, Case, Driver, Platform};
+use crate::plan::{name, Case, Driver, Platform, Timing};
 use crate::results::Sample;
+use crate::timed::guest::PROBE;
 use crate::workload::{Workload, WALK};
 use anyhow::{ensure, Context, Result};
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ use std::{env, fs};
 use tempfile::TempDir;
 
 const GUEST_TARGET: &str = "aarch64-unknown-linux-gnu";
-const AGENT: &str = "sluice-bench";
+pub const AGENT: &str = "sluice-bench";
 const PLUGIN: &str = "libsluice_meter_plugin.so";
 const WORKLOAD: &str = "sluice_workload";
 
@@ -28,7 +29,7 @@ fn from_build_root(variable: &str) -> Result<PathBuf> {
     value.with_context(|| format!("{variable} is not set: run this inside tools/lab/enter"))
 }
 
-fn execute(command: &mut Command) -> Result<String> {
+pub fn execute(command: &mut Command) -> Result<String> {
     let command = command.stdin(Stdio::null()).stderr(Stdio::inherit());
     let output = command.output().with_context(|| format!("{command:?}"))?;
     ensure!(output.status.success(), "{command:?} failed");
@@ -73,6 +74,7 @@ impl Lab {
         let workload = lab.path(format!("{ROOT}{WALK}"));
         fs::create_dir_all(workload.parent().context("the walk has a directory")?)?;
         fs::copy(output.join(WORKLOAD), workload)?;
+        fs::copy(lab.path(AGENT), lab.path(format!("{ROOT}{PROBE}")))?;
         Ok(lab)
     }
 
@@ -107,29 +109,38 @@ impl Lab {
     }
 
     fn boot(&self, platform: Platform, driver: Driver) -> Result<Vec<Sample>> {
-        let (board, driver, cpus) = (name(platform.board), name(driver), platform.cpus);
-        eprintln!("bench: --board {board} --cpus {cpus} --driver {driver}");
-        let share = self.share.path().display().to_string();
-        let escaped = share.replace(',', ",,");
+        let share = self.share.path().display().to_string().replace(',', ",,");
+        execute(
+            self.board(platform, driver, Timing::Ideal)
+                .arg("--host-commands")
+                .arg(format!("--plugin={share}/{PLUGIN},dir={share}"))
+                .args(["--", &format!("./{AGENT}"), "guest"]),
+        )?;
+        Ok(serde_json::from_slice(&fs::read(self.path(SAMPLES_FILE))?)?)
+    }
+
+    /// `tools/lab/run`, still without its command.
+    pub fn board(&self, platform: Platform, driver: Driver, timing: Timing) -> Command {
+        let [board, driver, timing] = [name(platform.board), name(driver), name(timing)];
+        let cpus = platform.cpus;
+        let options = format!("--timing {timing} --board {board} --cpus {cpus} --driver {driver}");
+        eprintln!("bench: {options}");
         let mut run = self.runner();
-        run.args(["run", "--board", &board, "--driver", &driver])
-            .args(["--cpus", &cpus.to_string(), "--clock", "icount"])
-            .args(["--share", &share, "--host-commands"])
-            .arg(format!("--plugin={escaped}/{PLUGIN},dir={escaped}"));
+        run.args(["run", "--clock", "icount", "--share"])
+            .arg(self.share.path())
+            .args(options.split(' '));
         if platform.has_etr() {
             // As on real boards. It makes both drivers pay for cache maintenance.
             run.args(["--with", "non-coherent"]);
         }
-        let agent = format!("./{AGENT}");
-        execute(run.args(["--", &agent, "guest"]))?;
-        Ok(serde_json::from_slice(&fs::read(self.path(SAMPLES_FILE))?)?)
+        run
     }
 
     fn runner(&self) -> Command {
         Command::new(self.checkout.join("tools/lab/lab"))
     }
 
-    fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
         self.share.path().join(name)
     }
 }

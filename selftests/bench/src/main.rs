@@ -10,6 +10,7 @@ mod plan;
 mod profile;
 mod results;
 mod table;
+mod timed;
 mod workload;
 
 use anyhow::{ensure, Context, Result};
@@ -18,7 +19,7 @@ use host::Lab;
 use plan::{Platform, Selection};
 use results::Results;
 use std::path::{Path, PathBuf};
-use std::{fs, process::ExitCode};
+use std::{env, fs, process::ExitCode};
 use table::Table;
 
 /// Measures Sluice and the stock drivers side by side, in the lab
@@ -49,15 +50,25 @@ struct Arguments {
 enum Role {
     #[command(hide = true)]
     Guest,
+    #[command(hide = true)]
+    TimedGuest { file: PathBuf },
+}
+
+fn dispatch() -> Result<()> {
+    // The probe is traced, and clap would add more trace than some workloads make.
+    if let Ok(run) = env::var(timed::probe::RUN_VARIABLE) {
+        return timed::probe::run(&run);
+    }
+    let arguments = Arguments::parse();
+    match &arguments.role {
+        Some(Role::Guest) => guest::run(),
+        Some(Role::TimedGuest { file }) => timed::guest::run(file),
+        None => benchmark(&arguments),
+    }
 }
 
 fn main() -> ExitCode {
-    let arguments = Arguments::parse();
-    let result = match arguments.role {
-        Some(Role::Guest) => guest::run(),
-        None => benchmark(&arguments),
-    };
-    match result {
+    match dispatch() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("bench: {error:#}");
@@ -71,6 +82,7 @@ fn benchmark(arguments: &Arguments) -> Result<()> {
     for path in &arguments.from {
         let earlier = load(path).with_context(|| format!("cannot read {}", path.display()))?;
         earlier.samples.into_iter().for_each(|s| results.add(s));
+        results.add_timed(earlier.timed);
     }
     if !arguments.no_run {
         record(arguments, &mut results)?;
@@ -83,7 +95,7 @@ fn benchmark(arguments: &Arguments) -> Result<()> {
         }
         return Ok(());
     }
-    let tables = measures::tables(&results);
+    let tables = tables(&results);
     tables.iter().for_each(|table| print!("{table}"));
     let figures = || tables.iter().flat_map(Table::figures);
     let count = |met| figures().filter(|figure| figure.met == Some(met)).count();
@@ -94,17 +106,36 @@ fn benchmark(arguments: &Arguments) -> Result<()> {
 fn record(arguments: &Arguments, results: &mut Results) -> Result<()> {
     let plans = Platform::all().map(|platform| (platform, arguments.selection.cases(platform)));
     let plans: Vec<_> = plans.filter(|(_, cases)| !cases.is_empty()).collect();
-    ensure!(!plans.is_empty(), "no recording matches: see --help");
+    let mut boots = timed::boots(&arguments.selection);
+    // Only the plugin makes profiles.
+    boots.retain(|_| !arguments.profile);
+    ensure!(
+        plans.len() + boots.len() > 0,
+        "no recording matches: see --help"
+    );
     let (lab, path) = (Lab::build()?, &arguments.json);
+    // What is done so far survives an interruption.
+    let keep = |results: &Results| {
+        save(results, path).with_context(|| format!("cannot write {}", path.display()))
+    };
     for (platform, cases) in plans {
         for sample in lab.measure(platform, &cases, !arguments.no_decode)? {
             results.add(sample);
         }
-        // What is done so far survives an interruption.
-        save(results, path).with_context(|| format!("cannot write {}", path.display()))?;
+        keep(results)?;
     }
+    timed::host::measure(&lab, &boots, !arguments.no_decode, |outcomes| {
+        results.add_timed(outcomes);
+        keep(results)
+    })?;
     eprintln!("bench: wrote {}", path.display());
     Ok(())
+}
+
+fn tables(results: &Results) -> Vec<Table> {
+    let mut tables = measures::tables(results);
+    tables.extend(timed::measures::tables(&results.timed));
+    tables
 }
 
 fn load(path: &Path) -> Result<Results> {
@@ -113,8 +144,9 @@ fn load(path: &Path) -> Result<Results> {
 
 fn save(results: &Results, path: &Path) -> Result<()> {
     let json = serde_json::json!({
-        "tables": measures::tables(results),
+        "tables": tables(results),
         "samples": results.samples,
+        "timed": results.timed,
     });
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     Ok(fs::write(path, serde_json::to_vec_pretty(&json)?)?)

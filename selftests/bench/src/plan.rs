@@ -25,7 +25,19 @@ const CPU_COUNTS: [u8; 3] = [1, 4, MOST_CPUS];
 pub enum Board {
     Soc400,
     Soc400Cti,
+    Soc600,
     Trbe,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Timing {
+    /// The tables of instruction counts
+    Ideal,
+    /// The tables of times, on a slow core
+    A53,
+    /// The same on a fast one
+    N1,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ValueEnum)]
@@ -70,8 +82,8 @@ pub fn name(choice: impl ValueEnum) -> String {
 
 impl Platform {
     pub fn all() -> impl Iterator<Item = Self> {
-        let boards = Board::value_variants().iter();
-        boards.flat_map(|&board| CPU_COUNTS.map(|cpus| Self { board, cpus }))
+        let boards = [Board::Soc400, Board::Soc400Cti, Board::Trbe].into_iter();
+        boards.flat_map(|board| CPU_COUNTS.map(|cpus| Self { board, cpus }))
     }
 
     pub fn has_etr(self) -> bool {
@@ -163,10 +175,13 @@ impl fmt::Display for Case {
 /// Each list may be left empty, for all.
 #[derive(Args, Default)]
 pub struct Selection {
+    /// Only these timings
+    #[arg(long, value_delimiter = ',')]
+    pub timing: Vec<Timing>,
     /// Only these boards
     #[arg(long, value_delimiter = ',')]
     pub board: Vec<Board>,
-    /// Only these numbers of CPUs, out of 1, 4 and 8
+    /// Only these numbers of CPUs, out of 1, 4, 8 and 32
     #[arg(long, value_delimiter = ',')]
     pub cpus: Vec<u8>,
     /// Only this driver
@@ -180,12 +195,14 @@ pub struct Selection {
     pub ring: Vec<u64>,
 }
 
+pub fn allows<T: PartialEq>(list: &[T], value: T) -> bool {
+    list.is_empty() || list.contains(&value)
+}
+
 impl Selection {
     pub fn has(&self, case: &Case) -> bool {
-        fn allows<T: PartialEq>(list: &[T], value: T) -> bool {
-            list.is_empty() || list.contains(&value)
-        }
-        allows(&self.board, case.platform.board)
+        allows(&self.timing, Timing::Ideal)
+            && allows(&self.board, case.platform.board)
             && allows(&self.cpus, case.platform.cpus)
             && allows(&self.driver, case.driver)
             && allows(&self.ring, case.ring / KIB)
@@ -195,6 +212,11 @@ impl Selection {
     pub fn cases(&self, platform: Platform) -> Vec<Case> {
         let mut cases = platform.cases();
         cases.retain(|case| self.has(case));
+        // Nothing needs the empty recordings of a workload that is only timed.
+        let wants_empty = allows(&self.workload, Workload::Empty);
+        if !wants_empty && cases.iter().all(|case| case.workload == Workload::Empty) {
+            cases.clear();
+        }
         cases
     }
 }

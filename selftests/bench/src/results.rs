@@ -3,6 +3,7 @@
 //! What was measured, before any arithmetic.
 
 use crate::plan::Case;
+use crate::timed::Outcome;
 use serde::{Deserialize, Serialize};
 use sluice_check::records::Totals;
 use sluice_meter::Counts;
@@ -47,6 +48,8 @@ impl Sample {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Results {
     pub samples: Vec<Sample>,
+    #[serde(default)]
+    pub timed: Vec<Outcome>,
 }
 
 impl Results {
@@ -54,6 +57,12 @@ impl Results {
     pub fn add(&mut self, sample: Sample) {
         self.samples.retain(|old| old.case != sample.case);
         self.samples.push(sample);
+    }
+
+    pub fn add_timed(&mut self, outcomes: Vec<Outcome>) {
+        self.timed
+            .retain(|old| outcomes.iter().all(|new| new.run != old.run));
+        self.timed.extend(outcomes);
     }
 
     pub fn get(&self, case: Case) -> Option<&Sample> {

@@ -31,6 +31,21 @@ pub enum Workload {
     Switching,
     /// Ten times as much as `dense`, in one thread
     Long,
+    /// Timed only: a loop that makes next to no trace
+    Quiet,
+    /// Timed only: a sleep, under `perf record -a`
+    Idle,
+    /// Timed only: a loop with thin trace on every CPU
+    Sparse,
+    /// Timed only: the same loop in one thread
+    Short,
+    /// Timed only: `gzip` with perf's default timestamps
+    Stamped,
+}
+
+pub fn switching(handovers: u32) -> String {
+    let rounds = handovers / 2;
+    format!("{WALK} --ping-pong --spread --walkers=2 --rounds={rounds} --steps={STEPS_PER_TURN}")
 }
 
 impl Workload {
@@ -44,12 +59,10 @@ impl Workload {
                 let steps = DENSE_STEPS / u32::from(cpus);
                 format!("{WALK} --far --spread --walkers={cpus} --steps={steps}")
             }
-            Self::Gzip => format!("/usr/bin/gzip --stdout {GZIP_INPUT}"),
-            Self::Switching => format!(
-                "{WALK} --ping-pong --spread --walkers=2 --rounds={} --steps={STEPS_PER_TURN}",
-                HANDOVERS / 2
-            ),
+            Self::Gzip | Self::Stamped => format!("/usr/bin/gzip --stdout {GZIP_INPUT}"),
+            Self::Switching => switching(HANDOVERS),
             Self::Long => format!("{WALK} --far --steps={}", 10 * DENSE_STEPS),
+            _ => unreachable!("{self:?} runs inside the probe"),
         };
         line.split(' ').map(str::to_owned).collect()
     }
@@ -57,8 +70,8 @@ impl Workload {
     /// Roughly how long it takes to make `bytes` of trace, for a user who tunes a flush timer.
     pub fn time_to_trace(self, bytes: u64) -> Duration {
         let bytes_per_microsecond = match self {
-            Self::Empty | Self::Dense | Self::Long => 2000,
             Self::Gzip | Self::Switching => 150,
+            _ => 2000,
         };
         Duration::from_micros(bytes / bytes_per_microsecond)
     }

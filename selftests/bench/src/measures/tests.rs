@@ -32,7 +32,10 @@ fn sample(case: Case, bytes: u64, edit: impl FnOnce(&mut Sample)) -> Sample {
 
 fn results(samples: impl IntoIterator<Item = Sample>) -> Results {
     let samples = samples.into_iter().collect();
-    Results { samples }
+    Results {
+        samples,
+        ..Results::default()
+    }
 }
 
 /// As printed, in the table's only row.

@@ -50,6 +50,7 @@ pub fn run(paths: &Paths, options: &RunOptions) -> Result<u8> {
     let session = Session {
         machine,
         host_commands,
+        cpus: options.cpus,
         interactive,
         time_limit,
     };

@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 
 /// A ping disturbs the guest a little, so only a guest that has been quiet this long gets one.
 const PING_INTERVAL: Duration = Duration::from_secs(10);
+/// For every eight CPUs, since they share a host thread.
 const UNANSWERED_PINGS_IN_A_HANG: u32 = 12;
 /// How long a guest that is out of time gets to log its tasks.
 const CRASH_TIME: Duration = Duration::from_secs(20);
@@ -24,6 +25,7 @@ const READER_GONE: u8 = 141;
 pub struct Session {
     pub machine: Machine,
     pub host_commands: Option<HostCommands>,
+    pub cpus: u8,
     pub interactive: bool,
     pub time_limit: Option<Duration>,
 }
@@ -50,7 +52,8 @@ impl Session {
                 Err(RecvTimeoutError::Timeout) => {
                     unanswered_pings += 1;
                     ensure!(
-                        unanswered_pings < UNANSWERED_PINGS_IN_A_HANG,
+                        unanswered_pings
+                            < UNANSWERED_PINGS_IN_A_HANG * u32::from(self.cpus.div_ceil(8)),
                         "hang: the guest has not answered for {} s",
                         (PING_INTERVAL * unanswered_pings).as_secs()
                     );
