@@ -18,12 +18,25 @@ use rustix::process::{
 /// After this long, a wait counts as a hang.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Polls until `is_done`, and returns how long that took.
-pub fn wait_until(what: &str, mut is_done: impl FnMut() -> Result<bool>) -> Result<Duration> {
+/// Polls until `is_done`, ever less often, and returns how long that took.
+pub fn wait_until(what: &str, is_done: impl FnMut() -> Result<bool>) -> Result<Duration> {
+    poll(what, Duration::MAX, is_done)
+}
+
+/// The same for a moment that must not be missed by more than a millisecond.
+pub fn wait_closely(what: &str, is_done: impl FnMut() -> Result<bool>) -> Result<Duration> {
+    poll(what, Duration::from_millis(1), is_done)
+}
+
+fn poll(
+    what: &str,
+    longest_sleep: Duration,
+    mut is_done: impl FnMut() -> Result<bool>,
+) -> Result<Duration> {
     let start = Instant::now();
     while !is_done()? {
         ensure!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
-        sleep((start.elapsed() / 16).max(Duration::from_micros(200)));
+        sleep((start.elapsed() / 16).clamp(Duration::from_micros(200), longest_sleep));
     }
     Ok(start.elapsed())
 }

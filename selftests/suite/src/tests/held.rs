@@ -16,7 +16,7 @@ use rustix::process::Signal;
 use super::throttle::{allow_unprivileged_perf, expect_held};
 use super::{Test, SMALL_RING};
 use crate::ktap::{note, skip_unless};
-use crate::process::wait_until;
+use crate::process::{wait_closely, wait_until};
 use crate::record::{Perf, Recording, NOBODY};
 use crate::rig::Rig;
 use crate::system::{self, Setting};
@@ -170,7 +170,10 @@ fn released_by_timeout(rig: &Rig) -> Result<()> {
         .set_flow("throttle_timeout_ms", timeout.as_millis())?;
     let workload = workload().with("--quiet-us=500");
     let recording = hold(rig, &attached(), &workload)?;
-    recording.watch.wait_for_round(workload.rounds / 2)?;
+    // One long wait would look so seldom that a fast CPU could finish the workload meanwhile.
+    wait_closely("half of the workload has run", || {
+        Ok(recording.watch.progress()?[0] >= workload.rounds / 2)
+    })?;
     recording.continue_reader()?;
     let outcome = recording.finish()?.check(&[])?;
 
