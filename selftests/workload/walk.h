@@ -7,7 +7,8 @@
 #ifndef __ASSEMBLER__
 #include <stdint.h>
 
-extern const uint32_t walk_step[], walk_leaf[], walk_after_barriers[], walk_near_pads[], walk_far_pads[];
+extern const uint32_t walk_step[], walk_leaf[], walk_after_barriers[];
+extern const uint32_t walk_near_pads[], walk_far_pads[];
 
 /* Takes one step for each counter from @first up to, but not including, @end. */
 void walk(uint32_t first, uint32_t end, const uint32_t *pads, const uint32_t *filler);

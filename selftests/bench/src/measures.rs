@@ -63,7 +63,7 @@ fn with_interrupts(sample: &Sample) -> u64 {
 
 /// Only a count that perf's sampling cannot tell from a full one reads 100, and one above that
 /// reads more.
-fn percent_decoded(decoded: u64, executed: u64, platform: Platform) -> f64 {
+pub fn percent_decoded(decoded: u64, executed: u64, platform: Platform) -> f64 {
     // perf samples each source in each ring on its own, and any of an ETR's rings can hold any.
     let streams = u64::from(platform.cpus).pow(1 + u32::from(platform.has_etr()));
     let hundredths = 10_000.0 * decoded as f64 / executed as f64;

@@ -10,6 +10,7 @@ use std::fmt;
 pub enum Target {
     AtMost(f64),
     AtLeast(f64),
+    Exactly(f64),
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -48,6 +49,14 @@ impl Figure {
         Self {
             target: Some(Target::AtLeast(limit)),
             met: self.value.map(|value| value >= limit),
+            ..self
+        }
+    }
+
+    pub fn exactly(self, target: f64) -> Self {
+        Self {
+            target: Some(Target::Exactly(target)),
+            met: self.value.map(|value| value == target),
             ..self
         }
     }

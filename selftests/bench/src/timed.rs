@@ -66,7 +66,8 @@ impl Run {
     fn rows() -> Vec<Self> {
         use Board::{Soc400, Soc400Cti, Soc600, Trbe};
         const BOTH: &[u64] = &[SMALL_RING, RING];
-        let plan: [(&[Board], u8, &[Workload], &[u64]); 7] = [
+        type Group = (&'static [Board], u8, &'static [Workload], &'static [u64]);
+        let plan: [Group; 7] = [
             (
                 &[Soc400, Soc400Cti, Soc600, Trbe],
                 FEW_CPUS,
@@ -75,7 +76,7 @@ impl Run {
             ),
             (&[Soc400, Soc400Cti, Trbe], FEW_CPUS, &[Gzip, Dense], BOTH),
             (&[Soc400, Soc400Cti, Trbe], FEW_CPUS, &[Switching], &[RING]),
-            (&[Soc400, Trbe], FEW_CPUS, &[Stamped], &[RING]),
+            (&[Soc400, Trbe], FEW_CPUS, &[Stamped], BOTH),
             (&[Trbe], FEW_CPUS, &[Short], BOTH),
             (&[Soc400, Trbe], MANY_CPUS, &[Sparse], BOTH),
             (&[Soc400, Trbe], MANY_CPUS, &[Idle], &[RING]),

@@ -57,6 +57,12 @@ impl Decoded {
         1.0 - self.sum(Coverage::missing) as f64 / self.sum(|walker| walker.executed) as f64
     }
 
+    /// The same for the walker that has lost the most.
+    pub fn least_share(&self) -> f64 {
+        let share = |walker: &Coverage| 1.0 - walker.missing() as f64 / walker.executed as f64;
+        self.walkers.iter().map(share).fold(1.0, f64::min)
+    }
+
     pub fn verdict(&self) -> Verdict {
         let has_gaps = self.gaps() > 0;
         let has_splices = self.sum(|walker| walker.splices) > 0;

@@ -47,7 +47,13 @@ pub fn print_costs(options: &Options) -> Result<()> {
     let milliseconds = |manifest: &Manifest| manifest.walkers[0].elapsed_ns as f64 / 1e6;
     let untraced = milliseconds(&workload.run_untraced(&rig)?);
     for (name, ring) in [("4M", 4 * MIB), ("128K", 128 * KIB)] {
-        let outcome = Perf::with_ring(ring).record(&rig, &workload)?;
+        // With perf's default timestamps this program's trace would not fit the bus.
+        let perf = Perf {
+            terms: "timestamp=12".into(),
+            ..Perf::with_ring(ring)
+        };
+        let outcome = perf.record(&rig, &workload)?;
+        outcome.expect_complete()?;
         let (report, traced) = (&outcome.report, milliseconds(&outcome.manifest));
         println!(
             "{name:<5} {:>13} {:>9} {untraced:>9.1} {traced:>9.1} {:>7.1} {:>9.2}  {:?}",

@@ -95,7 +95,7 @@ impl Outcome {
         let decoded = &self.report.decoded;
         match (decoded.verdict(), &self.allowance) {
             (Verdict::Complete, _) => Ok(()),
-            (_, Some(allowance)) => allowance.accept(decoded.share()),
+            (_, Some(allowance)) => allowance.accept(decoded.least_share()),
             (_, None) => bail!("the decode is not complete"),
         }
     }

@@ -9,7 +9,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Context, Result};
-use rustix::event::{poll, PollFd, PollFlags, Timespec};
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{
     kill_process, kill_process_group, pidfd_open, waitid, Pid, PidfdFlags, Signal, WaitId,
     WaitIdOptions,
@@ -94,7 +94,7 @@ impl Process {
         let pidfd = pidfd_open(self.pid(), PidfdFlags::empty())?;
         let timeout = Timespec::try_from(timeout)?;
         let ended = rustix::io::retry_on_intr(|| {
-            poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], Some(&timeout))
+            rustix::event::poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], Some(&timeout))
         });
         Ok(ended? > 0)
     }

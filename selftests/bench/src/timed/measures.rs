@@ -3,6 +3,7 @@
 //! The timed measures and their targets. Documentation/benchmark.md explains each.
 
 use super::{Outcome, Run, HANDOVERS, PROGRAM_CPU};
+use crate::measures::percent_decoded;
 use crate::plan::{name, Board, Platform, KIB, MIB, RING};
 use crate::results::ratio;
 use crate::table::{Figure, Row, Table};
@@ -95,11 +96,17 @@ impl<'a> Subject<'a> {
         ratio(Some(100.0 * awake), self.value(window))
     }
 
-    /// Rounded to what perf's sampling can tell.
     fn percent_decoded(self) -> Option<f64> {
         let outcome = self.outcome()?;
-        let share = outcome.decoded? as f64 / outcome.known.as_ref()?.instructions as f64;
-        Some((1000.0 * share).round() / 10.0)
+        let (decoded, executed) = (outcome.decoded?, outcome.known.as_ref()?.instructions);
+        // The loop is only a part of the trace, so its edges can add samples as well as lose them.
+        let mirrored = executed.saturating_sub(executed.abs_diff(decoded));
+        Some(
+            match percent_decoded(mirrored, executed, self.run.platform) {
+                100.0 => 100.0,
+                _ => percent_decoded(decoded, executed, self.run.platform),
+            },
+        )
     }
 
     fn times(self) -> [Figure; 4] {
@@ -130,7 +137,7 @@ impl<'a> Subject<'a> {
     }
 
     fn decoded(self) -> Figure {
-        Figure::new("Decoded", self.percent_decoded(), 1).at_least(100.0)
+        Figure::new("Decoded", self.percent_decoded(), 2).exactly(100.0)
     }
 }
 
@@ -170,12 +177,12 @@ const TABLES: [(Workload, &str, Figures); 8] = [
     ),
     (
         Gzip,
-        "`gzip`, over its untraced time. Target: 1.02 at 4 MiB, less the copy",
+        "`gzip` with few timestamps, over its untraced time. Target: 1.02 at 4 MiB, less the copy",
         |s| s.costs((s.run.ring == Some(RING)).then_some(1.02)),
     ),
     (
         Dense,
-        "`dense`, over its untraced time. Target: 100% decoded",
+        "`dense` with few timestamps, over its untraced time. Target: 100% decoded",
         dense,
     ),
     (
@@ -185,8 +192,8 @@ const TABLES: [(Workload, &str, Figures); 8] = [
     ),
     (
         Sparse,
-        "`sparse`, over its untraced time. Target: 100% decoded; on an ETR 1.10 less the copy; \
-         on TRBEs 1.10 of one thread's cost per byte",
+        "`sparse` with few timestamps, over its untraced time. Target: 100% decoded; \
+         on an ETR 1.10 less the copy; on TRBEs 1.10 of one thread's cost per byte",
         sparse,
     ),
     (
@@ -253,7 +260,7 @@ fn idle(s: Subject) -> Vec<Figure> {
 }
 
 fn dense(s: Subject) -> Vec<Figure> {
-    let stock = Figure::new("Stock's decoded", s.stock().percent_decoded(), 1);
+    let stock = Figure::new("Stock's decoded", s.stock().percent_decoded(), 2);
     [s.costs(None), vec![s.decoded(), stock]].concat()
 }
 
@@ -326,9 +333,9 @@ mod tests {
             own_records: 1,
             known: Some(KnownLoop {
                 addresses: 0..1,
-                instructions: 1000,
+                instructions: 10_000_000,
             }),
-            decoded: run.is_decoded().then_some(999),
+            decoded: run.is_decoded().then_some(9_998_000),
         }
     }
 
@@ -358,6 +365,6 @@ mod tests {
         assert_eq!(first(0, "On its CPU"), "100");
         assert_eq!(first(1, "Busy, %"), "2.50 missed");
         assert_eq!(first(2, "Less the copy"), "1.470");
-        assert_eq!(first(3, "Decoded"), "99.9 missed");
+        assert_eq!(first(3, "Decoded"), "99.98 missed");
     }
 }

@@ -10,7 +10,7 @@ use super::{Test, SMALL_RING};
 use crate::control::Control;
 use crate::ktap::skip_unless;
 use crate::raw;
-use crate::record::{Outcome, Perf};
+use crate::record::{Outcome, Perf, Reader};
 use crate::rig::{Rig, WORKLOAD};
 use crate::sink::Driver;
 use crate::system::{KernelLog, Setting};
@@ -43,6 +43,7 @@ pub fn tests() -> Vec<Test> {
             need_nmis()?;
             throttled_by_perf(rig, 3, "uk")
         }),
+        Test::new("nmi.holds", throttled_by_both),
     ]
 }
 
@@ -141,6 +142,26 @@ fn throttled_by_perf(rig: &Rig, walkers: usize, modes: &str) -> Result<()> {
     let gaps = outcome.report.decoded.gaps();
     ensure!(gaps > walkers as u64, "tracing did not resume");
     Ok(())
+}
+
+/// perf stops the group from an NMI while other CPUs put their tasks to sleep.
+fn throttled_by_both(rig: &Rig) -> Result<()> {
+    need_nmis()?;
+    rig.need_cpus(3)?;
+    let _rate = Setting::new("/proc/sys/kernel/perf_event_max_sample_rate", 2000)?;
+    let perf = Perf {
+        companion: Some("cycles/period=50021/uk".into()),
+        ..Perf::with_ring(SMALL_RING)
+    };
+    let workload = Workload::of(96 * SMALL_RING).walkers(3);
+    let recording = perf.start(rig, &workload.on(&rig.cpus[..3]).with("--spread"))?;
+    recording.run_with(Reader::SLOW)?;
+    let finished = recording.finish()?;
+    raw::blank_samples(&finished.data)?;
+    let outcome = finished.check(&[])?;
+    outcome.expect_flagged_loss()?;
+    outcome.expect_some("perf_throttles")?;
+    outcome.expect_some("throttles")
 }
 
 fn filtered(rig: &Rig, filters: &[&str], workload: &Workload) -> Result<Outcome> {

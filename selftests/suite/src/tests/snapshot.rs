@@ -32,7 +32,7 @@ const SCRAP: u64 = SMALL_RING / 4;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Sight {
     Current,
-    /// Not the end, but perf has copied only a scrap.
+    /// Nothing, but perf has copied only a scrap.
     Scrap,
     Stale,
     Empty,
@@ -42,9 +42,9 @@ impl Sight {
     fn of(has_end: bool, has_any: bool, is_scrap: bool) -> Self {
         match (has_end, is_scrap, has_any) {
             (true, ..) => Self::Current,
-            (_, true, _) => Self::Scrap,
             (_, _, true) => Self::Stale,
-            (_, _, false) => Self::Empty,
+            (_, true, _) => Self::Scrap,
+            _ => Self::Empty,
         }
     }
 }
@@ -176,7 +176,10 @@ fn moving(rig: &Rig) -> Result<()> {
         walker.has_any(walker.executed - 1..walker.executed) || scraps.has(rig, 0, 0),
         "the snapshot does not end at its request"
     );
-    expect_flagged(&outcome, holes(walker, &[]))
+    expect_flagged(&outcome, holes(walker, &[]))?;
+    // A flag for each move would tell the truth. More would excuse any hole.
+    ensure!(outcome.report.records.flagged <= 2, "too many flags");
+    Ok(())
 }
 
 /// Leaves the first CPU to perf.

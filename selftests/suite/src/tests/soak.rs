@@ -124,7 +124,12 @@ impl Soak<'_> {
             self.count(FLAWLESS, outcome.report.is_flawless().into());
             match &rig.allowance {
                 Some(_) if outcome.report.is_flawless() => {}
-                Some(allowance) => allowance.note(outcome.report.decoded.share()),
+                Some(allowance) => {
+                    let share = outcome.report.decoded.share();
+                    // One gap can be much of a short run, so the usual floor is too high.
+                    ensure!(share >= 0.25, "too little is decoded: {share}");
+                    allowance.note(share);
+                }
                 None => outcome.expect_complete()?,
             }
         }

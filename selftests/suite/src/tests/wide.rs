@@ -62,9 +62,12 @@ fn keeps_up(rig: &Rig, scope: Scope, kernel: bool) -> Result<()> {
         ..Perf::with_ring(16 * MIB).options(option)
     }
     .record(rig, &workload)?;
-    match reader_is_swamped(rig, kernel) {
-        true => outcome.expect_honest()?,
-        false => outcome.expect_complete()?,
+    match &rig.allowance {
+        Some(allowance) if reader_is_swamped(rig, kernel) && !outcome.report.is_flawless() => {
+            outcome.expect_honest()?;
+            allowance.note(outcome.report.decoded.share());
+        }
+        _ => outcome.expect_complete()?,
     }
     outcome.expect_none("throttles")
 }
