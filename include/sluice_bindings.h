@@ -20,14 +20,14 @@ static const u32 SLUICE_CORESIGHT_DESC_CPU_BOUND = CORESIGHT_DESC_CPU_BOUND;
 /* Exported for per-CPU sinks, but declared in a private header. */
 void coresight_set_percpu_sink(int cpu, struct coresight_device *csdev);
 
-extern raw_spinlock_t sluice_ring_table_lock;
-
 void sluice_raw_spin_lock_init(raw_spinlock_t *lock, const char *name,
 			       struct lock_class_key *key);
-unsigned long sluice_raw_spin_lock_irqsave(raw_spinlock_t *lock);
-bool sluice_raw_spin_trylock_irqsave(raw_spinlock_t *lock, unsigned long *flags);
-void sluice_raw_spin_unlock_irqrestore(raw_spinlock_t *lock, unsigned long flags);
-void sluice_raw_spin_assert_held(raw_spinlock_t *lock);
+void sluice_raw_spin_lock(raw_spinlock_t *lock);
+void sluice_raw_spin_unlock(raw_spinlock_t *lock);
+
+int sluice_ring_table_store(unsigned long index, void *entry);
+void sluice_ring_table_erase(unsigned long index, void *entry);
+void *sluice_ring_table_load(unsigned long index);
 
 struct perf_buffer *sluice_event_rb(const struct perf_event *event);
 int sluice_event_cpu(const struct perf_event *event);
@@ -45,7 +45,6 @@ bool sluice_coresight_take_mode(struct coresight_device *csdev, enum cs_mode mod
 void sluice_coresight_set_mode(struct coresight_device *csdev, enum cs_mode mode);
 bool sluice_coresight_is_percpu_source(struct coresight_device *csdev);
 
-int sluice_dma_set_mask_and_coherent(struct device *dev, u64 mask);
 void *sluice_dma_alloc_noncoherent(struct device *dev, size_t size, dma_addr_t *addr);
 void sluice_dma_free_noncoherent(struct device *dev, size_t size, void *cpu_addr,
 				 dma_addr_t addr);
@@ -56,12 +55,15 @@ int sluice_pm_runtime_resume_and_get(struct device *dev);
 void sluice_pm_runtime_get_noresume(struct device *dev);
 void sluice_pm_runtime_put(struct device *dev);
 
-unsigned long sluice_daif_save(void);
-void sluice_daif_restore(unsigned long flags);
+void *sluice_cpu_latency_add(s32 microseconds);
+void sluice_cpu_latency_remove(void *request);
+unsigned long sluice_clk_get_rate(struct clk *clk);
+
 bool sluice_irq_is_percpu_devid(unsigned int irq);
-int sluice_irq_set_cpu(unsigned int irq, unsigned int cpu);
-struct pt_regs *sluice_get_irq_regs(void);
-unsigned long sluice_instruction_pointer(struct pt_regs *regs);
+bool sluice_irq_is_local(unsigned int irq);
+void sluice_irq_make_local(unsigned int irq);
+void sluice_irq_set_unlazy(unsigned int irq, bool unlazy);
+void sluice_disable_percpu_irq_everywhere(unsigned long irq, const struct cpumask *cpus);
 
 bool sluice_in_interrupt(void);
 bool sluice_in_hardirq(void);
@@ -73,10 +75,10 @@ void sluice_set_need_resched(void);
 
 int sluice_register_sched_exit(void (*probe)(void *data, bool is_switch), void *data);
 void sluice_unregister_sched_exit(void (*probe)(void *data, bool is_switch), void *data);
-void sluice_tracepoint_synchronize_unregister(void);
 
 void sluice_sysfs_attr_init(struct attribute *attr);
-bool sluice_ratelimit(void);
+bool sluice_ratelimit(bool is_advice);
+void sluice_warn_once(const u8 *what, int len);
 
 bool sluice_irqs_disabled(void);
 bool sluice_kernel_unmapped_at_el0(void);
@@ -85,14 +87,10 @@ void sluice_kvm_disable_trbe(void);
 struct page *sluice_virt_to_page(void *address);
 void sluice_get_page(struct page *page);
 void *sluice_vmap(struct page **pages, unsigned int count);
-void *sluice_alloc_percpu_pointer(void);
-void **sluice_per_cpu_pointer(void *pointers, unsigned int cpu);
-bool sluice_cpu_possible(unsigned int cpu);
+void *sluice_alloc_percpu_pointer(void *value);
 void sluice_device_lock(struct device *dev);
 void sluice_device_unlock(struct device *dev);
 enum cs_mode sluice_coresight_get_mode(struct coresight_device *csdev);
-bool sluice_is_idle_task(void);
-bool sluice_in_serving_softirq(void);
 
 void sluice_trace_switch(const char *sink, unsigned int sources, u64 paused_ns);
 void sluice_trace_commit(const char *sink, size_t len, u64 flags, size_t room);

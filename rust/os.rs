@@ -2,38 +2,40 @@
 
 //! Safe wrappers for the kernel facilities that the `kernel` crate lacks.
 //!
-//! This is the only module with `unsafe` code, and it holds no policy. What must run on one CPU
-//! with interrupts off asks for a [`kernel::interrupt::LocalInterruptDisabled`].
+//! This is the only module with `unsafe` code, and it holds no policy. Where the logic has a
+//! trait for a facility, the wrapper implements it. What must run on one CPU
+//! with interrupts off asks for an [`irqs_off::IrqsOff`].
 
 #![allow(unsafe_code)]
 
 pub(crate) mod amba;
-pub(crate) mod arrivals;
-pub(crate) mod aux_ring;
 pub(crate) mod bus;
-pub(crate) mod capture_buf;
 pub(crate) mod clock;
 pub(crate) mod coresight;
+pub(crate) mod cpu_call;
 pub(crate) mod cti;
 pub(crate) mod device_file;
 mod dma;
-pub(crate) mod doorbell;
+pub(crate) mod etr_buf;
+pub(crate) mod event;
 mod ffi;
 pub(crate) mod firmware;
 pub(crate) mod hotplug;
 pub(crate) mod irq;
-pub(crate) mod links;
+pub(crate) mod irqs_off;
 pub(crate) mod log;
 pub(crate) mod mmio;
+pub(crate) mod percpu;
 pub(crate) mod percpu_irq;
 pub(crate) mod platform;
+pub(crate) mod qos;
 pub(crate) mod raw_lock;
 mod ring_table;
 pub(crate) mod ring_view;
 mod source;
 pub(crate) mod sysfs;
 pub(crate) mod task;
-pub(crate) mod task_hold;
+pub(crate) mod task_work;
 pub(crate) mod tmc;
 pub(crate) mod trace;
 pub(crate) mod trbe;

@@ -51,7 +51,7 @@ impl kernel::InPlaceModule for Sluice {
             etr <- os::amba::Registration::new(c"coresight-sluice-etr", module),
             acpi_etr <- os::platform::Registration::new(c"coresight-sluice-etr", module),
             trbe <- os::platform::Registration::new(c"coresight-sluice-trbe", module),
-            _: { driver::rivals::report() },
+            _: { driver::conflicts::report() },
         })
     }
 }

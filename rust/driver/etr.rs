@@ -3,117 +3,101 @@
 //! Binds the ETRs on the AMBA bus and those that ACPI describes, and leaves every other TMC to `coresight-tmc`.
 
 mod capture;
+mod device;
 mod identify;
-mod ports;
-mod recorder;
 mod route;
+mod state;
 mod stock_attrs;
 mod watermark;
 
 use super::{
-    attrs::Controls,
-    sink::{Family, Kind, Members, Sink},
+    sink::{Attributes, Sink},
+    streams,
 };
 use crate::{
-    logic::etr,
+    logic::{
+        etr::{Input, State},
+        hw::tmc,
+        settings::DEFAULT_MAX_RATE,
+    },
     os::{
         self,
         amba::{self, IdTable},
-        arrivals,
+        clock::Monotonic,
         coresight::{self, Place},
         device_file::DeviceFile,
-        irq::{self, Interrupt, Line},
+        etr_buf::EtrBuf,
+        irq::{self, Interrupt},
         mmio::Registers,
+        raw_lock::new_raw_lock,
         tmc::Tmc,
     },
 };
-use capture::Readout;
-use kernel::{
-    acpi, device, interrupt::LocalInterruptDisabled, platform, prelude::*, sizes::SZ_1M, sync::Arc,
-};
-use recorder::Recorder;
+use device::{EtrDevice, EtrStreams, Readout};
+use kernel::{acpi, cpu::nr_cpu_ids, device::Core, platform, prelude::*, sizes::SZ_2M, sync::Arc};
+use state::Etr;
 use watermark::Watermark;
 
-/// The size of each of the two buffers, whatever the size of the rings.
-const BUFFER_SIZE: usize = SZ_1M;
-
-type Etr = etr::Etr<Tmc>;
-
-impl Kind for Etr {
-    const PER_CPU: bool = false;
-    const FORMAT: u64 = 0;
-    type Memory = ();
-    type Interrupt = Option<Watermark>;
-
-    fn attract(watermark: &Option<Watermark>, irqs_off: &LocalInterruptDisabled) {
-        if let Some(watermark) = watermark {
-            watermark.line.attract(irqs_off);
-        }
-    }
-
-    fn unmask(watermark: &Option<Watermark>, _irqs_off: &LocalInterruptDisabled) {
-        watermark.iter().for_each(Watermark::unmask);
-    }
-}
-
-impl irq::Handler for Family<Etr> {
-    fn line(&self) -> Option<&Line> {
-        Some(&self.interrupt.as_ref()?.line)
-    }
-
-    fn interrupted(&self, irqs_off: &LocalInterruptDisabled) {
-        self.run(irqs_off, |drain, cpu| drain.interrupted(cpu));
-    }
-}
+/// The size of each of the two buffers. It bounds the timer's period, whatever the ring's size.
+const BUFFER_SIZE: usize = SZ_2M;
 
 /// A bound ETR. The fields are dropped in order.
 pub(crate) struct EtrDriver {
     _file: Pin<KBox<DeviceFile<Readout>>>,
-    _registration: coresight::Registration<Recorder>,
-    _interrupt: Option<irq::Request<Family<Etr>>>,
-    _arrivals: arrivals::Probe<Family<Etr>>,
-    recorder: Arc<Recorder>,
+    _registration: coresight::Registration<EtrDevice>,
+    _interrupt: Option<irq::Request<EtrStreams>>,
+    etr: Arc<Etr>,
+}
+
+fn allocate(registers: Registers, caps: tmc::Caps) -> Result<Arc<Etr>> {
+    let port = Tmc::new(registers, caps.address_bits, BUFFER_SIZE)?;
+    let spare = EtrBuf::contiguous(port.registers(), BUFFER_SIZE)?;
+    let members = KVec::from_elem(None, nr_cpu_ids() as usize, GFP_KERNEL)?;
+    let state = State::new(tmc::Tmc::new(port, caps), spare, members);
+    let etr = Etr::new(new_raw_lock!(state, c"sluice_etr")?, BUFFER_SIZE);
+    Ok(Arc::new(etr, GFP_KERNEL)?)
 }
 
 impl EtrDriver {
     fn new(registers: Registers, interrupt: Option<Interrupt>) -> Result<Self> {
-        let registers = Arc::new(registers, GFP_KERNEL)?;
-        let device = registers.device();
-        let node = device.fwnode().ok_or(ENODEV)?;
-        coresight::enable_clocks(&registers)?;
+        let parent = kernel::sync::aref::ARef::from(registers.device());
+        let node = parent.fwnode().ok_or(ENODEV)?;
+        let clock_hz = coresight::enable_clocks(&registers)?;
         let caps = identify::caps(&registers, node)?;
-        let tmc =
-            Tmc::new(registers.clone(), caps.address_bits, BUFFER_SIZE).inspect_err(|error| {
-                dev_err!(
-                    device,
-                    "cannot allocate two contiguous buffers of 1 MiB: {error:?}\n"
-                );
-            })?;
+        let etr = allocate(registers, caps).inspect_err(|error| {
+            dev_err!(
+                parent,
+                "cannot allocate two contiguous buffers of 2 MiB: {error:?}\n"
+            );
+        })?;
+        let registers = etr.with(|etr| etr.tmc.port().registers().clone());
         let name = coresight::device_name(&registers, c"tmc_etr")?;
+        let sink = Sink::new(name, caps.max_rate(clock_hz).unwrap_or(DEFAULT_MAX_RATE))?;
 
         let (watermark, no_route) = match Watermark::find(node, interrupt) {
             Ok(watermark) => (Some(watermark), None),
             Err(no_route) => (None, Some(no_route)),
         };
-        let sink = Sink::new(name, Etr::new(tmc, caps))?;
-        let family = Members::new(kernel::kvec![sink.clone()]?, watermark)?;
-        let interrupt = irq::Request::new(family.clone(), c"sluice").ok();
-        let why_timer = no_route.or_else(|| family.interrupt.as_ref()?.obstacle());
-        let arrivals = arrivals::Probe::new(family.clone())?;
-        let recorder = Recorder::new(
-            family,
-            sink.clone(),
-            registers.clone(),
-            identify::settings(node, &caps),
-        )?;
-        let registration = coresight::Registration::new(
-            Place::Bus(registers.clone()),
-            &sink.name,
-            recorder.clone(),
-        )?;
-        let file = DeviceFile::new(&sink.name, recorder.clone())?;
+        let watermark = Arc::new(watermark, GFP_KERNEL)?;
+        let streams = streams::new(watermark.clone(), |_| {
+            Ok((sink.clone(), Input::new(etr.clone())))
+        })?;
+        let line = Option::as_ref(&watermark).map(|watermark| watermark.line.clone());
+        let interrupt =
+            line.and_then(|line| irq::Request::new(line, streams.clone(), c"sluice").ok());
+        let why_timer = no_route.or_else(|| Option::as_ref(&watermark)?.obstacle());
 
-        let (name, mode) = (&*sink.name, recorder.mode());
+        let (events, options) = (streams.events.clone(), identify::options(node, &caps));
+        let device = EtrDevice::new(etr.clone(), sink.clone(), streams, watermark, options)?;
+        let registration = coresight::Registration::new(
+            Place::Bus(registers),
+            &sink.name,
+            device.clone(),
+            events,
+        )?;
+        let file = DeviceFile::new(&sink.name, device.clone())?;
+
+        let (name, mode) = (&*sink.name, device.mode());
         match why_timer {
             Some(obstacle) => pr_info!("{}: {mode} mode: {}\n", name, obstacle.reason()),
             None => pr_info!("{}: {mode} mode\n", name),
@@ -122,21 +106,20 @@ impl EtrDriver {
             _file: file,
             _registration: registration,
             _interrupt: interrupt,
-            _arrivals: arrivals,
-            recorder,
+            etr,
         })
     }
 
     fn shut_down(&self) {
-        (self.recorder).configure(|drain, cpu| drain.collector().shut_down(cpu));
+        self.etr.with(|etr| etr.tmc.shut_down(&Monotonic));
     }
 }
 
 impl amba::Driver for EtrDriver {
     const IDS: &'static IdTable = &IdTable::<[_; 3]>::new(&identify::PARTS);
 
-    fn probe(device: &amba::Device) -> Result<Self> {
-        Self::new(device.map()?, device.interrupt(0))
+    fn probe(device: amba::Probing<'_>) -> Result<Self> {
+        Self::new(device.map()?, device.interrupt())
     }
 
     fn shutdown(&self) {
@@ -159,7 +142,7 @@ impl platform::Driver for EtrDriver {
     const ACPI_ID_TABLE: Option<acpi::IdTable<()>> = Some(&ACPI_TABLE);
 
     fn probe<'bound>(
-        device: &'bound platform::Device<device::Core<'_>>,
+        device: &'bound platform::Device<Core<'_>>,
         _: Option<&'bound ()>,
     ) -> impl PinInit<Self, Error> + 'bound {
         os::platform::manage_power(device).and_then(|_powered| {

@@ -1,248 +1,139 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The state of sinks that interrupt handlers and the scheduler reach.
+//! What every sink has: a name, and `flow/` and `stats/` in sysfs.
+//!
+//! See `Documentation/ABI/sysfs-bus-coresight-devices-sluice`.
 
-use super::{decline, lookout::Alarm, ports::ThisCpu, recording::RingState};
 use crate::{
     logic::{
-        collector::Collector,
-        drain::{self, Drain, Shared, Source},
-        overload::Load,
+        context::Controls,
+        settings::{BadValue, Setting, Settings},
+        stats::Stats,
     },
     os::{
-        clock,
-        coresight::{Refusal, Stop},
-        doorbell::{Answer, WithBells},
-        links::Links,
+        irqs_off::IrqsOff,
         raw_lock::{new_raw_lock, RawLock},
+        sysfs::{Attribute, Group, Value},
     },
 };
-use kernel::{
-    cpu::{nr_cpu_ids, CpuId},
-    interrupt::{local_interrupt_disable, LocalInterruptDisabled},
-    prelude::*,
-    str::CString,
-    sync::{
-        atomic::{Atomic, AtomicFlag, Relaxed},
-        Arc,
-    },
-};
+use kernel::{prelude::*, str::CString, sync::Arc};
 
-/// A kind of sink.
-pub(super) trait Kind: Collector + Send + Unpin + 'static {
-    /// Whether each CPU has one, as opposed to all sharing one.
-    const PER_CPU: bool;
-
-    /// The flag that tells perf the format of its trace.
-    const FORMAT: u64;
-
-    /// What it needs for each ring.
-    type Memory: Send + Sync;
-
-    /// Its watermark interrupt.
-    type Interrupt: Send + Sync;
-
-    /// Has `interrupt` come to this CPU, whose task cannot outrun it then. Not under any lock.
-    fn attract(_interrupt: &Self::Interrupt, _irqs_off: &LocalInterruptDisabled) {}
-
-    /// Readies `interrupt` for the next watermark.
-    fn unmask(interrupt: &Self::Interrupt, irqs_off: &LocalInterruptDisabled);
+/// Logs, at a limited rate, a cause and its cure. perf shows most failures as `ENOMEM`.
+macro_rules! sink_warn {
+    (is_advice: $is_advice:literal, $sink:expr, $($format:tt)*) => {
+        if $crate::os::log::ratelimit($is_advice) {
+            kernel::pr_warn!("{}: {}\n", &*$sink.name, kernel::prelude::fmt!($($format)*));
+        }
+    };
+    ($sink:expr, $($format:tt)*) => {
+        sink_warn!(is_advice: false, $sink, $($format)*)
+    };
 }
-
-/// The logic of a sink, on the kernel's types.
-pub(super) type SinkDrain<K> = Drain<K, KVec<Option<Source>>>;
+pub(super) use sink_warn;
 
 /// One sink.
-#[pin_data]
-pub(super) struct Sink<K> {
+pub(super) struct Sink {
     pub(super) name: CString,
-    #[pin]
-    drain: RawLock<SinkDrain<K>>,
-    /// The word that CPUs spin on during a rendezvous.
-    pub(super) posted: Atomic<u32>,
+    pub(super) controls: RawLock<Controls>,
 }
 
-impl<K: Kind> Sink<K> {
-    pub(super) fn new(name: CString, collector: K) -> Result<Arc<Self>> {
-        let sources = if K::PER_CPU { 1 } else { nr_cpu_ids() };
-        let slots = KVec::from_elem(None, sources as usize, GFP_KERNEL)?;
-        Arc::pin_init(
-            pin_init!(Self {
-                name,
-                drain <- new_raw_lock!(Drain::new(collector, slots), c"sluice_drain"),
-                posted: Atomic::new(0),
+impl Sink {
+    pub(super) fn new(name: CString, max_rate_mbps: u32) -> Result<Arc<Self>> {
+        let controls = Controls {
+            settings: Settings::new(max_rate_mbps),
+            stats: Stats::default(),
+        };
+        let controls = new_raw_lock!(controls, c"sluice_controls")?;
+        Ok(Arc::new(Self { name, controls }, GFP_KERNEL)?)
+    }
+
+    pub(super) fn settings(&self) -> Settings {
+        self.with(|controls| controls.settings)
+    }
+
+    fn with<R>(&self, f: impl FnOnce(&mut Controls) -> R) -> R {
+        IrqsOff::with(|irqs_off| self.controls.with(irqs_off, f))
+    }
+}
+
+macro_rules! setting {
+    ($name:literal, $setting:expr) => {
+        Attribute {
+            name: $name,
+            show: |this: &Self| Value::Number(this.sink().settings().get($setting).into()),
+            store: Some(|this: &Self, text| {
+                let set = |controls: &mut Controls| controls.settings.set($setting, text);
+                this.sink().with(set).map_err(|BadValue| EINVAL)?;
+                this.settings_changed();
+                Ok(())
             }),
-            GFP_KERNEL,
-        )
-    }
-
-    fn explain(&self, refusal: Refusal) {
-        match refusal {
-            Refusal::SourceInUse => decline!(
-                self,
-                "this CPU is being traced through sysfs: write 0 to its source's enable_source"
-            ),
-            Refusal::ForeignRing => decline!(self, "this sink was busy, claimed, unpowered or out of memory when the ring was mapped: try again, or name a sink, as in cs_etm/@tmc_etr0/"),
         }
-    }
+    };
 }
 
-/// Removes the source of `cpu` from `drain`.
-pub(super) fn leave<K: Kind>(drain: &mut SinkDrain<K>, cpu: &mut ThisCpu<'_, K>, stop: Stop) {
-    match stop {
-        Stop::Orderly => drain.leave(cpu),
-        Stop::Throttled => drain.abandon(cpu),
-    }
+macro_rules! counter {
+    ($field:ident) => {
+        counter!($field, |stats: Stats| stats.$field)
+    };
+    ($name:ident, $value:expr) => {
+        Attribute {
+            name: kernel::c_str!(stringify!($name)),
+            show: |this: &Self| Value::Number($value(this.sink().with(|controls| controls.stats))),
+            store: None,
+        }
+    };
 }
 
-impl<K: Kind> Shared for Sink<K> {
-    type Collector = K;
-    type Slots = KVec<Option<Source>>;
+/// A sink's device, as sysfs sees it.
+pub(super) trait Attributes: Sized + 'static {
+    fn sink(&self) -> &Sink;
 
-    fn with<R>(&self, f: impl FnOnce(&mut SinkDrain<K>) -> R) -> R {
-        f(&mut self.drain.lock())
-    }
-}
+    /// Returns the name of its watermark interrupt, if it has one.
+    fn watermark(&self) -> Option<&'static str>;
 
-/// The sinks between which an event can move, with their timers: one ETR, or all the TRBEs.
-pub(super) type Family<K> = WithBells<Members<K>>;
+    /// Has every stream and every throttled task look at the settings again.
+    fn settings_changed(&self);
 
-#[pin_data]
-pub(super) struct Members<K: Kind> {
-    sinks: KVec<Arc<Sink<K>>>,
-    pub(super) links: Links<RingState<K>>,
-    pub(super) cpus: KVec<Unlocked>,
-    /// How many CPUs are holding and lookouts are watching. At 0 the scheduler is left alone.
-    pub(super) watchers: Atomic<i32>,
-    #[pin]
-    pub(super) alarm: Alarm,
-    pub(super) interrupt: K::Interrupt,
-}
-
-/// What one CPU keeps for itself, and needs without the sink's lock.
-#[repr(align(64))]
-pub(super) struct Unlocked {
-    /// Whether arriving tasks are to be held.
-    pub(super) holding: AtomicFlag,
-    /// The [`Refusal`] that is yet to be logged, or 0.
-    refusal: Atomic<u32>,
-    away_from: Atomic<u64>,
-    debt: Atomic<u64>,
-}
-
-impl Unlocked {
-    fn new() -> Self {
-        Self {
-            holding: AtomicFlag::new(false),
-            refusal: Atomic::new(0),
-            away_from: Atomic::new(0),
-            debt: Atomic::new(0),
-        }
+    /// Returns the value of `flow/mode`.
+    fn mode(&self) -> &'static str {
+        let is_wanted = !self.sink().settings().forces_timer();
+        self.watermark().filter(|_| is_wanted).unwrap_or("timer")
     }
 
-    pub(super) fn load(&self) -> Load {
-        Load {
-            away_from: self.away_from.load(Relaxed),
-            debt: self.debt.load(Relaxed),
-        }
-    }
+    const FLOW: Group<Self> = Group {
+        name: Some(c"flow"),
+        attributes: &[
+            Attribute {
+                name: c"mode",
+                show: |this: &Self| Value::Word(this.mode()),
+                store: None,
+            },
+            setting!(c"throttle", Setting::Throttle),
+            setting!(c"throttle_timeout_ms", Setting::ThrottleTimeoutMs),
+            setting!(c"drain_period_us", Setting::DrainPeriodUs),
+            setting!(c"max_rate_mbps", Setting::MaxRateMbps),
+            setting!(c"force_timer", Setting::ForceTimer),
+        ],
+    };
 
-    fn set_load(&self, load: Load) {
-        self.away_from.store(load.away_from, Relaxed);
-        self.debt.store(load.debt, Relaxed);
-    }
-}
-
-impl<K: Kind> Members<K> {
-    /// `sinks` has one element, or one for each CPU.
-    pub(super) fn new(
-        sinks: KVec<Arc<Sink<K>>>,
-        interrupt: K::Interrupt,
-    ) -> Result<Arc<Family<K>>> {
-        let mut cpus = KVec::new();
-        for _ in 0..nr_cpu_ids() {
-            cpus.push(Unlocked::new(), GFP_KERNEL)?;
-        }
-        WithBells::new(try_pin_init!(Self {
-            sinks,
-            links: Links::new()?,
-            cpus,
-            watchers: Atomic::new(0),
-            alarm <- Alarm::new(),
-            interrupt,
-        }))
-    }
-
-    /// Returns the sink that this CPU feeds.
-    pub(super) fn local(&self, _irqs_off: &LocalInterruptDisabled) -> Option<&Arc<Sink<K>>> {
-        let index = if K::PER_CPU {
-            CpuId::current().as_u32()
-        } else {
-            0
-        };
-        self.sinks.get(index as usize)
-    }
-}
-
-impl<K: Kind> Family<K> {
-    /// Runs `f` with the sink of this CPU locked.
-    pub(super) fn run<R>(
-        &self,
-        irqs_off: &LocalInterruptDisabled,
-        f: impl FnOnce(&mut SinkDrain<K>, &mut ThisCpu<'_, K>) -> R,
-    ) -> Option<R> {
-        let sink = self.local(irqs_off)?;
-        let mut cpu = ThisCpu::new(self, sink, irqs_off);
-        Some(sink.with(|drain| f(drain, &mut cpu)))
-    }
-
-    /// Has the timer log `refusal`: printing could wake a task under the scheduler's lock.
-    pub(super) fn explain_soon(&self, irqs_off: &LocalInterruptDisabled, refusal: Refusal) {
-        if let Some(own) = self.cpus.get(CpuId::current().as_u32() as usize) {
-            own.refusal.store(refusal as u32, Relaxed);
-            self.arm(irqs_off, 0);
-        }
-    }
-
-    /// Runs `f` with `sink` locked, from any context and any CPU.
-    pub(super) fn configure<R>(
-        &self,
-        sink: &Sink<K>,
-        f: impl FnOnce(&mut SinkDrain<K>, &mut ThisCpu<'_, K>) -> R,
-    ) -> R {
-        let irqs_off = local_interrupt_disable();
-        let mut cpu = ThisCpu::new(self, sink, &irqs_off);
-        sink.with(|drain| f(drain, &mut cpu))
-    }
-}
-
-impl<K: Kind> Answer for Members<K> {
-    fn answer(family: &Family<K>, irqs_off: &LocalInterruptDisabled) {
-        let own = family.cpus.get(CpuId::current().as_u32() as usize);
-        let (Some(own), Some(sink)) = (own, family.local(irqs_off)) else {
-            return;
-        };
-        if let Some(refusal) = Refusal::from_code(own.refusal.load(Relaxed)) {
-            own.refusal.store(0, Relaxed);
-            sink.explain(refusal);
-        }
-        let (mut load, start) = (own.load(), clock::now());
-        if let Some(rest) = load.rest(start) {
-            // A source that joins arms the timer itself.
-            if family.links.get(irqs_off).is_some() {
-                family.arm(irqs_off, rest);
-            }
-            return;
-        }
-        let mut cpu = ThisCpu::new(family, sink, irqs_off);
-        cpu.notice_redirection();
-        drain::service(&**sink, &mut cpu);
-        drop(cpu);
-        let end = clock::now();
-        load.visit(start, end);
-        own.set_load(load);
-        if load.rest(end).is_some() {
-            family.run(irqs_off, |drain, cpu| drain.rest_begun(cpu));
-        }
-    }
+    const STATS: Group<Self> = Group {
+        name: Some(c"stats"),
+        attributes: &[
+            counter!(bytes),
+            counter!(records),
+            counter!(switches),
+            counter!(partial_records),
+            counter!(truncated_records),
+            counter!(lost_bytes),
+            counter!(wraps),
+            counter!(flush_timeouts),
+            counter!(bus_errors),
+            counter!(forced_switches),
+            counter!(perf_throttles),
+            counter!(internal_errors),
+            counter!(throttles),
+            counter!(throttle_timeouts),
+            counter!(throttled_us, |stats: Stats| stats.throttled / 1_000),
+        ],
+    };
 }

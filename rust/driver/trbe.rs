@@ -2,138 +2,95 @@
 
 //! Binds the device that stands for all TRBEs, and registers a sink for each CPU that has one.
 
-mod ports;
-mod recorder;
+mod device;
 
-use super::sink::{Family, Kind, Members, Sink};
+use super::{sink::Sink, streams};
 use crate::{
-    logic::trbe::{self, Caps, Unsupported},
+    logic::{
+        hw::trbe::{Caps, Unsupported},
+        primitives::Irq,
+        settings::DEFAULT_MAX_RATE,
+        trbe::TrbeSink,
+    },
     os::{
-        self, arrivals, aux_ring,
+        self,
         coresight::{self, Place},
-        doorbell::Answer,
         hotplug::{self, Hotplug},
+        irqs_off::IrqsOff,
         percpu_irq::{self, Lines},
         platform::NameTable,
-        ring_view::RingView,
-        trbe::TraceBuffer,
+        trbe::{AllTraceBuffers, TraceBuffer},
     },
 };
+use device::{Common, TrbeDevice, TrbeStreams};
 use kernel::{
-    cpu::{nr_cpu_ids, CpuId},
-    device::{self, Device},
-    interrupt::{local_interrupt_disable, LocalInterruptDisabled},
+    cpu::CpuId,
+    device::{Core, Device},
     new_mutex, of, platform,
     prelude::*,
     str::CString,
     sync::{aref::ARef, Arc, Mutex},
 };
-use recorder::{Common, Recorder};
 
-type Trbe = trbe::Trbe<TraceBuffer>;
-
-impl Kind for Trbe {
-    const PER_CPU: bool = true;
-    const FORMAT: u64 = aux_ring::FORMAT_RAW;
-    type Memory = Arc<RingView>;
-    type Interrupt = Lines;
-
-    fn unmask(lines: &Lines, irqs_off: &LocalInterruptDisabled) {
-        lines.unmask(irqs_off);
-    }
-}
-
-impl percpu_irq::Handler for Family<Trbe> {
-    fn lines(&self) -> &Lines {
-        &self.interrupt
-    }
-
-    fn interrupted(&self, irqs_off: &LocalInterruptDisabled) {
-        let is_high = || self.run(irqs_off, |drain, _| drain.collector().is_interrupting());
-        let was_high = is_high();
-        Members::answer(self, irqs_off);
-        // Masking takes locks that all CPUs share, so it is only for a line that a tick does not
-        // lower.
-        if (was_high, is_high()) != (Some(true), Some(false)) {
-            self.interrupt.mask(irqs_off);
-            self.run(irqs_off, |drain, cpu| drain.interrupted(cpu));
-        }
-    }
-}
-
-type Registered = (CpuId, coresight::Registration<Recorder>);
+type Registered = (CpuId, coresight::Registration<TrbeDevice>);
 
 /// The sinks of the CPUs that have been online. They outlast an offline CPU, as the stock ones do.
 struct Cpus {
-    device: ARef<Device>,
+    parent: ARef<Device>,
     common: Arc<Common>,
+    lines: Arc<Lines>,
+    sinks: KVec<Arc<Sink>>,
     registered: Pin<KBox<Mutex<KVec<Registered>>>>,
 }
 
 impl Cpus {
     /// Resets this CPU's TRBE, or returns why it cannot be used.
-    fn bring_up(
-        &self,
-        cpu: CpuId,
-        irqs_off: &LocalInterruptDisabled,
-    ) -> Result<Caps, &'static str> {
-        let family = &self.common.family;
-        if !family.interrupt.reach(cpu) {
+    fn bring_up(&self, cpu: CpuId, irqs_off: &IrqsOff) -> Result<Caps, &'static str> {
+        if !self.lines.reach(cpu) {
             return Err("firmware describes no interrupt for it");
         }
-        let caps = family.run(irqs_off, |drain, _| {
-            let identity = drain.collector().port().identify(irqs_off)?;
-            let caps = Caps::probe(identity.trbidr, identity.midr);
-            Some(caps.inspect(|&caps| {
-                drain.collector().reset(caps);
-                // The interrupt also reports a full window and faults.
-                drain.begin_recording(true);
-            }))
+        let caps = self.common.streams.with_end(irqs_off, |end| {
+            let identity = end.trbe.port().identify(irqs_off)?;
+            Some(Caps::probe(identity.trbidr, identity.midr).inspect(|&caps| end.trbe.reset(caps)))
         });
-        match caps.flatten() {
-            Some(Ok(caps)) => {
-                family.interrupt.set_open(irqs_off, true);
-                Ok(caps)
-            }
-            None => Err("this CPU has no TRBE"),
-            Some(Err(Unsupported::Owned)) => Err("firmware or a hypervisor owns the trace buffer"),
-            Some(Err(Unsupported::Alignment)) => Err("TRBIDR_EL1 gives a reserved alignment"),
-            Some(Err(Unsupported::Corrupts)) => {
-                Err("it corrupts trace (Cortex-A510 erratum 1902691)")
-            }
-        }
+        let caps = caps.flatten().ok_or("this CPU has no TRBE")?;
+        // The interrupt also reports a full window and faults, so timer mode needs it too.
+        caps.inspect(|_| self.lines.unmask())
+            .map_err(|why| match why {
+                Unsupported::Owned => "firmware or a hypervisor owns the trace buffer",
+                Unsupported::Alignment => "TRBIDR_EL1 gives a reserved alignment",
+                Unsupported::Corrupts => "it corrupts trace (Cortex-A510 erratum 1902691)",
+            })
     }
 
-    fn register(&self, cpu: CpuId, sink: &Arc<Sink<Trbe>>, caps: Caps) -> Result {
+    fn register(&self, cpu: CpuId, sink: &Arc<Sink>, caps: Caps) -> Result {
         let mut registered = self.registered.lock();
         if registered.iter().any(|(known, _)| *known == cpu) {
             return Ok(());
         }
-        let recorder = Recorder::new(self.common.clone(), sink.clone(), caps);
-        let place = Place::Cpu(cpu, self.device.clone());
-        let registration =
-            coresight::Registration::new(place, &sink.name, Arc::new(recorder, GFP_KERNEL)?)?;
+        let device = TrbeDevice::new(self.common.clone(), sink.clone(), cpu.as_u32(), caps);
+        let (device, events) = (
+            Arc::new(device, GFP_KERNEL)?,
+            self.common.streams.events.clone(),
+        );
+        let place = Place::Cpu(cpu, self.parent.clone());
+        let registration = coresight::Registration::new(place, &sink.name, device, events)?;
         registered.push((cpu, registration), GFP_KERNEL)?;
-        if caps.has_watermark() {
-            pr_info!("{}: trigger mode\n", &*sink.name);
-        } else {
-            pr_info!(
-                "{}: timer mode: the errata of this CPU rule out the trigger counter\n",
-                &*sink.name
-            );
-        }
+        let mode = match caps.has_watermark() {
+            true => "trigger mode",
+            false => "timer mode: the errata of this CPU rule out the trigger counter",
+        };
+        pr_info!("{}: {mode}\n", &*sink.name);
         Ok(())
     }
 }
 
 impl Hotplug for Cpus {
     fn online(&self, cpu: CpuId) {
-        let irqs_off = local_interrupt_disable();
-        let Some(sink) = self.common.family.local(&irqs_off) else {
+        let Some(sink) = self.sinks.get(cpu.as_u32() as usize) else {
             return;
         };
-        let caps = self.bring_up(cpu, &irqs_off);
-        drop(irqs_off);
+        let caps = IrqsOff::with(|irqs_off| self.bring_up(cpu, irqs_off));
         match caps.map(|caps| self.register(cpu, sink, caps)) {
             Ok(Ok(())) => {}
             Ok(Err(error)) => pr_err!("{}: cannot register the sink: {error:?}\n", &*sink.name),
@@ -141,56 +98,51 @@ impl Hotplug for Cpus {
         }
     }
 
-    fn offline(&self, cpu: CpuId) {
-        // A capture under way runs on by the timer, until perf stops its event.
-        let lines = &self.common.family.interrupt;
-        if lines.reach(cpu) {
-            lines.set_open(&local_interrupt_disable(), false);
-        }
+    fn offline(&self, _cpu: CpuId) {
+        // No task but the kernel's own runs here again before perf stops the event.
+        self.lines.mask();
     }
 }
 
 /// The bound device. The fields are dropped in order.
 pub(crate) struct TrbeDriver {
     _cpus: hotplug::Registration<Cpus>,
-    _interrupt: percpu_irq::Request<Family<Trbe>>,
-    _arrivals: arrivals::Probe<Family<Trbe>>,
+    _interrupt: percpu_irq::Request<TrbeStreams>,
 }
 
 impl TrbeDriver {
     fn new(device: &platform::Device) -> Result<Self> {
-        let base: &Device = device.as_ref();
+        let parent: &Device = device.as_ref();
         if os::trbe::has_page_table_isolation() {
-            dev_err!(base, "TRBE cannot reach kernel memory under page table isolation: boot with kpti=0, if this CPU is safe without\n");
+            dev_err!(parent, "TRBE cannot reach kernel memory under page table isolation: boot with kpti=0, if this CPU is safe without\n");
             return Err(EOPNOTSUPP);
         }
         let lines = Lines::of(device).inspect_err(|error| {
-            dev_err!(base, "firmware describes no per-CPU interrupt: {error:?}\n");
+            dev_err!(
+                parent,
+                "firmware describes no per-CPU interrupt: {error:?}\n"
+            );
         })?;
 
-        let mut sinks = KVec::new();
-        for cpu in 0..nr_cpu_ids() {
+        let (all, mut sinks) = (AllTraceBuffers::take()?, KVec::new());
+        let streams = streams::new(lines.clone(), |cpu| {
             let name = CString::try_from_fmt(fmt!("trbe{cpu}"))?;
-            sinks.push(
-                Sink::new(name, Trbe::new(TraceBuffer::new(cpu)))?,
-                GFP_KERNEL,
-            )?;
-        }
-        let family = Members::new(sinks, lines)?;
-        let arrivals = arrivals::Probe::new(family.clone())?;
-        let interrupt =
-            percpu_irq::Request::new(family.clone(), c"sluice").inspect_err(|error| {
-                dev_err!(base, "cannot request the interrupt: {error:?}\n");
-            })?;
+            let sink = Sink::new(name, DEFAULT_MAX_RATE)?;
+            sinks.push(sink.clone(), GFP_KERNEL)?;
+            Ok((sink, TrbeSink::new(TraceBuffer::next(&all))))
+        })?;
+        let interrupt = percpu_irq::Request::new(lines.clone(), streams.clone(), c"sluice")
+            .inspect_err(|error| dev_err!(parent, "cannot request the interrupt: {error:?}\n"))?;
         let cpus = Cpus {
-            device: base.into(),
-            common: Common::new(family)?,
+            parent: parent.into(),
+            common: Common::new(streams)?,
+            lines,
+            sinks,
             registered: KBox::pin_init(new_mutex!(KVec::new()), GFP_KERNEL)?,
         };
         Ok(Self {
             _cpus: hotplug::Registration::new(c"coresight/sluice:online", cpus)?,
             _interrupt: interrupt,
-            _arrivals: arrivals,
         })
     }
 }
@@ -207,7 +159,7 @@ impl platform::Driver for TrbeDriver {
     const OF_ID_TABLE: Option<of::IdTable<()>> = Some(&OF_TABLE);
 
     fn probe<'bound>(
-        device: &'bound platform::Device<device::Core<'_>>,
+        device: &'bound platform::Device<Core<'_>>,
         _: Option<&'bound ()>,
     ) -> impl PinInit<Self, Error> + 'bound {
         Self::new(device)

@@ -1,223 +1,290 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The register sequences of the TMC in its ETR configuration.
+//! An ETR as a sink. Any number of CPUs feed it, and it has two buffers.
 //!
-//! The buffer address can change only while the ETR is disabled, and a disabled ETR discards its
-//! input without a sign. The caller therefore pauses every source around a stop and a start.
+//! A chunk holds the trace of all its sources, and goes whole to the ring of one of them. Each CPU
+//! guards only its own ring, so the one that ran user code last can always take the chunk. A CPU
+//! leaves the chunk behind only if another can take it too.
+//!
+//! The lock covers the registers and the books. A source's pause and the copy are outside it.
 
-mod caps;
-mod regs;
-pub(crate) mod standalone;
+mod copy;
+mod quiesce;
+mod state;
 
-pub(crate) use caps::{Caps, Generation, Unsupported};
+pub(crate) use quiesce::{Member, Slots};
+pub(crate) use state::State;
 
 use super::{
-    collector::{Collector, Level},
-    port::{AuxRing, Clock, EtrPort, Nanos},
-    record::{Extent, NULL_FRAME},
-    ring::{whole_frames, FRAME},
-    stats::Loss,
+    budget::{self, Level},
+    context::{Caller, Context, Env},
+    hw::port::TmcPort,
+    output,
+    primitives::{Atomic, Event, Kernel, Locker},
+    record::NULL_FRAME,
+    ring::FRAME,
+    sink::Sink,
+    time::Nanos,
 };
-use core::ops::Range;
-use regs::*;
-use standalone::Triggers;
+use copy::Delivery;
+use core::ops::Deref;
+use quiesce::Status;
+use state::{Chores, Done, Leave, Step};
 
-/// How long a flush, and then a stop, may take. The flush includes an upstream ETF.
-const STOP_TIMEOUT: Nanos = 1_000_000;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum State {
-    Disabled,
-    Running,
-    /// Told to stop but not ready: it may still write to the active buffer.
-    Stuck,
-    ShutDown,
+/// One ETR.
+pub(crate) struct Etr<K: Kernel, P: TmcPort, S> {
+    state: K::Lock<State<P, S>>,
+    /// A packed [`Status`].
+    status: K::Atomic,
+    buffer_size: usize,
 }
 
-/// An ETR.
-pub(crate) struct Etr<P> {
-    port: P,
-    caps: Caps,
-    state: State,
-    /// Whether it runs as a FIFO, the mode in which FULL rises ahead of any loss.
-    watermarked: bool,
-    /// What `FFCR` was at the start. Most of it must not change during a capture.
-    ffcr: u32,
-}
-
-impl<P: EtrPort> Etr<P> {
-    /// Takes charge of a disabled ETR.
-    pub(crate) fn new(port: P, caps: Caps) -> Self {
+impl<K: Kernel, P: TmcPort, S: Slots> Etr<K, P, S> {
+    /// Wraps the `state` of an ETR whose buffers have `buffer_size` bytes.
+    pub(crate) fn new(state: K::Lock<State<P, S>>, buffer_size: usize) -> Self {
         Self {
-            port,
-            caps,
-            state: State::Disabled,
-            watermarked: false,
-            ffcr: 0,
+            state,
+            status: K::Atomic::zero(),
+            buffer_size,
         }
     }
 
-    /// Returns the port.
-    pub(crate) fn port(&mut self) -> &mut P {
-        &mut self.port
+    /// Returns the lock, for what is done while no stream is on.
+    pub(crate) fn state(&self) -> &K::Lock<State<P, S>> {
+        &self.state
     }
 
-    /// Starts a circular capture that nobody drains, and that obeys the cross triggers.
-    pub(crate) fn start_standalone(&mut self, triggers: Triggers) {
-        self.enable(None, Some(triggers));
-    }
-
-    /// Ends the capture, if there is one, and refuses any other.
-    pub(crate) fn shut_down(&mut self, clock: &impl Clock) {
-        if self.state == State::Running {
-            self.stop(clock);
-        }
-        self.state = State::ShutDown;
-    }
-
-    fn enable(&mut self, watermark: Option<usize>, triggers: Option<Triggers>) {
-        if self.state != State::Disabled {
-            return;
-        }
-        // Everything is written each time: the ETR may have been powered down since its last run.
-        self.port.write(LAR, LAR_KEY);
-        self.port.write(AXICTL, self.caps.axictl);
-        self.ffcr = FFCR_FORMAT;
-        if let Some(triggers) = triggers {
-            self.ffcr |= FFCR_CROSS_TRIGGERS;
-            if triggers.stop_on_flush {
-                self.ffcr |= FFCR_STOP_ON_FLUSH;
+    /// Runs `f` with the lock held. Returns its result, and the status that waiters then see.
+    fn locked<R>(
+        &self,
+        cpu: &impl Locker<Kernel = K>,
+        f: impl FnOnce(&mut State<P, S>) -> R,
+    ) -> (R, Status) {
+        cpu.locked(&self.state, |state| {
+            let before = state.quiesce.status;
+            let result = f(state);
+            let status = state.quiesce.status;
+            if status != before {
+                self.status.swap(status.pack());
             }
-            self.port.write(TRG, triggers.words_after);
+            (result, status)
+        })
+    }
+
+    /// Waits for the round that this CPU has acknowledged. Returns its record if it was the leader.
+    fn wait<E: Env<Kernel = K>>(
+        &self,
+        cx: &Context<'_, E>,
+        (mut step, mut status): (Step<P::Buffer>, Status),
+    ) -> Option<Delivery<P::Buffer>> {
+        let (env, rounds) = (cx.env, status.rounds);
+        loop {
+            let deadline = match step {
+                Step::Led(delivery) => return Some(delivery),
+                Step::Released => return None,
+                Step::Wait(deadline) => deadline,
+            };
+            env.spin_while(&self.status, status.pack(), deadline);
+            status = Status::unpack(self.status.get());
+            if status.rounds != rounds {
+                return None;
+            }
+            if status.turn == Some(env.id() as u16) || env.now() >= deadline {
+                (step, status) =
+                    self.locked(env, |state| match state.quiesce.status.rounds == rounds {
+                        true => state.step(cx),
+                        false => Step::Released,
+                    });
+            }
         }
-        self.port.write(FFCR, self.ffcr);
-        self.watermarked = watermark.is_some();
-        if let Some(watermark) = watermark {
-            let free_words = self.buffer_size().saturating_sub(watermark) / WORD;
-            self.port.write(MODE, self.caps.generation.fifo_mode());
-            self.port.write(BUFWM, free_words as u32);
-        } else {
-            self.port.write(MODE, MODE_CIRCULAR);
-        }
-        let keeps_state = self.caps.generation == Generation::Soc600;
-        if keeps_state {
-            self.port.write(STS, 0);
-        }
-        self.port.capture(keeps_state);
-        self.state = State::Running;
-    }
-
-    fn fill(&self) -> usize {
-        (self.port.read(CBUFLEVEL) as usize).saturating_mul(WORD)
-    }
-
-    fn has_wrapped(&self, status: u32) -> bool {
-        !self.watermarked && status & STS_FULL != 0
-    }
-
-    fn is_ready(&self) -> bool {
-        self.port.read(STS) & STS_READY != 0
-    }
-
-    fn wait_until_ready(&self, clock: &impl Clock) -> bool {
-        self.is_ready()
-            || clock.spin_until(clock.now().saturating_add(STOP_TIMEOUT), || self.is_ready())
     }
 }
 
-impl<P: EtrPort> Collector for Etr<P> {
-    const IN_PLACE: bool = false;
+/// One CPU's end of the ETR that `R` points to.
+pub(crate) struct Input<R, B> {
+    etr: R,
+    /// A record that is too long for one interrupt, and is partly copied.
+    deferred: Option<Delivery<B>>,
+}
+
+impl<R, K, P, S> Input<R, P::Buffer>
+where
+    R: Deref<Target = Etr<K, P, S>>,
+    K: Kernel,
+    P: TmcPort,
+    S: Slots,
+{
+    /// Creates the end of a CPU whose source is off.
+    pub(crate) fn new(etr: R) -> Self {
+        Self {
+            etr,
+            deferred: None,
+        }
+    }
+
+    /// Copies and commits `delivery`. With `may_defer`, it lets interrupts in after one slice.
+    fn deliver(
+        &mut self,
+        cx: &Context<'_, impl Env<Kernel = K>>,
+        mut delivery: Delivery<P::Buffer>,
+        may_defer: bool,
+    ) {
+        while !delivery.advance(cx, budget::MAX_COPY) {
+            if may_defer && self.etr.locked(cx.env, State::defer_copy).0 {
+                self.deferred = Some(delivery);
+                return;
+            }
+        }
+        self.etr
+            .locked(cx.env, |state| state.end_copy(cx, delivery.buffer));
+        if cx.caller == Caller::Poll {
+            output::reopen(cx);
+        }
+    }
+
+    /// Goes on with a deferred record. Returns whether there was one.
+    fn resume_delivery(&mut self, cx: &Context<'_, impl Env<Kernel = K>>, may_defer: bool) -> bool {
+        let Some(delivery) = self.deferred.take() else {
+            return false;
+        };
+        self.etr.locked(cx.env, State::resume_copy);
+        self.deliver(cx, delivery, may_defer);
+        true
+    }
+
+    fn resume_source(&self, cx: &Context<'_, impl Env<Kernel = K>>) {
+        if !cx.event.resume_source() {
+            self.etr.locked(cx.env, State::note_stall);
+        }
+    }
+
+    fn do_chores(
+        &self,
+        cx: &Context<'_, impl Env<Kernel = K>>,
+        (mut level, chores): (Level, Chores),
+    ) -> Level {
+        let irq = cx.env.irq();
+        if chores.send_sync {
+            // The chunk's beginning has been flagged, so a timeout adds nothing.
+            cx.pause_source();
+            self.resume_source(cx);
+        }
+        if chores.owns_irq && !irq.is_local() {
+            if cx.caller == Caller::Poll {
+                irq.make_local();
+            }
+            level.irq_at = level.irq_at.filter(|_| irq.is_local());
+        }
+        if chores.unmask_irq {
+            irq.acknowledge();
+            irq.unmask();
+        }
+        level
+    }
+}
+
+impl<E, R, P, S> Sink<E> for Input<R, P::Buffer>
+where
+    E: Env,
+    R: Deref<Target = Etr<E::Kernel, P, S>>,
+    P: TmcPort,
+    S: Slots,
+{
     const FILLER: [u8; FRAME] = NULL_FRAME;
 
-    fn buffer_size(&self) -> usize {
-        self.port.buffer_size()
+    fn start(&mut self, cx: &Context<'_, E>) -> Level {
+        self.do_chores(cx, self.etr.locked(cx.env, |state| state.join(cx)).0)
     }
 
-    fn start(&mut self, watermark: Option<usize>) {
-        self.enable(watermark, None);
-    }
-
-    fn level(&self) -> Level {
-        if self.state != State::Running {
-            return Level::Stuck;
+    fn stop(&mut self, cx: &Context<'_, E>, leaves_gap: bool) {
+        if self.resume_delivery(cx, false) {
+            output::reopen(cx);
         }
-        let fill = self.fill();
-        // Read last, so that a wrap between the two reads is seen.
-        let status = self.port.read(STS);
-        if status & (STS_READY | STS_MEM_ERR) != 0 || self.has_wrapped(status) {
-            Level::Spoilt
-        } else {
-            Level::Bytes(fill)
+        let (env, etr, mut done) = (cx.env, &*self.etr, Done::Nothing);
+        if !cx.await_source() {
+            etr.locked(env, State::note_stall);
         }
-    }
-
-    fn stop(&mut self, clock: &impl Clock) -> Extent {
-        if self.state != State::Running {
-            if self.state == State::Stuck && self.is_ready() {
-                self.port.retire();
-                self.state = State::Disabled;
+        if leaves_gap {
+            etr.locked(env, |state| state.note_gap(cx));
+        }
+        let delivery = loop {
+            match etr.locked(env, |state| state.leave(cx, done)) {
+                (Leave::Now, _) => return,
+                (Leave::AfterFlush(number), _) => {
+                    while !etr.locked(env, |state| state.poll_flush(cx, number)).0 {
+                        env.relax();
+                    }
+                    done = Done::Flush;
+                }
+                (Leave::AfterCopy, status) => {
+                    env.spin_while(&etr.status, status.pack(), Nanos::MAX)
+                }
+                (Leave::AfterRound(step), status) => match etr.wait(cx, (step, status)) {
+                    Some(delivery) => break delivery,
+                    None => done = Done::Round,
+                },
             }
-            return Extent::nothing(Loss::FlushTimeout);
-        }
-
-        let had_stopped = self.ffcr & FFCR_STOP_ON_FLUSH == 0 && self.is_ready();
-        // Two writes, so that the flush cannot finish before the stop is armed.
-        self.port.write(FFCR, self.ffcr | FFCR_STOP_ON_FLUSH);
-        self.port
-            .write(FFCR, self.ffcr | FFCR_STOP_ON_FLUSH | FFCR_FLUSH);
-        let flushed = self.wait_until_ready(clock);
-        let status = self.port.read(STS);
-        let fifo_filled = self.watermarked && self.fill() >= self.buffer_size();
-
-        self.port.halt();
-        if !self.wait_until_ready(clock) {
-            self.state = State::Stuck;
-            return Extent::nothing(Loss::FlushTimeout);
-        }
-        self.state = State::Disabled;
-
-        let end = self.port.retire();
-        if status & STS_MEM_ERR != 0 {
-            self.port.write(STS, STS_MEM_ERR);
-            return Extent::nothing(Loss::BusError);
-        }
-        let Some(end) = end.map(whole_frames).filter(|_| !had_stopped) else {
-            return Extent::nothing(Loss::BusError);
         };
-        let whole = self.buffer_size();
-        let (len, end, loss) = match (flushed, self.watermarked) {
-            // Stopping a FIFO without a flush may corrupt what it holds.
-            (false, true) if fifo_filled => return Extent::nothing(Loss::Wrap),
-            (false, true) => return Extent::nothing(Loss::FlushTimeout),
-            // The FIFO may have stalled the trace bus for long enough to overflow a source.
-            (true, true) if fifo_filled => (whole, whole, Some(Loss::Wrap)),
-            // It may have wrapped after `status` was read, so look again.
-            (false, false) if self.has_wrapped(self.port.read(STS)) => {
-                (whole, end, Some(Loss::FlushTimeout))
+        self.deliver(cx, delivery, false);
+    }
+
+    fn catch_up(&mut self, cx: &Context<'_, E>) {
+        if !self.resume_delivery(cx, true) {
+            output::close_if_redirected(cx);
+            // More room would change nothing while a whole buffer leaves plenty.
+            let left = output::room(cx).saturating_sub(self.etr.buffer_size);
+            if budget::is_low(&cx.ring, left) {
+                output::refresh(cx);
             }
-            (false, false) => (end, end, Some(Loss::FlushTimeout)),
-            (true, _) if self.has_wrapped(status) => (whole, end, Some(Loss::Wrap)),
-            (true, _) => (end, end, None),
-        };
-        Extent { len, end, loss }
+        }
     }
 
-    fn is_below_watermark(&self) -> bool {
-        self.state == State::Running && self.port.read(STS) & STS_FULL == 0
+    fn level(&mut self, cx: &Context<'_, E>) -> Level {
+        let uncommitted = self.deferred.as_ref().map_or(0, |delivery| delivery.len);
+        self.do_chores(
+            cx,
+            self.etr
+                .locked(cx.env, |state| state.level(cx, uncommitted))
+                .0,
+        )
     }
 
-    fn store(&mut self, parts: [Range<usize>; 2], output: &mut impl AuxRing) -> usize {
-        let mut len = 0usize;
-        for part in parts.into_iter().filter(|part| !part.is_empty()) {
-            self.port.read_retired(part, |bytes| {
-                output.write(len, bytes);
-                len = len.saturating_add(bytes.len());
-            });
+    fn set_producing(&mut self, cx: &Context<'_, E>, is_producing: bool) {
+        self.etr
+            .locked(cx.env, |state| state.set_producing(cx, is_producing));
+    }
+
+    fn switch(&mut self, cx: &Context<'_, E>, force: bool) {
+        self.etr.locked(cx.env, |state| state.open_round(cx));
+        let has_stalled = !cx.pause_source();
+        self.resume_delivery(cx, false);
+        let step = self.etr.locked(cx.env, |state| {
+            if has_stalled {
+                state.note_stall();
+            }
+            state.acknowledge(cx, force)
+        });
+        if let Some(delivery) = self.etr.wait(cx, step) {
+            // Its own source stays paused, so that the copy adds nothing to a trace of the kernel.
+            self.deliver(cx, delivery, !cx.truncated.get());
         }
-        if len == 0 {
-            return 0;
+        if !cx.truncated.get() {
+            self.resume_source(cx);
         }
-        output.write(len, &NULL_FRAME);
-        len.saturating_add(FRAME)
+    }
+
+    fn room(&self, cx: &Context<'_, E>) -> usize {
+        output::room(cx)
+    }
+
+    fn count_irq(&mut self, env: &E) -> bool {
+        self.etr.locked(env, |state| state.irq.count()).0
+    }
+
+    fn irq_masked(&mut self, env: &E) {
+        self.etr.locked(env, |state| {
+            state.irq.masked();
+            state.kick_others(env);
+        });
     }
 }

@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How a capture becomes a record: which bytes it keeps, and which flags it carries.
+//! How a chunk becomes a record: which bytes it keeps, and which flags it carries.
 
-use super::{ring::FRAME, stats::Loss};
+use super::{
+    chunk::{Extent, Loss},
+    ring::FRAME,
+};
 use core::ops::Range;
 
 /// A frame of the null trace ID, which decoders discard.
@@ -24,39 +27,24 @@ impl Flags {
     }
 }
 
-/// A finished capture.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Extent {
-    /// The number of valid bytes.
-    pub(crate) len: usize,
-    /// The offset past the newest byte. It is less than `len` if the capture wrapped.
-    pub(crate) end: usize,
-    /// Why the capture is not all that the sources sent.
-    pub(crate) loss: Option<Loss>,
-}
-
-impl Extent {
-    /// A capture of which no byte can be trusted.
-    pub(crate) fn nothing(cause: Loss) -> Self {
-        Self {
-            loss: Some(cause),
-            ..Self::default()
-        }
-    }
-}
-
-/// The record that a capture makes.
-#[derive(Debug, PartialEq)]
+/// The record that a chunk makes.
+#[derive(Debug, Default, PartialEq)]
 pub(crate) struct Record {
     /// The parts of the buffer to copy, oldest first.
     pub(crate) parts: [Range<usize>; 2],
-    /// How many bytes of the capture do not fit.
+    /// How many bytes of the chunk do not fit.
     pub(crate) dropped: usize,
     /// The flags.
     pub(crate) flags: Flags,
 }
 
 impl Record {
+    /// Returns how many bytes of the chunk it keeps.
+    pub(crate) fn kept(&self) -> usize {
+        let [older, newer] = &self.parts;
+        older.len().saturating_add(newer.len())
+    }
+
     /// Fits the newest part of `extent` into the `room` of a snapshot ring.
     pub(crate) fn plan_snapshot(extent: Extent, room: usize) -> Self {
         let mut record = Self::plan(extent, room, false);
@@ -72,7 +60,7 @@ impl Record {
         let dropped = extent.len.saturating_sub(kept);
         let wrapped = extent.end < extent.len;
 
-        // Keep the side of the capture that has no gap yet.
+        // Keep the side of the chunk that has no gap yet.
         let parts = if wrapped {
             let before_wrap = kept.saturating_sub(extent.end);
             [
@@ -83,7 +71,7 @@ impl Record {
             [0..kept, 0..0]
         };
 
-        // perf re-enables an event only after it has read new bytes. And a capture that outgrew
+        // perf re-enables an event only after it has read new bytes. And a chunk that outgrew
         // its buffer shows a late drain, not a slow reader.
         let full = dropped > 0 || extent.loss == Some(Loss::RingFull);
         let truncated = full && kept > 0 && may_truncate && extent.loss != Some(Loss::Wrap);
@@ -92,6 +80,37 @@ impl Record {
             parts,
             dropped,
             flags: Flags { gap, truncated },
+        }
+    }
+}
+
+/// Whether trace has been lost since the last bytes that a sink delivered.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Gap {
+    /// No.
+    #[default]
+    None,
+    /// Yes, and no record says so yet.
+    Unflagged,
+    /// Yes, and a record says so. More empty records would only crowd perf's data ring.
+    Flagged,
+}
+
+impl Gap {
+    /// Gives `record` its final flags. Unless `has_ring`, it is never committed.
+    pub(crate) fn flag(&mut self, record: &mut Record, has_ring: bool) {
+        let is_empty = record.kept() == 0;
+        let flags = &mut record.flags;
+        flags.gap |= *self == Self::Unflagged;
+        flags.gap &= !(is_empty && *self == Self::Flagged);
+        if !has_ring {
+            if core::mem::take(flags).any() {
+                *self = Self::Unflagged;
+            }
+        } else if flags.truncated || (flags.gap && is_empty) {
+            *self = Self::Flagged;
+        } else if !is_empty {
+            *self = Self::None;
         }
     }
 }

@@ -2,28 +2,11 @@
 
 //! What happens in a sink, and the counters under `stats/` in sysfs that follow from it.
 
-use super::{port::Nanos, record::Flags};
-
-/// Why trace was lost.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Loss {
-    /// The buffer filled before it was switched.
-    Wrap,
-    /// The sink did not finish its flush or its stop in time.
-    FlushTimeout,
-    /// The sink could not write to memory.
-    BusError,
-    /// The ring had no room for the whole capture.
-    RingFull,
-    /// The buffers were switched while a source was running.
-    UnpausedSource,
-    /// perf stopped the event under a running program.
-    PerfThrottle,
-}
+use super::{chunk::Loss, record::Flags, time::Nanos};
 
 /// Something that is counted and traced.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Event {
+pub(crate) enum Stat {
     /// The buffers were switched under `sources` live sources, which were paused for `paused`.
     Switch { sources: usize, paused: Nanos },
     /// A record of `len` bytes went to a ring that is left with `room`.
@@ -34,8 +17,8 @@ pub(crate) enum Event {
     },
     /// A task is going to sleep for want of room.
     Sleep,
-    /// A task was held for `held`.
-    Throttle { held: Nanos },
+    /// A task was throttled for `duration`.
+    Throttle { duration: Nanos },
     /// The reader freed nothing for the whole throttle timeout.
     ThrottleTimeout,
     /// Trace was lost, of which `bytes` had reached a buffer and could be counted.
@@ -56,6 +39,7 @@ pub(crate) struct Stats {
     pub(crate) bus_errors: u64,
     pub(crate) forced_switches: u64,
     pub(crate) perf_throttles: u64,
+    pub(crate) internal_errors: u64,
     pub(crate) throttles: u64,
     pub(crate) throttled: Nanos,
     pub(crate) throttle_timeouts: u64,
@@ -66,27 +50,28 @@ fn add(counter: &mut u64, amount: u64) {
 }
 
 impl Stats {
-    /// Counts `event`.
-    pub(crate) fn count(&mut self, event: Event) {
-        match event {
-            Event::Switch { .. } => add(&mut self.switches, 1),
-            Event::Commit { len, flags, .. } => {
+    /// Counts `stat`.
+    pub(crate) fn count(&mut self, stat: Stat) {
+        match stat {
+            Stat::Switch { .. } => add(&mut self.switches, 1),
+            Stat::Commit { len, flags, .. } => {
                 add(&mut self.bytes, len as u64);
                 add(&mut self.records, 1);
                 add(&mut self.partial_records, flags.gap.into());
                 add(&mut self.truncated_records, flags.truncated.into());
             }
-            Event::Sleep => add(&mut self.throttles, 1),
-            Event::Throttle { held } => add(&mut self.throttled, held),
-            Event::ThrottleTimeout => add(&mut self.throttle_timeouts, 1),
-            Event::Loss { cause, bytes } => {
+            Stat::Sleep => add(&mut self.throttles, 1),
+            Stat::Throttle { duration } => add(&mut self.throttled, duration),
+            Stat::ThrottleTimeout => add(&mut self.throttle_timeouts, 1),
+            Stat::Loss { cause, bytes } => {
                 add(&mut self.lost_bytes, bytes as u64);
                 match cause {
                     Loss::Wrap => add(&mut self.wraps, 1),
                     Loss::FlushTimeout => add(&mut self.flush_timeouts, 1),
                     Loss::BusError => add(&mut self.bus_errors, 1),
-                    Loss::UnpausedSource => add(&mut self.forced_switches, 1),
+                    Loss::ForcedSwitch => add(&mut self.forced_switches, 1),
                     Loss::PerfThrottle => add(&mut self.perf_throttles, 1),
+                    Loss::Bug => add(&mut self.internal_errors, 1),
                     Loss::RingFull => {}
                 }
             }

@@ -1,346 +1,201 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The register sequences of the TRBE, which writes straight into the ring.
-//!
-//! A capture gets a *window*: the ring's room, up to a page boundary. The TRBE sees the ring's start
-//! again after its end (see [`TrbePort`]), so a window that crosses the end is still one range.
-//!
-//! ```text
-//!  base                        pointer               limit
-//!   v                             v                    v
-//!   | scratch | free |  unread    | window ... | ... window | free |
-//!             '------------ the ring ----------'---- again --------'
-//! ```
-//!
-//! The base is only where the pointer goes at the limit, where collection stops. It is always the
-//! scratch page, so the cores that go on writing there do no harm.
-
-mod caps;
-mod regs;
-
-pub(crate) use caps::{Caps, Unsupported};
+//! A TRBE as a sink. It has one source, so it needs no lock and no other CPU.
 
 use super::{
-    collector::{Collector, Level},
-    port::{AuxRing, Barrier, Clock, TrbePort},
-    record::Extent,
-    ring::{self, Ring, Window, FRAME},
-    stats::Loss,
+    budget::{self, Level},
+    chunk::{Fill, Loss},
+    context::{Caller, Context, Env},
+    hw::{port::TrbePort, trbe::Trbe},
+    in_place::{self, Geometry},
+    irq::IrqState,
+    output,
+    primitives::Event,
+    record::{Gap, Record},
+    ring::FRAME,
+    sink::Sink,
+    stats::Stat,
+    time::Nanos,
 };
-use core::ops::Range;
-use regs::*;
-
-/// The longest window, and so the most of a ring that is mapped twice.
-pub(crate) const MAX_WINDOW: usize = 4 << 20;
 
 /// An ETE packet of one byte that means nothing.
 const IGNORE: u8 = 0x70;
 
-/// The offset of the scratch page in the view of a ring.
-const SCRATCH: usize = 0;
+/// The trigger counter has 32 bits.
+const MAX_WATERMARK: usize = 1 << 30;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum State {
-    Disabled,
-    /// Enabled but stopped, for this cause. The trace of a disabled TRBE may go to a trace bus.
-    Discarding(Loss),
-    Running,
-    /// Disabled in mid-capture for a power-down, with these registers.
-    Saved {
-        pointer: Option<usize>,
-        status: u64,
-        trigger: u32,
-    },
+#[derive(Debug, Default)]
+struct Chunk {
+    started: Nanos,
+    capacity: usize,
+    /// Traced code may have run in it.
+    is_kept: bool,
+    /// The source did not stop or start in time.
+    has_stalled: bool,
 }
 
-/// The TRBE of one CPU.
-pub(crate) struct Trbe<P> {
-    port: P,
-    /// `None` until the CPU has been online.
-    caps: Option<Caps>,
-    state: State,
-    window: Range<usize>,
-    watermark: Option<usize>,
-    /// How many captures in a row have ended in a fault.
-    faults: u8,
-    /// Whether the window lies over the oldest records of a snapshot ring.
-    overwrites: bool,
-    /// How much of it the last capture may have written to, if that is more than it kept.
-    soiled: usize,
-    /// The length of the last capture, if a flush ended it between two packets.
-    flushed: Option<usize>,
+/// The sink of one CPU.
+pub(crate) struct TrbeSink<P> {
+    /// The hardware.
+    pub(crate) trbe: Trbe<P>,
+    chunk: Chunk,
+    gap: Gap,
+    irq: IrqState,
 }
 
-impl<P: TrbePort> Trbe<P> {
-    /// Describes a TRBE that has not been seen yet.
+/// Returns where a TRBE with this alignment can write. `overruns` says that it has that erratum.
+pub(crate) fn geometry<P: TrbePort>(align: usize, overruns: bool) -> Geometry {
+    Geometry {
+        align,
+        page: P::PAGE,
+        overrun: if overruns { P::PAGE } else { 0 },
+    }
+}
+
+impl<P: TrbePort> TrbeSink<P> {
+    /// Creates an idle sink.
     pub(crate) fn new(port: P) -> Self {
         Self {
-            port,
-            caps: None,
-            state: State::Disabled,
-            window: 0..0,
-            watermark: None,
-            faults: 0,
-            overwrites: false,
-            soiled: 0,
-            flushed: None,
+            trbe: Trbe::new(port),
+            chunk: Chunk::default(),
+            gap: Gap::None,
+            irq: IrqState::default(),
         }
     }
 
-    /// Takes charge of the TRBE of a CPU that has come online, in whatever state that is.
-    pub(crate) fn reset(&mut self, caps: Caps) {
-        self.caps = Some(caps);
-        if self.state == State::Disabled {
-            // Not drained first: it may be aimed at another kernel's memory.
-            self.disable();
-            self.port.set_status(0);
-            self.port.barrier(Barrier::Context);
-        }
+    fn geometry(&self) -> Geometry {
+        let caps = self.trbe.caps();
+        geometry::<P>(caps.align, caps.errata.overruns)
     }
 
-    /// Returns whether the TRBE is asking for its interrupt.
-    pub(crate) fn is_interrupting(&self) -> bool {
-        self.port.status() & TRBSR_INTERRUPT != 0
-    }
-
-    /// Returns the port.
-    pub(crate) fn port(&mut self) -> &mut P {
-        &mut self.port
-    }
-
-    /// Returns the size of the smallest ring whose window is not short when the ring is empty.
-    /// `overruns` says that some CPU has that erratum.
-    pub(crate) fn min_ring_size(overruns: bool, overwrite: bool) -> usize {
-        let pages: usize = if overruns { 4 } else { 2 };
-        let pages = pages << u8::from(overwrite);
-        ring::MIN_SIZE.max(P::PAGE.saturating_mul(pages))
-    }
-
-    /// Suspends the capture, whose source has been stopped, for the CPU to be powered down.
-    pub(crate) fn save(&mut self) {
-        if self.state == State::Running {
-            self.drain();
-            self.disable();
-            self.state = State::Saved {
-                pointer: self.port.pointer(),
-                status: self.port.status(),
-                trigger: self.port.trigger(),
-            };
-        } else {
-            self.disable();
-        }
-    }
-
-    /// Resumes the capture after [`Trbe::save`], before its source restarts.
-    pub(crate) fn restore(&mut self) {
-        if let State::Saved {
-            pointer,
-            status,
-            trigger,
-        } = self.state
-        {
-            match pointer.filter(|pointer| self.window.contains(pointer)) {
-                Some(pointer) => self.enable(pointer, status, trigger),
-                // It had stopped at the limit, or on a fault.
-                None => self.enable(self.window.start, status | TRBSR_STOPPED, trigger),
-            }
-        } else if let State::Discarding(cause) = self.state {
-            self.discard(cause);
-        }
-    }
-
-    fn errata(&self) -> caps::Errata {
-        self.caps.map(|caps| caps.errata).unwrap_or_default()
-    }
-
-    /// Returns how far it may write past its limit.
-    fn overrun(&self) -> usize {
-        if self.errata().overruns {
-            P::PAGE
-        } else {
-            0
-        }
-    }
-
-    /// Returns the window that `ring` has room for, as offsets into the ring that may pass its end.
-    fn window_for(&self, ring: &Ring, free: &Window) -> Range<usize> {
-        let align = self.caps.map_or(1, |caps| caps.align);
-        let head = free.head & ring.size.wrapping_sub(1);
-        // The trailer of the record comes after the limit.
-        let room = ring.room(free).saturating_sub(FRAME).min(MAX_WINDOW);
-        let limit = head.saturating_add(room) & !P::PAGE.wrapping_sub(1);
-        head.checked_next_multiple_of(align).unwrap_or(limit)..limit.saturating_sub(self.overrun())
-    }
-
-    fn enable(&mut self, pointer: usize, status: u64, trigger: u32) {
-        self.program(pointer..self.window.end, status, trigger);
-        self.state = State::Running;
-    }
-
-    fn discard(&mut self, cause: Loss) {
-        self.watermark = None;
-        self.program(SCRATCH..P::PAGE, TRBSR_STOPPED, 0);
-        self.state = State::Discarding(cause);
-    }
-
-    fn program(&mut self, window: Range<usize>, status: u64, trigger: u32) {
-        self.port.set_status(status);
-        self.port.set_trigger(trigger);
-        self.port.aim(SCRATCH, window.start);
-        self.port.barrier(Barrier::Context);
-        let on_trigger = match self.watermark {
-            Some(_) => TRBLIMITR_TRIGGER_INTERRUPTS,
-            None => TRBLIMITR_TRIGGER_IGNORED,
+    fn start_chunk(&mut self, cx: &Context<'_, impl Env>) {
+        let window = self.geometry().open(cx, &[IGNORE; FRAME]);
+        let watermark = budget::watermark(&cx.ring, window.len(), wanted(cx));
+        self.chunk = Chunk {
+            started: cx.env.now(),
+            capacity: window.len(),
+            ..Chunk::default()
         };
-        self.port.enable(window.end, TRBLIMITR_FILL | on_trigger);
-        self.port.barrier(Barrier::Context);
-        if self.errata().slow_to_settle {
-            self.port.barrier(Barrier::Context);
+        (self.trbe).start(window, (!cx.settings.forces_timer()).then_some(watermark));
+        self.irq.chunk_started(self.trbe.initial_fill());
+    }
+
+    /// Ends the chunk of a source that has stopped, and commits it.
+    fn end_chunk(&mut self, cx: &Context<'_, impl Env>) {
+        let (mut extent, geometry) = (self.trbe.stop(), self.geometry());
+        let is_whole = extent.loss.is_none();
+        let mut record = Record::default();
+        if self.chunk.is_kept {
+            geometry.explain_overflow(cx, &mut extent);
+            let stalled = self.chunk.has_stalled.then_some(Loss::FlushTimeout);
+            record = output::plan_record(cx, extent, [stalled, None], true);
+            output::judge_irq(cx, &record, self.trbe.watermark(), extent.len);
+        }
+        output::flag(cx, &mut self.gap, &mut record);
+
+        // Only a tail that has moved back can leave less room than the window. The start is kept.
+        let mut len = record.kept();
+        // perf does not decode a record's last byte when the trace has timestamps. After a packet
+        // that was cut, a decoder would take a trailer for the rest of it.
+        if is_whole && len > 0 && len == extent.len {
+            cx.event.write(len, &[IGNORE]);
+            len = len.saturating_add(1);
+        }
+        output::commit(cx, len, record.flags);
+        if !is_whole && self.chunk.capacity > 0 {
+            let written = self.chunk.capacity.saturating_add(geometry.overrun);
+            in_place::discard(cx, written.saturating_sub(len));
         }
     }
 
-    /// Has all trace so far written to memory. Tracing must be prohibited.
-    fn drain(&self) {
-        self.port.barrier(Barrier::Trace);
-        if self.errata().needs_second_flush {
-            self.port.barrier(Barrier::Trace);
+    fn describe(&mut self, cx: &Context<'_, impl Env>, fill: Fill) -> Level {
+        let (watermark, pending) = (self.trbe.watermark(), fill.pending(self.chunk.capacity));
+        let must_switch = watermark.is_some_and(|at| pending >= at || cx.settings.forces_timer());
+        if cx.caller == Caller::Poll && !must_switch && self.irq.take_unmask() {
+            cx.env.irq().unmask();
         }
-        self.port.barrier(Barrier::Data);
-    }
-
-    fn disable(&mut self) {
-        self.port.disable();
-        if self.errata().slow_to_settle {
-            self.drain();
+        Level {
+            fill,
+            started: self.chunk.started,
+            capacity: self.chunk.capacity,
+            room: self.geometry().room(cx),
+            wanted: wanted(cx),
+            has_watermark: watermark.is_some(),
+            irq_at: watermark.filter(|_| !self.irq.is_masked()),
+            must_switch,
+            is_blocked: false,
+            has_work: self.irq.can_unmask(),
+            is_producing: self.chunk.is_kept,
         }
-        self.port.barrier(Barrier::Context);
-    }
-
-    fn fill(&self) -> Option<usize> {
-        let fill = self.port.pointer()?.checked_sub(self.window.start)?;
-        (fill <= self.window.len()).then_some(fill)
     }
 }
 
-impl<P: TrbePort> Collector for Trbe<P> {
-    const IN_PLACE: bool = true;
+/// Each record costs the program an interrupt, so there is one only where it wakes the reader.
+fn wanted(cx: &Context<'_, impl Env>) -> usize {
+    output::until_wakeup(cx, 0).min(MAX_WATERMARK)
+}
+
+impl<E: Env, P: TrbePort> Sink<E> for TrbeSink<P> {
     const FILLER: [u8; FRAME] = [IGNORE; FRAME];
 
-    fn buffer_size(&self) -> usize {
-        self.window.len()
+    fn start(&mut self, cx: &Context<'_, E>) -> Level {
+        // The last stream may have been another session's.
+        self.gap = Gap::None;
+        self.start_chunk(cx);
+        self.describe(cx, self.trbe.initial_fill())
     }
 
-    fn room(&self, ring: &Ring, window: &Window) -> usize {
-        match self.window_for(ring, window).len() {
-            0 => 0,
-            len => len.saturating_add(FRAME),
+    fn stop(&mut self, cx: &Context<'_, E>, leaves_gap: bool) {
+        if leaves_gap {
+            self.gap = Gap::Unflagged;
+        }
+        self.chunk.has_stalled |= !cx.await_source();
+        self.end_chunk(cx);
+    }
+
+    fn catch_up(&mut self, cx: &Context<'_, E>) {
+        output::close_if_redirected(cx);
+        // More room is of use only to a chunk that is to be given up for it.
+        if budget::is_low(&cx.ring, self.chunk.capacity) {
+            output::refresh(cx);
         }
     }
 
-    fn aim(&mut self, ring: &Ring, output: &mut impl AuxRing) {
-        self.window = 0..0;
-        self.overwrites = ring.overwrite;
-        self.soiled = 0;
-        self.flushed = None;
-        let Some(free) = output.window() else {
+    fn level(&mut self, cx: &Context<'_, E>) -> Level {
+        self.describe(cx, self.trbe.fill())
+    }
+
+    fn set_producing(&mut self, _cx: &Context<'_, E>, is_producing: bool) {
+        self.chunk.is_kept |= is_producing;
+    }
+
+    /// Enabling a TRBE brings no sync, but resuming its source does.
+    fn switch(&mut self, cx: &Context<'_, E>, _force: bool) {
+        let paused_at = cx.env.now();
+        self.chunk.has_stalled |= !cx.pause_source();
+        self.end_chunk(cx);
+        if cx.truncated.get() {
             return;
-        };
-        let window = self.window_for(ring, &free);
-        if window.is_empty() {
-            return;
         }
-        let misalignment = window.start.wrapping_sub(free.head) & ring.size.wrapping_sub(1);
-        if misalignment > 0 {
-            Self::pad(output, misalignment);
+        match cx.event.handle() {
+            Some(_) => output::refresh(cx),
+            None => output::reopen(cx),
         }
-        self.window = window.start.saturating_add(P::PAGE)..window.end.saturating_add(P::PAGE);
+        self.start_chunk(cx);
+        self.chunk.has_stalled = !cx.event.resume_source();
+        let paused = self.chunk.started.saturating_sub(paused_at);
+        cx.env.report(Stat::Switch { sources: 1, paused });
     }
 
-    fn start(&mut self, watermark: Option<usize>) {
-        // A fault that persists would interrupt at once, for ever. Sit one capture out.
-        let rests = self.faults > 1;
-        self.faults = self.faults.min(1);
-        if self.window.is_empty() {
-            self.discard(Loss::RingFull);
-        } else if rests {
-            self.discard(Loss::BusError);
-        } else {
-            self.watermark =
-                watermark.filter(|_| self.caps.is_some_and(|caps| caps.has_watermark()));
-            match self.watermark {
-                Some(bytes) => self.enable(self.window.start, TRBSR_TRIGGERED, bytes as u32),
-                None => self.enable(self.window.start, 0, 0),
-            }
-        }
+    fn room(&self, cx: &Context<'_, E>) -> usize {
+        self.geometry().room(cx)
     }
 
-    fn level(&self) -> Level {
-        if self.state != State::Running {
-            return Level::Stuck;
-        }
-        let fill = self.fill();
-        // Read last, so that a stop between the two reads is seen.
-        let status = self.port.status();
-        match (fill, self.watermark) {
-            _ if status & TRBSR_STOPPED != 0 => Level::Spoilt,
-            (Some(fill), _) if status & TRBSR_INTERRUPT == 0 => Level::Bytes(fill),
-            // Without a barrier the pointer may lag behind the counter.
-            (Some(fill), Some(watermark)) => Level::Bytes(fill.max(watermark)),
-            _ => Level::Spoilt,
-        }
+    fn count_irq(&mut self, _env: &E) -> bool {
+        self.irq.count()
     }
 
-    fn is_below_watermark(&self) -> bool {
-        self.state == State::Running && self.port.status() & TRBSR_INTERRUPT == 0
-    }
-
-    fn stop(&mut self, _clock: &impl Clock) -> Extent {
-        match core::mem::replace(&mut self.state, State::Disabled) {
-            State::Running => {}
-            State::Discarding(cause) => {
-                self.disable();
-                return Extent::nothing(cause);
-            }
-            State::Disabled | State::Saved { .. } => return Extent::nothing(Loss::BusError),
-        }
-        self.drain();
-        self.disable();
-        let (status, fill) = (self.port.status(), self.fill());
-        self.port.set_status(0);
-        self.port.barrier(Barrier::Context);
-
-        let (len, loss) = match (status & (TRBSR_WRAPPED | TRBSR_STOPPED), fill) {
-            _ if status & (TRBSR_CLASS | TRBSR_EXTERNAL_ABORT) != 0 => (0, Some(Loss::BusError)),
-            (0, Some(fill)) => (fill, None),
-            (0 | TRBSR_STOPPED, _) => (0, Some(Loss::BusError)),
-            _ => (self.window.len(), Some(Loss::RingFull)),
-        };
-        if loss.is_some() && self.overwrites {
-            self.soiled = self.window.len().saturating_add(self.overrun());
-        }
-        self.flushed = loss.is_none().then_some(len);
-        self.faults = match loss {
-            Some(Loss::BusError) => self.faults.saturating_add(1),
-            _ => 0,
-        };
-        Extent {
-            len,
-            end: len,
-            loss,
-        }
-    }
-
-    fn store(&mut self, [kept, _]: [Range<usize>; 2], output: &mut impl AuxRing) -> usize {
-        // Only a tail that has moved back can leave less room than the window, and then the start
-        // is kept. A decoder would take a trailer for the rest of a packet that was cut.
-        if kept.is_empty() || self.flushed != Some(kept.end) {
-            return kept.end;
-        }
-        output.write(kept.end, &[IGNORE]);
-        kept.end.saturating_add(1)
-    }
-
-    fn soiled(&self) -> usize {
-        self.soiled
+    fn irq_masked(&mut self, _env: &E) {
+        self.irq.masked();
     }
 }

@@ -56,7 +56,7 @@ pub(crate) trait Driver: Send + Sync + Sized + 'static {
     const IDS: &'static IdTable;
 
     /// Binds `device`. It is powered during this call, but not when `Self` is dropped.
-    fn probe(device: &Device) -> Result<Self>;
+    fn probe(device: Probing<'_>) -> Result<Self>;
 
     /// Stops the device before a reboot.
     fn shutdown(&self) {}
@@ -123,7 +123,7 @@ impl<T: Driver> Adapter<T> {
         // SAFETY: The bus passes a live device.
         let device = unsafe { Device::get(raw) };
         from_result(|| {
-            let data = T::probe(&device)?;
+            let data = T::probe(Probing(&device))?;
             // SAFETY: This is the context of a bus callback, in which the device is locked.
             let core =
                 unsafe { device::Device::<device::CoreInternal<'_>>::from_raw(device.raw()) };
@@ -154,6 +154,21 @@ impl<T: Driver> Adapter<T> {
                 .drvdata_borrow::<T>()
         };
         data.shutdown();
+    }
+}
+
+/// A device that the bus is offering to this module.
+pub(crate) struct Probing<'a>(&'a Device);
+
+impl Probing<'_> {
+    /// Maps its registers.
+    pub(crate) fn map(&self) -> Result<Registers> {
+        self.0.map()
+    }
+
+    /// Returns its first interrupt, if firmware describes one.
+    pub(crate) fn interrupt(&self) -> Option<Interrupt> {
+        self.0.interrupt(0)
     }
 }
 
@@ -196,8 +211,8 @@ impl Device {
             .cast()
     }
 
-    /// Maps the device's registers.
-    pub(crate) fn map(&self) -> Result<Registers> {
+    /// Maps the registers of a device that is bound to this module.
+    pub(super) fn map(&self) -> Result<Registers> {
         let raw = self.raw_amba();
         // SAFETY: The device is live. Its resource and its ID were set before any driver could
         // match it.

@@ -3,9 +3,18 @@
 //! A clock that can be read in an NMI, unlike those of the `kernel` crate.
 
 use super::ffi;
+use crate::logic::time::{Clock, Nanos};
 
-/// Returns `CLOCK_MONOTONIC` in nanoseconds. It can step back by a few while its rate is adjusted.
-pub(crate) fn now() -> u64 {
-    // SAFETY: The function has no requirement.
-    unsafe { ffi::ktime_get_mono_fast_ns() }
+/// `CLOCK_MONOTONIC`. It can step back by a few nanoseconds while its rate is adjusted.
+pub(crate) struct Monotonic;
+
+impl Clock for Monotonic {
+    fn now(&self) -> Nanos {
+        // SAFETY: The function has no requirement.
+        unsafe { ffi::ktime_get_mono_fast_ns() }
+    }
+
+    fn relax(&self) {
+        kernel::processor::cpu_relax();
+    }
 }

@@ -2,159 +2,26 @@
 
 //! Registers a sink with the CoreSight core.
 
+mod buffer;
 mod callbacks;
-mod config;
+mod sink;
 
-use super::{
-    aux_ring::Mapping,
-    bus, ffi,
-    links::Links,
-    mmio::Registers,
-    ring_view::RingPages,
-    sysfs::{Group, Tables},
-};
-use callbacks::Callbacks;
-use core::marker::PhantomData;
+pub(crate) use sink::{Claim, Refusal, Sink, SinkDevice, User};
+
+use super::{bus, event::Events, ffi, mmio::Registers, sysfs::Tables};
 use kernel::{
-    container_of,
     cpu::CpuId,
     device::{property::FwNode, Device},
     error::{from_err_ptr, to_result},
-    interrupt::LocalInterruptDisabled,
     prelude::*,
     str::CString,
-    sync::{aref::ARef, Arc},
+    sync::{
+        aref::ARef,
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
 };
-
-/// Why an event could not be connected to a sink.
-#[derive(Clone, Copy)]
-pub(crate) enum Refusal {
-    /// The sink did not accept its ring, or was not offered it.
-    ForeignRing = 1,
-    /// Its source is enabled through sysfs.
-    SourceInUse,
-}
-
-impl Refusal {
-    /// The inverse of `as u32`.
-    pub(crate) fn from_code(code: u32) -> Option<Self> {
-        let all = [Self::ForeignRing, Self::SourceInUse];
-        all.into_iter().find(|&refusal| refusal as u32 == code)
-    }
-}
-
-/// Why a source has stopped.
-#[derive(Clone, Copy)]
-pub(crate) enum Stop {
-    /// Its task has left the CPU, or its event is disabled or could not start.
-    Orderly,
-    /// A sampling event in its group interrupts too often. The task runs on, and the core leaves
-    /// the transaction open: the sink must end it.
-    Throttled,
-}
-
-/// A sink that writes to system memory.
-pub(crate) trait Sink: Send + Sync + Sized + 'static {
-    /// What the driver keeps for each ring.
-    type Ring: Send + Sync;
-
-    /// The sysfs directories.
-    const GROUPS: &'static [Group<Self>];
-
-    /// Returns the table of links, which must always be the same. Sinks that share one must be of
-    /// one type, and can use each other's rings.
-    fn links(&self) -> &Links<Self::Ring>;
-
-    /// Accepts or refuses a ring, in the task that is mapping it. The sink is powered from here to
-    /// [`Sink::ring_unmapped`].
-    fn ring_mapped(
-        &self,
-        device: SinkDevice<'_>,
-        mapping: Mapping,
-        pages: RingPages<'_>,
-    ) -> Result<Self::Ring>;
-
-    /// Called from a workqueue some time after an accepted ring has been unmapped.
-    fn ring_unmapped(&self, ring: &Self::Ring);
-
-    /// Called when this CPU has gained its link, before its source starts.
-    fn source_starting(&self, irqs_off: &LocalInterruptDisabled);
-
-    /// Called when this CPU's source has stopped, before it loses its link.
-    fn source_stopped(&self, irqs_off: &LocalInterruptDisabled, stop: Stop);
-
-    /// Called in place of [`Sink::source_starting`] for a source that gets no link. The scheduler's
-    /// locks may be held.
-    fn source_refused(&self, irqs_off: &LocalInterruptDisabled, refusal: Refusal);
-
-    /// Accepts or refuses a source that is being enabled through sysfs, in a context that may sleep.
-    /// The sink is powered from here to [`Sink::sysfs_source_stopped`].
-    fn sysfs_source_starting(&self, device: SinkDevice<'_>) -> Result;
-
-    /// Called for each such source that was accepted, if the sink is claimed for [`User::Sysfs`].
-    fn sysfs_source_stopped(&self) {}
-
-    /// Called for a sink in a CPU that is about to lose power, after its source has been saved.
-    fn powering_down(&self, _irqs_off: &LocalInterruptDisabled) {}
-
-    /// Called after [`Sink::powering_down`], before the source is restored.
-    fn powered_up(&self, _irqs_off: &LocalInterruptDisabled) {}
-}
-
-/// A registered sink, as the CoreSight core knows it.
-///
-/// # Invariants
-///
-/// The pointer is to a registered CoreSight device that is powered.
-#[derive(Clone, Copy)]
-pub(crate) struct SinkDevice<'a>(*mut ffi::coresight_device, PhantomData<&'a ()>);
-
-/// What a sink is claimed for.
-pub(crate) enum User {
-    /// Recordings.
-    Perf,
-    /// A capture through sysfs.
-    Sysfs,
-}
-
-impl SinkDevice<'_> {
-    /// Marks the sink as used by `user`, and sets its claim tag. Fails if a debugger holds that.
-    pub(crate) fn claim(self, user: User) -> Result<Claim> {
-        let mode = match user {
-            User::Perf => ffi::cs_mode_CS_MODE_PERF,
-            User::Sysfs => ffi::cs_mode_CS_MODE_SYSFS,
-        };
-        // SAFETY: By the type invariant, the device is registered and powered.
-        unsafe {
-            if !ffi::sluice_coresight_take_mode(self.0, mode) {
-                return Err(EBUSY);
-            }
-            to_result(ffi::coresight_claim_device(self.0)).inspect_err(|_| {
-                ffi::sluice_coresight_set_mode(self.0, ffi::cs_mode_CS_MODE_DISABLED)
-            })?;
-            // INVARIANT: Claimed above.
-            Ok(Claim(Device::get_device(&raw mut (*self.0).dev)))
-        }
-    }
-}
-
-/// The claim on a sink. Drop it while the sink is still powered.
-///
-/// # Invariants
-///
-/// The device is the `dev` field of a CoreSight device that we have claimed.
-pub(crate) struct Claim(ARef<Device>);
-
-impl Drop for Claim {
-    fn drop(&mut self) {
-        // SAFETY: By the type invariant, the device is live and claimed.
-        unsafe {
-            let raw = container_of!(bus::raw(&self.0), ffi::coresight_device, dev);
-            ffi::coresight_disclaim_device(raw);
-            ffi::sluice_coresight_set_mode(raw, ffi::cs_mode_CS_MODE_DISABLED);
-        }
-    }
-}
+use sink::Ops;
 
 /// Returns the name for the sink behind `registers`: `prefix` and the number that it has under
 /// any driver.
@@ -170,12 +37,18 @@ pub(crate) fn device_name(registers: &Registers, prefix: &CStr) -> Result<CStrin
 }
 
 /// Turns on the trace bus clock of the device behind `registers` for as long as it is bound.
-pub(crate) fn enable_clocks(registers: &Registers) -> Result {
+/// Returns its rate in Hz, or 0 if firmware describes none.
+pub(crate) fn enable_clocks(registers: &Registers) -> Result<u64> {
     let (mut bus, mut trace) = (core::ptr::null_mut(), core::ptr::null_mut());
-    // SAFETY: The device is live, and both pointers are writable.
-    to_result(unsafe {
-        ffi::coresight_get_enable_clocks(registers.raw_device(), &mut bus, &mut trace)
-    })
+    // SAFETY: The device is live, and both pointers are writable. The clock is null or enabled.
+    unsafe {
+        to_result(ffi::coresight_get_enable_clocks(
+            registers.raw_device(),
+            &mut bus,
+            &mut trace,
+        ))?;
+        Ok(ffi::sluice_clk_get_rate(trace) as u64)
+    }
 }
 
 /// What firmware says that a device is connected to.
@@ -233,7 +106,7 @@ pub(crate) enum Place {
 pub(crate) struct Registration<T: Sink> {
     device: *mut ffi::coresight_device,
     place: Place,
-    _callbacks: KBox<Callbacks<T>>,
+    ops: Arc<Ops<T>>,
     _attributes: Tables<T>,
 }
 
@@ -244,13 +117,27 @@ unsafe impl<T: Sink> Sync for Registration<T> {}
 
 impl<T: Sink> Registration<T> {
     /// Registers `sink` as `name`. The device at `place` must be bound to this module, and powered.
-    pub(crate) fn new(place: Place, name: &CStr, sink: Arc<T>) -> Result<Self> {
+    /// Sinks that share their `events` can use each other's rings.
+    pub(crate) fn new(
+        place: Place,
+        name: &CStr,
+        sink: Arc<T>,
+        events: Arc<Events<T::Data>>,
+    ) -> Result<Self> {
         let attributes = Tables::new(T::GROUPS, &sink)?;
-        let callbacks = Callbacks::new(sink, matches!(place, Place::Cpu(..)));
-        let callbacks = KBox::new(callbacks, GFP_KERNEL)?;
+        let table = callbacks::table::<T>(matches!(place, Place::Cpu(..)));
+        let ops = Arc::new(
+            Ops {
+                table,
+                sink,
+                events,
+                sysfs_sources: Atomic::new(0),
+            },
+            GFP_KERNEL,
+        )?;
 
         let mut desc = place.describe()?;
-        desc.ops = &callbacks.ops;
+        desc.ops = &ops.table;
         desc.groups = attributes.as_ptr();
         desc.name = name.as_char_ptr();
         // SAFETY: The name is copied, and all else that `desc` points to is kept until `drop` has
@@ -261,7 +148,7 @@ impl<T: Sink> Registration<T> {
         Ok(Self {
             device,
             place,
-            _callbacks: callbacks,
+            ops,
             _attributes: attributes,
         })
     }
@@ -271,7 +158,12 @@ impl<T: Sink> Drop for Registration<T> {
     fn drop(&mut self) {
         self.place.set_cpu_sink(core::ptr::null_mut());
         // SAFETY: By the type invariant, the device is registered. This waits for sysfs readers.
-        unsafe { ffi::coresight_unregister(self.device) }
+        unsafe { ffi::coresight_unregister(self.device) };
+        // Unbinding a supplier unbinds us even under a path, which will still call us. A ring keeps
+        // the operations alive by itself. The path of a source that sysfs enabled pins the module.
+        if self.ops.sysfs_sources.load(Relaxed) > 0 {
+            core::mem::forget(self.ops.clone());
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use super::{
     ffi, firmware,
     mmio::{Powered, Registers},
 };
+use crate::logic::hw::port::{ReadRegs, Regs};
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
 /// The name to register [`CtiDriver`] under.
@@ -22,7 +23,7 @@ pub(crate) struct CtiDriver;
 impl amba::Driver for CtiDriver {
     const IDS: &'static IdTable = &IdTable::<[_; 1]>::new(&[]);
 
-    fn probe(_device: &amba::Device) -> Result<Self> {
+    fn probe(_device: amba::Probing<'_>) -> Result<Self> {
         Ok(Self)
     }
 }
@@ -82,18 +83,20 @@ impl Cti {
         )?)
     }
 
-    /// Keeps it powered.
+    /// Keeps it powered, which any access needs.
     pub(crate) fn power_up(&self) -> Result<Powered> {
         self.registers.power_up()
     }
+}
 
-    /// Reads a register. The CTI must be [`Powered`].
-    pub(crate) fn read(&self, offset: usize) -> u32 {
+impl ReadRegs for Cti {
+    fn read(&self, offset: usize) -> u32 {
         self.registers.read(offset)
     }
+}
 
-    /// Writes a register. The CTI must be [`Powered`].
-    pub(crate) fn write(&self, offset: usize, value: u32) {
+impl Regs for Cti {
+    fn write(&self, offset: usize, value: u32) {
         // SAFETY: By the type invariant this is a CTI, which has no access to memory.
         unsafe { self.registers.write(offset, value) }
     }

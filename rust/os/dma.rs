@@ -6,16 +6,16 @@ use super::{bus, ffi};
 use core::ops::Range;
 use kernel::{device::Device, prelude::*, sync::aref::ARef};
 
-/// An `etr_buf`: one contiguous buffer for trace.
+/// One contiguous piece of memory for trace.
 ///
 /// No ETR in a mainline device tree is coherent, and an emulator has no caches to show a missing
-/// sync. So [`EtrBuf::read`], which syncs, is the only way to the contents.
+/// sync. So [`DmaBuf::read`], which syncs, is the only way to the contents.
 ///
 /// # Invariants
 ///
 /// `memory` and `address` are a non-coherent allocation of `size` bytes for `device`. The CPU
 /// has not written to it since it was synced for the device.
-pub(super) struct EtrBuf {
+pub(super) struct DmaBuf {
     device: ARef<Device>,
     memory: *mut u8,
     address: ffi::dma_addr_t,
@@ -23,11 +23,11 @@ pub(super) struct EtrBuf {
 }
 
 // SAFETY: The allocation can be used and freed on any CPU.
-unsafe impl Send for EtrBuf {}
+unsafe impl Send for DmaBuf {}
 // SAFETY: Shared access only syncs and reads the memory.
-unsafe impl Sync for EtrBuf {}
+unsafe impl Sync for DmaBuf {}
 
-impl EtrBuf {
+impl DmaBuf {
     pub(super) fn new(device: &Device, size: usize) -> Result<Self> {
         let mut address = 0;
         // SAFETY: The device is live, and `address` is writable.
@@ -51,6 +51,10 @@ impl EtrBuf {
     /// Returns the address at which the device sees the buffer.
     pub(super) fn address(&self) -> u64 {
         self.address
+    }
+
+    pub(super) fn device(&self) -> &Device {
+        &self.device
     }
 
     pub(super) fn size(&self) -> usize {
@@ -81,7 +85,7 @@ impl EtrBuf {
     }
 }
 
-impl Drop for EtrBuf {
+impl Drop for DmaBuf {
     fn drop(&mut self) {
         // SAFETY: By the type invariant, the allocation is ours.
         unsafe {
@@ -92,5 +96,54 @@ impl Drop for EtrBuf {
                 self.address,
             );
         }
+    }
+}
+
+/// Coherent memory for a table that a device reads. The `kernel` crate's asks for proof that the
+/// device is bound, which a buffer that can outlive the binding cannot give.
+///
+/// # Invariants
+///
+/// `entries` and `address` are a coherent allocation for `device`.
+pub(super) struct DmaTable {
+    device: ARef<Device>,
+    entries: *mut [u32],
+    pub(super) address: ffi::dma_addr_t,
+}
+
+// SAFETY: The allocation can be used and freed on any CPU.
+unsafe impl Send for DmaTable {}
+// SAFETY: Shared access does not touch the memory.
+unsafe impl Sync for DmaTable {}
+
+impl DmaTable {
+    pub(super) fn new(device: &Device, len: usize) -> Result<Self> {
+        let (size, mut address) = (len.checked_mul(size_of::<u32>()).ok_or(ENOMEM)?, 0);
+        // SAFETY: The device is live, and `address` is writable.
+        let memory = unsafe {
+            ffi::dma_alloc_attrs(bus::raw(device), size, &mut address, ffi::GFP_KERNEL, 0)
+        };
+        if memory.is_null() {
+            return Err(ENOMEM);
+        }
+        // INVARIANT: Allocated above.
+        Ok(Self {
+            device: device.into(),
+            entries: core::ptr::slice_from_raw_parts_mut(memory.cast(), len),
+            address,
+        })
+    }
+
+    pub(super) fn entries(&mut self) -> &mut [u32] {
+        // SAFETY: The allocation is zeroed and ours, and the device only reads it.
+        unsafe { &mut *self.entries }
+    }
+}
+
+impl Drop for DmaTable {
+    fn drop(&mut self) {
+        let (device, size) = (bus::raw(&self.device), size_of_val(self.entries()));
+        // SAFETY: By the type invariant, the allocation is ours.
+        unsafe { ffi::dma_free_attrs(device, size, self.entries.cast(), self.address, 0) }
     }
 }

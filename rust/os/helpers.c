@@ -4,20 +4,20 @@
  * needs. Nothing here decides anything.
  */
 
+#include <linux/clk.h>
 #include <linux/freezer.h>
 #include <linux/irq.h>
 #include <linux/kvm_host.h>
+#include <linux/pm_qos.h>
 #include <linux/pm_runtime.h>
 #include <linux/ratelimit.h>
 #include <linux/sched/rt.h>
 #include <linux/sched/signal.h>
 #include <trace/events/sched.h>
 
-#include <asm/daifflags.h>
-
 #include "sluice_bindings.h"
 
-DEFINE_RAW_SPINLOCK(sluice_ring_table_lock);
+static DEFINE_XARRAY(ring_table);
 
 void sluice_raw_spin_lock_init(raw_spinlock_t *lock, const char *name,
 			       struct lock_class_key *key)
@@ -26,27 +26,29 @@ void sluice_raw_spin_lock_init(raw_spinlock_t *lock, const char *name,
 	lockdep_set_class_and_name(lock, key, name);
 }
 
-unsigned long sluice_raw_spin_lock_irqsave(raw_spinlock_t *lock)
+void sluice_raw_spin_lock(raw_spinlock_t *lock)
 {
-	unsigned long flags;
-
-	raw_spin_lock_irqsave(lock, flags);
-	return flags;
+	raw_spin_lock(lock);
 }
 
-bool sluice_raw_spin_trylock_irqsave(raw_spinlock_t *lock, unsigned long *flags)
+void sluice_raw_spin_unlock(raw_spinlock_t *lock)
 {
-	return raw_spin_trylock_irqsave(lock, *flags);
+	raw_spin_unlock(lock);
 }
 
-void sluice_raw_spin_unlock_irqrestore(raw_spinlock_t *lock, unsigned long flags)
+int sluice_ring_table_store(unsigned long index, void *entry)
 {
-	raw_spin_unlock_irqrestore(lock, flags);
+	return xa_err(xa_store(&ring_table, index, entry, GFP_KERNEL));
 }
 
-void sluice_raw_spin_assert_held(raw_spinlock_t *lock)
+void sluice_ring_table_erase(unsigned long index, void *entry)
 {
-	lockdep_assert_held(lock);
+	xa_cmpxchg(&ring_table, index, entry, NULL, 0);
+}
+
+void *sluice_ring_table_load(unsigned long index)
+{
+	return xa_load(&ring_table, index);
 }
 
 struct perf_buffer *sluice_event_rb(const struct perf_event *event)
@@ -121,11 +123,6 @@ bool sluice_coresight_is_percpu_source(struct coresight_device *csdev)
 	return coresight_is_percpu_source(csdev);
 }
 
-int sluice_dma_set_mask_and_coherent(struct device *dev, u64 mask)
-{
-	return dma_set_mask_and_coherent(dev, mask);
-}
-
 void *sluice_dma_alloc_noncoherent(struct device *dev, size_t size, dma_addr_t *addr)
 {
 	return dma_alloc_noncoherent(dev, size, addr, DMA_FROM_DEVICE,
@@ -180,14 +177,24 @@ void sluice_pm_runtime_put(struct device *dev)
 	pm_runtime_put(dev);
 }
 
-unsigned long sluice_daif_save(void)
+void *sluice_cpu_latency_add(s32 microseconds)
 {
-	return local_daif_save();
+	struct pm_qos_request *request = kzalloc(sizeof(*request), GFP_KERNEL);
+
+	if (request)
+		cpu_latency_qos_add_request(request, microseconds);
+	return request;
 }
 
-void sluice_daif_restore(unsigned long flags)
+void sluice_cpu_latency_remove(void *request)
 {
-	local_daif_restore(flags);
+	cpu_latency_qos_remove_request(request);
+	kfree(request);
+}
+
+unsigned long sluice_clk_get_rate(struct clk *clk)
+{
+	return clk_get_rate(clk);
 }
 
 bool sluice_irq_is_percpu_devid(unsigned int irq)
@@ -195,19 +202,31 @@ bool sluice_irq_is_percpu_devid(unsigned int irq)
 	return irq_is_percpu_devid(irq);
 }
 
-int sluice_irq_set_cpu(unsigned int irq, unsigned int cpu)
+bool sluice_irq_is_local(unsigned int irq)
 {
-	return irq_set_affinity(irq, cpumask_of(cpu));
+	const struct cpumask *cpus = irq_get_effective_affinity_mask(irq);
+
+	return cpus && cpumask_first(cpus) == raw_smp_processor_id();
 }
 
-struct pt_regs *sluice_get_irq_regs(void)
+void sluice_irq_make_local(unsigned int irq)
 {
-	return get_irq_regs();
+	irq_set_affinity(irq, cpumask_of(raw_smp_processor_id()));
 }
 
-unsigned long sluice_instruction_pointer(struct pt_regs *regs)
+void sluice_irq_set_unlazy(unsigned int irq, bool unlazy)
 {
-	return instruction_pointer(regs);
+	irq_modify_status(irq, IRQ_DISABLE_UNLAZY, unlazy ? IRQ_DISABLE_UNLAZY : 0);
+}
+
+static void disable_own_percpu_irq(void *irq)
+{
+	disable_percpu_irq((unsigned long)irq);
+}
+
+void sluice_disable_percpu_irq_everywhere(unsigned long irq, const struct cpumask *cpus)
+{
+	on_each_cpu_mask(cpus, disable_own_percpu_irq, (void *)irq, true);
 }
 
 bool sluice_in_interrupt(void)
@@ -253,19 +272,22 @@ int sluice_register_sched_exit(void (*probe)(void *data, bool is_switch), void *
 void sluice_unregister_sched_exit(void (*probe)(void *data, bool is_switch), void *data)
 {
 	unregister_trace_sched_exit_tp(probe, data);
-}
-
-void sluice_tracepoint_synchronize_unregister(void)
-{
 	tracepoint_synchronize_unregister();
 }
 
-bool sluice_ratelimit(void)
+bool sluice_ratelimit(bool is_advice)
 {
-	static DEFINE_RATELIMIT_STATE(state, DEFAULT_RATELIMIT_INTERVAL,
+	static DEFINE_RATELIMIT_STATE(advice, DEFAULT_RATELIMIT_INTERVAL,
+				      DEFAULT_RATELIMIT_BURST);
+	static DEFINE_RATELIMIT_STATE(errors, DEFAULT_RATELIMIT_INTERVAL,
 				      DEFAULT_RATELIMIT_BURST);
 
-	return ___ratelimit(&state, KBUILD_MODNAME);
+	return ___ratelimit(is_advice ? &advice : &errors, KBUILD_MODNAME);
+}
+
+void sluice_warn_once(const u8 *what, int len)
+{
+	WARN_ONCE(1, KBUILD_MODNAME ": %.*s\n", len, what);
 }
 
 void sluice_sysfs_attr_init(struct attribute *attr)
@@ -308,19 +330,15 @@ void *sluice_vmap(struct page **pages, unsigned int count)
 	return vmap(pages, count, VM_MAP, PAGE_KERNEL);
 }
 
-void *sluice_alloc_percpu_pointer(void)
+void *sluice_alloc_percpu_pointer(void *value)
 {
-	return (__force void *)alloc_percpu(void *);
-}
+	void * __percpu *pointers = alloc_percpu(void *);
+	unsigned int cpu;
 
-void **sluice_per_cpu_pointer(void *pointers, unsigned int cpu)
-{
-	return per_cpu_ptr((__force void * __percpu *)pointers, cpu);
-}
-
-bool sluice_cpu_possible(unsigned int cpu)
-{
-	return cpu_possible(cpu);
+	if (pointers)
+		for_each_possible_cpu(cpu)
+			*per_cpu_ptr(pointers, cpu) = value;
+	return (__force void *)pointers;
 }
 
 void sluice_device_lock(struct device *dev)
@@ -336,14 +354,4 @@ void sluice_device_unlock(struct device *dev)
 enum cs_mode sluice_coresight_get_mode(struct coresight_device *csdev)
 {
 	return coresight_get_mode(csdev);
-}
-
-bool sluice_is_idle_task(void)
-{
-	return is_idle_task(current);
-}
-
-bool sluice_in_serving_softirq(void)
-{
-	return in_serving_softirq();
 }

@@ -3,6 +3,7 @@
 //! The registers of a CoreSight component.
 
 use super::{bus, ffi};
+use crate::logic::hw::port::ReadRegs;
 use kernel::{
     device::Device,
     error::to_result,
@@ -96,12 +97,6 @@ impl Registers {
         Powered::new(&self.device)
     }
 
-    /// Reads the register at `offset`, or 0 if there is no such offset. Later reads of memory are
-    /// ordered after it.
-    pub(crate) fn read(&self, offset: usize) -> u32 {
-        self.io().and_then(|io| io.try_read32(offset)).unwrap_or(0)
-    }
-
     /// Writes the register at `offset`, if there is such an offset, after all earlier writes to
     /// memory.
     ///
@@ -134,6 +129,14 @@ impl Registers {
         let raw = MmioRaw::new_region(self.base.addr(), SIZE)?;
         // SAFETY: By the type invariant, the range stays mapped for as long as `self` is borrowed.
         Ok(unsafe { Mmio::from_raw(raw) })
+    }
+}
+
+impl ReadRegs for Registers {
+    /// Reads the register at `offset`, or 0 if there is no such offset. Later reads of memory are
+    /// ordered after it.
+    fn read(&self, offset: usize) -> u32 {
+        self.io().and_then(|io| io.try_read32(offset)).unwrap_or(0)
     }
 }
 

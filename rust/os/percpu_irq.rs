@@ -2,39 +2,31 @@
 
 //! A level interrupt that each CPU has one of.
 
-use super::ffi;
+use super::{ffi, irq::Handler, irqs_off::IrqsOff};
+use crate::logic::primitives::Irq;
 use kernel::{
-    cpu::{nr_cpu_ids, CpuId},
+    cpu::CpuId,
     cpumask::Cpumask,
     error::to_result,
-    interrupt::LocalInterruptDisabled,
     platform,
     prelude::*,
     sync::{
-        atomic::{AtomicFlag, Relaxed},
+        atomic::{AtomicFlag, Full, Relaxed},
+        rcu::synchronize_rcu,
         Arc,
     },
 };
-
-/// The owner of some [`Lines`].
-pub(crate) trait Handler: Send + Sync + 'static {
-    /// Returns the lines, which must always be the same.
-    fn lines(&self) -> &Lines;
-
-    /// Called in hard interrupt context. It must lower or mask this CPU's line.
-    fn interrupted(&self, irqs_off: &LocalInterruptDisabled);
-}
 
 /// The per-CPU interrupt of a device.
 ///
 /// # Invariants
 ///
-/// `number` is a per-CPU interrupt. `affinity` belongs to its controller, which is never removed.
+/// `number` is a per-CPU interrupt. `affinity` belongs to its controller, which is never removed. A
+/// line is unmasked only while `requested` is set, with interrupts off.
 pub(crate) struct Lines {
     number: u32,
     affinity: *const ffi::cpumask,
-    /// For each CPU, whether its line is in use.
-    open: KVec<AtomicFlag>,
+    requested: AtomicFlag,
 }
 
 // SAFETY: The mask is never written.
@@ -44,7 +36,7 @@ unsafe impl Sync for Lines {}
 
 impl Lines {
     /// Finds the first interrupt of `device`. Fails with `EINVAL` if that is not per-CPU.
-    pub(crate) fn of(device: &platform::Device) -> Result<Self> {
+    pub(crate) fn of(device: &platform::Device) -> Result<Arc<Self>> {
         let mut affinity = core::ptr::null();
         // SAFETY: The device is live, and `affinity` is writable.
         let number = unsafe {
@@ -55,16 +47,13 @@ impl Lines {
         if affinity.is_null() || !unsafe { ffi::sluice_irq_is_percpu_devid(number as u32) } {
             return Err(EINVAL);
         }
-        let mut open = KVec::new();
-        for _ in 0..nr_cpu_ids() {
-            open.push(AtomicFlag::new(false), GFP_KERNEL)?;
-        }
         // INVARIANT: Checked above.
-        Ok(Self {
+        let lines = Self {
             number: number as u32,
             affinity,
-            open,
-        })
+            requested: AtomicFlag::new(false),
+        };
+        Ok(Arc::new(lines, GFP_KERNEL)?)
     }
 
     /// Returns whether firmware says that `cpu` has the interrupt.
@@ -73,31 +62,29 @@ impl Lines {
         unsafe { Cpumask::from_raw(self.affinity) }.test(cpu)
     }
 
-    /// Starts or stops using this CPU's line. None may be in use when the [`Request`] is dropped.
-    pub(crate) fn set_open(&self, irqs_off: &LocalInterruptDisabled, open: bool) {
-        if let Some(flag) = self.open.get(CpuId::current().as_u32() as usize) {
-            flag.store(open, Relaxed);
-        }
-        if open {
-            self.unmask(irqs_off);
-        } else {
-            self.mask(irqs_off);
-        }
+    /// Masks or unmasks this CPU's line, if it has one with a handler.
+    fn set_masked(&self, masked: bool) {
+        IrqsOff::with(|_| {
+            if self.requested.load(Relaxed) && self.reach(CpuId::current()) {
+                // SAFETY: By the type invariant, the interrupt is per-CPU.
+                unsafe {
+                    match masked {
+                        true => ffi::disable_percpu_irq(self.number),
+                        false => ffi::enable_percpu_irq(self.number, ffi::IRQF_TRIGGER_NONE),
+                    }
+                }
+            }
+        });
+    }
+}
+
+impl Irq for Lines {
+    fn mask(&self) {
+        self.set_masked(true);
     }
 
-    /// Unmasks this CPU's line, if it is in use.
-    pub(crate) fn unmask(&self, _irqs_off: &LocalInterruptDisabled) {
-        let open = self.open.get(CpuId::current().as_u32() as usize);
-        if open.is_some_and(|open| open.load(Relaxed)) {
-            // SAFETY: By the type invariant, the interrupt is per-CPU.
-            unsafe { ffi::enable_percpu_irq(self.number, ffi::IRQF_TRIGGER_NONE) }
-        }
-    }
-
-    /// Masks this CPU's line.
-    pub(crate) fn mask(&self, _irqs_off: &LocalInterruptDisabled) {
-        // SAFETY: By the type invariant, the interrupt is per-CPU.
-        unsafe { ffi::disable_percpu_irq(self.number) }
+    fn unmask(&self) {
+        self.set_masked(false);
     }
 }
 
@@ -105,10 +92,11 @@ impl Lines {
 ///
 /// # Invariants
 ///
-/// The interrupt is requested with `cookies`, a per-CPU variable that points to `*owner`.
+/// The interrupt is requested with `cookies`, a per-CPU variable that points to `*_handler`.
 pub(crate) struct Request<T: Handler> {
+    lines: Arc<Lines>,
     cookies: *mut c_void,
-    owner: Arc<T>,
+    _handler: Arc<T>,
 }
 
 // SAFETY: The interrupt can be freed on any CPU, and `T` is `Send`.
@@ -117,18 +105,14 @@ unsafe impl<T: Handler> Send for Request<T> {}
 unsafe impl<T: Handler> Sync for Request<T> {}
 
 impl<T: Handler> Request<T> {
-    /// Installs the handler for the lines of `owner`.
-    pub(crate) fn new(owner: Arc<T>, name: &'static CStr) -> Result<Self> {
-        let lines = owner.lines();
+    /// Installs `handler`. Every line is masked at first.
+    pub(crate) fn new(lines: Arc<Lines>, handler: Arc<T>, name: &'static CStr) -> Result<Self> {
         // SAFETY: Each possible CPU's cookie is set to the `T` that `handle` expects, which lives
         // until `drop` has freed the interrupt. The name is static.
         let cookies = unsafe {
-            let cookies = ffi::sluice_alloc_percpu_pointer();
+            let cookies = ffi::sluice_alloc_percpu_pointer(Arc::as_ptr(&handler).cast_mut().cast());
             if cookies.is_null() {
                 return Err(ENOMEM);
-            }
-            for cpu in (0..nr_cpu_ids()).filter(|&cpu| ffi::sluice_cpu_possible(cpu)) {
-                *ffi::sluice_per_cpu_pointer(cookies, cpu) = Arc::as_ptr(&owner).cast_mut().cast();
             }
             to_result(ffi::request_percpu_irq_affinity(
                 lines.number,
@@ -140,8 +124,13 @@ impl<T: Handler> Request<T> {
             .inspect_err(|_| ffi::free_percpu(cookies))?;
             cookies
         };
+        lines.requested.store(true, Relaxed);
         // INVARIANT: Requested above.
-        Ok(Self { cookies, owner })
+        Ok(Self {
+            lines,
+            cookies,
+            _handler: handler,
+        })
     }
 
     /// # Safety
@@ -150,24 +139,24 @@ impl<T: Handler> Request<T> {
     unsafe extern "C" fn handle(_number: c_int, cookie: *mut c_void) -> ffi::irqreturn_t {
         // SAFETY: By the type invariant, the cookie points to a live `T`. A per-CPU handler runs
         // with interrupts off.
-        let (owner, irqs_off) = unsafe {
-            (
-                &**cookie.cast::<*const T>(),
-                LocalInterruptDisabled::assume_disabled(),
-            )
-        };
-        owner.interrupted(irqs_off);
+        unsafe { IrqsOff::assume(|irqs_off| (**cookie.cast::<*const T>()).interrupt(irqs_off)) };
         ffi::irqreturn::IRQ_HANDLED
     }
 }
 
 impl<T: Handler> Drop for Request<T> {
     fn drop(&mut self) {
-        // SAFETY: By the type invariant, this is our request. A handler that is still running has
-        // interrupts off, so a grace period outlasts it.
+        self.lines.requested.xchg(false, Full);
+        // SAFETY: By the type invariant, this is our request.
         unsafe {
-            ffi::free_percpu_irq(self.owner.lines().number, self.cookies);
-            ffi::synchronize_rcu();
+            // The kernel would keep the handler if any line were unmasked.
+            ffi::sluice_disable_percpu_irq_everywhere(
+                self.lines.number as c_ulong,
+                self.lines.affinity,
+            );
+            ffi::free_percpu_irq(self.lines.number, self.cookies);
+            // A handler that is still running has interrupts off, so a grace period outlasts it.
+            synchronize_rcu();
             ffi::free_percpu(self.cookies);
         }
     }

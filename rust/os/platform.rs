@@ -34,8 +34,8 @@ pub(crate) fn manage_power(device: &platform::Device) -> Result<Powered> {
     }
 }
 
-/// Maps the registers of the powered `device`.
-pub(crate) fn map(device: &platform::Device) -> Result<Registers> {
+/// Maps the registers of the powered `device`, which is being probed.
+pub(crate) fn map(device: &platform::Device<device::Core<'_>>) -> Result<Registers> {
     let resource = device.resource_by_index(0).ok_or(ENXIO)?;
     // SAFETY: This is the device's memory resource.
     unsafe { Registers::map(device.as_ref(), resource.start(), resource.size(), None) }

@@ -27,7 +27,7 @@ impl Drop for PageRef {
     }
 }
 
-/// A scratch page, a ring, and the start of the ring again. Drop it where sleeping is allowed.
+/// A scratch page, a ring twice, and its first page again. Drop it where sleeping is allowed.
 ///
 /// # Invariants
 ///
@@ -46,8 +46,8 @@ unsafe impl Send for RingView {}
 unsafe impl Sync for RingView {}
 
 impl RingView {
-    /// Maps `pages`, followed by at least `again` bytes from their start.
-    pub(crate) fn new(pages: RingPages<'_>, again: usize) -> Result<Self> {
+    /// Maps `pages`.
+    pub(crate) fn new(pages: RingPages<'_>) -> Result<Self> {
         let mut ring = KVVec::with_capacity(pages.0.len(), GFP_KERNEL)?;
         for &address in pages.0 {
             // SAFETY: By the invariant of `RingPages`, the page is live.
@@ -60,8 +60,7 @@ impl RingView {
         }
         let scratch = Page::alloc_page(GFP_KERNEL)?;
 
-        #[allow(clippy::disallowed_methods, reason = "the divisor is a constant")]
-        let count = ring.len().saturating_add(again.div_ceil(PAGE_SIZE));
+        let count = ring.len().saturating_mul(2).saturating_add(1);
         let mut list = KVVec::with_capacity(count.saturating_add(1), GFP_KERNEL)?;
         list.push(scratch.as_ptr(), GFP_KERNEL)?;
         for page in ring.iter().cycle().take(count) {

@@ -49,10 +49,10 @@ impl Source {
         Ok(sources)
     }
 
-    /// Finds the source for `cpu` in the result of [`Source::list`].
-    pub(super) fn of_cpu(sources: &[Self], cpu: u32) -> Option<&Self> {
+    /// Returns the index of the source for `cpu` in the result of [`Source::list`].
+    pub(super) fn index_of(sources: &[Self], cpu: u32) -> Option<usize> {
         let index = sources.binary_search_by_key(&(cpu as c_int), |source| source.cpu);
-        sources.get(index.ok()?)
+        index.ok()
     }
 
     /// Returns whether the core has chosen `sink` for the events that name none.
@@ -90,24 +90,28 @@ impl Source {
         }
     }
 
-    /// Stops or restarts the source, if it is enabled on `path`.
+    /// Stops or restarts the source, if it is enabled on `path`. Returns false on a failure.
     ///
     /// # Safety
     ///
     /// Must be called on the source's CPU with interrupts off, and `path` must not be null.
-    pub(super) unsafe fn set_running(&self, path: *mut ffi::coresight_path, running: bool) {
+    pub(super) unsafe fn set_running(&self, path: *mut ffi::coresight_path, running: bool) -> bool {
         // SAFETY: By the type invariant this is a live source. Its `path` changes only on this CPU.
         // While that is set, the path pins the source's driver, and with it the operations.
         unsafe {
             let raw = container_of!(bus::raw(&self.device), ffi::coresight_device, dev);
             if (*raw).path != path {
-                return;
+                return true;
             }
             let operations = &*(*(*raw).ops).source_ops;
             match (running, operations.pause_perf, operations.resume_perf) {
-                (false, Some(pause), _) => pause(raw),
-                (true, _, Some(resume)) => _ = resume(raw),
-                _ => {}
+                (false, Some(pause), _) => {
+                    pause(raw);
+                    true
+                }
+                // The ETM driver reports success even if the unit has not started in time.
+                (true, _, Some(resume)) => resume(raw) == 0 && !self.is_idle(),
+                _ => false,
             }
         }
     }

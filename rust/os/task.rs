@@ -3,6 +3,7 @@
 //! Facts about the current task.
 
 use super::ffi;
+use crate::logic::primitives;
 use kernel::{
     prelude::*,
     str::{BStr, CString},
@@ -10,40 +11,22 @@ use kernel::{
     task::Task,
 };
 
-fn has_flag(flags: u32) -> bool {
-    // SAFETY: The current task is live, and only it changes its flags.
-    (unsafe { (*Task::current_raw()).flags }) & flags != 0
-}
-
-/// Returns whether it is exiting.
-pub(crate) fn is_exiting() -> bool {
-    has_flag(ffi::PF_EXITING)
-}
-
-/// Returns whether it never leaves the kernel.
-pub(crate) fn is_kernel_thread() -> bool {
-    has_flag(ffi::PF_KTHREAD | ffi::PF_USER_WORKER)
-}
-
-/// Returns whether it has a fatal signal pending.
-pub(crate) fn is_killed() -> bool {
-    // SAFETY: The function has no requirement.
-    unsafe { ffi::sluice_fatal_signal_pending() }
-}
-
-/// Returns whether the system freezer or a cgroup freezer is waiting for it.
-pub(crate) fn is_freezing() -> bool {
-    // SAFETY: The current task is live. Others change `jobctl`, hence the volatile read.
+/// Describes it. `reader` is the process that mapped its ring.
+pub(crate) fn describe(reader: Option<&Process>) -> primitives::Task {
+    // SAFETY: The current task is live, and only it changes its flags. Others change `jobctl`, hence
+    // the volatile read.
     unsafe {
+        let flags = (*Task::current_raw()).flags;
         let jobctl = (&raw const (*Task::current_raw()).jobctl).read_volatile();
-        jobctl & ffi::SLUICE_JOBCTL_TRAP_FREEZE != 0 || ffi::sluice_freezing()
+        primitives::Task {
+            exiting: flags & ffi::PF_EXITING != 0,
+            killed: ffi::sluice_fatal_signal_pending(),
+            kernel_thread: flags & (ffi::PF_KTHREAD | ffi::PF_USER_WORKER) != 0,
+            freezing: jobctl & ffi::SLUICE_JOBCTL_TRAP_FREEZE != 0 || ffi::sluice_freezing(),
+            real_time: ffi::sluice_rt_or_dl_task(),
+            reader: reader.is_some_and(Process::is_current),
+        }
     }
-}
-
-/// Returns whether it runs at a real-time or deadline priority.
-pub(crate) fn is_real_time() -> bool {
-    // SAFETY: The function has no requirement.
-    unsafe { ffi::sluice_rt_or_dl_task() }
 }
 
 /// Returns whether it is its CPU's idle task.
@@ -52,7 +35,6 @@ pub(crate) fn is_idle() -> bool {
 }
 
 /// A process, by an identity that cannot be reused the way that a PID can.
-#[derive(Clone)]
 pub(crate) struct Process(ARef<Task>);
 
 impl Process {
@@ -64,12 +46,6 @@ impl Process {
     /// Returns whether the current task is one of its threads.
     pub(crate) fn is_current(&self) -> bool {
         core::ptr::eq(current!().group_leader(), &*self.0)
-    }
-
-    /// Returns how often its first thread has gone to sleep.
-    pub(crate) fn sleeps(&self) -> usize {
-        // SAFETY: We hold a reference to the task. Its CPU counts on, hence the volatile read.
-        unsafe { (&raw const (*self.0.as_ptr()).nvcsw).read_volatile() }
     }
 
     /// Returns its name, for messages.

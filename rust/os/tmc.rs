@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The part of an ETR that can corrupt memory: its buffers, and the registers that aim it at them.
+//! The part of an ETR that can corrupt memory: its buffer, and the registers that aim it at that.
 
-use super::{capture_buf::CaptureBuf, dma::EtrBuf, ffi, mmio::Registers};
-use core::{mem::ManuallyDrop, ops::Range};
+use super::{etr_buf::EtrBuf, ffi, log, mmio::Registers};
+use crate::logic::hw::port::{ReadRegs, Regs, TmcPort};
+use core::mem::ManuallyDrop;
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
 const RSZ: usize = 0x004;
@@ -25,161 +26,142 @@ const DBALO: usize = 0x118;
 const DBAHI: usize = 0x11c;
 const FFCR: usize = 0x304;
 const LAR: usize = 0xfb0;
+const DEVID: usize = 0xfc8;
+const DEVTYPE: usize = 0xfcc;
 
 /// The part number of the SoC-400 TMC, which alone rewinds its pointers when it is enabled.
 pub(crate) const SOC400: u32 = 0x000b_b961;
 
-/// An ETR and its two buffers.
+/// An ETR and its buffer.
 ///
 /// # Invariants
 ///
-/// The ETR never writes to `retired`. It writes only while `may_write` is set: to `guest` if there
-/// is one, and otherwise to `active`.
+/// The registers are those of an ETR. It writes only while `may_write` is set, and only to `buffer`.
 pub(crate) struct Tmc {
     registers: Arc<Registers>,
-    active: ManuallyDrop<EtrBuf>,
-    retired: ManuallyDrop<EtrBuf>,
-    guest: Option<CaptureBuf>,
+    buffer: ManuallyDrop<EtrBuf>,
     may_write: bool,
 }
 
 impl Tmc {
-    /// Allocates two buffers of `size` bytes that an ETR with `address_bits` can reach.
-    pub(crate) fn new(registers: Arc<Registers>, address_bits: u32, size: usize) -> Result<Self> {
-        let device = registers.device();
+    /// Takes the ETR behind `registers`, which has `address_bits`, and gives it a buffer of `size`.
+    pub(crate) fn new(registers: Registers, address_bits: u32, size: usize) -> Result<Self> {
+        // A trace sink of the kind "buffer", in the configuration "ETR".
+        if registers.read(DEVTYPE) != 0x21 || (registers.read(DEVID) >> 6) & 3 != 1 {
+            return Err(ENODEV);
+        }
         let mask = u64::MAX.checked_shr(u64::BITS.saturating_sub(address_bits));
-        // SAFETY: The device is live and has no DMA mapping yet.
+        // SAFETY: The device is live. Nobody else can be allocating for it, because that takes its
+        // registers, which we own.
         to_result(unsafe {
-            ffi::sluice_dma_set_mask_and_coherent(registers.raw_device(), mask.unwrap_or(0))
+            ffi::dma_set_mask_and_coherent(registers.raw_device(), mask.unwrap_or(0))
         })?;
-        let (active, retired) = (EtrBuf::new(device, size)?, EtrBuf::new(device, size)?);
-        // INVARIANT: The ETR knows neither address.
+        let registers = Arc::new(registers, GFP_KERNEL)?;
+        // INVARIANT: Checked above, and the ETR does not know the buffer.
         Ok(Self {
+            buffer: ManuallyDrop::new(EtrBuf::contiguous(&registers, size)?),
             registers,
-            active: ManuallyDrop::new(active),
-            retired: ManuallyDrop::new(retired),
-            guest: None,
             may_write: false,
         })
     }
 
-    /// Returns the size of the buffer that the next capture goes to.
-    pub(crate) fn buffer_size(&self) -> usize {
-        self.guest
-            .as_ref()
-            .map_or(self.active.size(), CaptureBuf::size)
+    /// Returns its registers.
+    pub(crate) fn registers(&self) -> &Arc<Registers> {
+        &self.registers
+    }
+}
+
+impl TmcPort for Tmc {
+    type Buffer = EtrBuf;
+
+    fn buffer_size(&self) -> usize {
+        self.buffer.size()
     }
 
-    /// Returns whether captures go to a buffer from [`Tmc::swap_guest`].
-    pub(crate) fn has_guest(&self) -> bool {
-        self.guest.is_some()
-    }
-
-    /// Exchanges the buffer that captures go to in place of the two, unless the ETR may be writing.
-    /// Returns whether it did.
-    pub(crate) fn swap_guest(&mut self, guest: &mut Option<CaptureBuf>) -> bool {
-        if !self.may_write {
-            core::mem::swap(&mut self.guest, guest);
+    fn exchange(&mut self, other: &mut EtrBuf) -> bool {
+        let is_safe = !self.may_write && other.is_for(&self.registers);
+        if is_safe {
+            core::mem::swap(&mut *self.buffer, other);
         }
-        !self.may_write
+        is_safe
     }
 
-    /// Reads a register.
-    pub(crate) fn read(&self, offset: usize) -> u32 {
-        self.registers.read(offset)
-    }
-
-    /// Writes a register, if it is one that has no say in where the ETR writes.
-    pub(crate) fn write(&self, offset: usize, value: u32) {
-        let value = match offset {
-            STS | TRG | MODE | BUFWM | FFCR | LAR => value,
-            AXICTL if !self.may_write => value & !AXICTL_SCATTER_GATHER,
-            _ => return,
-        };
-        // SAFETY: None of these starts the ETR or changes the range that it writes to.
-        unsafe { self.registers.write(offset, value) }
-    }
-
-    /// Aims the disabled ETR at the active buffer and enables it. With `rewind`, also sets the
-    /// read and write pointers, as it does regardless for an ETR that might keep its old ones.
-    pub(crate) fn capture(&mut self, rewind: bool) {
-        let own = self.active.address();
-        let (base, first) = self
-            .guest
-            .as_ref()
-            .map_or((own, own), |guest| (guest.base(), guest.first_byte()));
-        let scatters = self.guest.as_ref().is_some_and(CaptureBuf::is_scattered);
+    fn enable(&mut self, rewind: bool) {
+        let (registers, base, first) = (
+            &*self.registers,
+            self.buffer.base(),
+            self.buffer.first_byte(),
+        );
         self.may_write = true;
         // SAFETY: Every address is that of the one buffer, and the size is its size in words. The
-        // ETR is told whether the base is that of a table; `retire` takes that back.
+        // ETR is told whether the base is that of a table; `release` takes that back.
         unsafe {
-            if scatters {
-                self.registers
-                    .write(AXICTL, self.read(AXICTL) | AXICTL_SCATTER_GATHER);
+            if self.buffer.is_scattered() {
+                registers.write(AXICTL, registers.read(AXICTL) | AXICTL_SCATTER_GATHER);
             }
-            self.registers.write(RSZ, (self.buffer_size() / 4) as u32);
-            self.registers.write(DBALO, base as u32);
-            self.registers.write(DBAHI, (base >> 32) as u32);
-            if rewind || self.registers.part() != SOC400 {
+            registers.write(RSZ, (self.buffer.size() / 4) as u32);
+            registers.write(DBALO, base as u32);
+            registers.write(DBAHI, (base >> 32) as u32);
+            if rewind || registers.part() != SOC400 {
                 for (low, high) in [(RRP, RRPHI), (RWP, RWPHI)] {
-                    self.registers.write(low, first as u32);
-                    self.registers.write(high, (first >> 32) as u32);
+                    registers.write(low, first as u32);
+                    registers.write(high, (first >> 32) as u32);
                 }
             }
-            self.registers.write(CTL, CTL_CAPTURE);
+            registers.write(CTL, CTL_CAPTURE);
         }
         // The write must have arrived before a source, which is another device, starts.
-        self.read(CTL);
+        registers.read(CTL);
     }
 
-    /// Clears `CTL.TraceCaptEn`.
-    pub(crate) fn halt(&mut self) {
+    fn disable(&mut self) {
         // SAFETY: This can only end the ETR's writes.
         unsafe { self.registers.write(CTL, 0) }
     }
 
-    /// Exchanges the buffers, and returns the offset of the write pointer in the one now retired.
-    /// Returns `None` if the ETR is not disabled, or if the pointer is not in that buffer. A guest
-    /// stays in place.
-    pub(crate) fn retire(&mut self) -> Option<usize> {
-        if self.read(CTL) & CTL_CAPTURE != 0 || self.read(STS) & STS_READY == 0 {
+    fn release(&mut self) -> Option<usize> {
+        let read = |offset| self.registers.read(offset);
+        if read(CTL) & CTL_CAPTURE != 0 || read(STS) & STS_READY == 0 {
             return None;
         }
-        // INVARIANT: A disabled and ready ETR has no write in flight, and only `capture`, which
-        // aims it anew, starts it again.
+        let pointer = (u64::from(read(RWPHI)) << 32) | u64::from(read(RWP));
+        // INVARIANT: A disabled and ready ETR has no write in flight, and only `enable`, which aims
+        // it anew, starts it again.
         self.may_write = false;
-        let pointer = (u64::from(self.read(RWPHI)) << 32) | u64::from(self.read(RWP));
-        if let Some(guest) = &self.guest {
-            self.write(AXICTL, self.read(AXICTL));
-            return guest.offset_of(pointer);
+        if self.buffer.is_scattered() {
+            self.write(AXICTL, self.registers.read(AXICTL));
         }
-        core::mem::swap(&mut self.active, &mut self.retired);
-        let offset = usize::try_from(pointer.checked_sub(self.retired.address())?).ok()?;
-        (offset <= self.retired.size()).then_some(offset)
+        self.buffer.offset_of(pointer)
     }
+}
 
-    /// Lends `range` of the retired buffer to `reader`.
-    pub(crate) fn read_retired(&mut self, range: Range<usize>, reader: impl FnOnce(&[u8])) {
-        if self.has_guest() {
-            // It holds the trace of some earlier capture.
-            return;
-        }
-        // SAFETY: By the type invariant, the ETR does not write to `retired`.
-        unsafe { self.retired.read(range, reader) }
+impl ReadRegs for Tmc {
+    fn read(&self, offset: usize) -> u32 {
+        self.registers.read(offset)
+    }
+}
+
+impl Regs for Tmc {
+    /// Writes a register that has no say in where the ETR writes.
+    fn write(&self, offset: usize, value: u32) {
+        let value = match offset {
+            STS | TRG | MODE | BUFWM | FFCR | LAR => value,
+            AXICTL if !self.may_write => value & !AXICTL_SCATTER_GATHER,
+            _ => return log::warn_once("a write to the ETR was refused"),
+        };
+        // SAFETY: None of these starts the ETR or changes the range that it writes to.
+        unsafe { self.registers.write(offset, value) }
     }
 }
 
 impl Drop for Tmc {
     fn drop(&mut self) {
-        // SAFETY: The ETR does not write to `retired`, and the field is not used again.
-        unsafe { ManuallyDrop::drop(&mut self.retired) };
         if self.may_write {
-            core::mem::forget(self.guest.take());
             let device = self.registers.device();
             dev_warn!(device, "the ETR never stopped: leaking its buffer\n");
         } else {
-            // SAFETY: Nor does it write to `active`, and the field is not used again.
-            unsafe { ManuallyDrop::drop(&mut self.active) };
+            // SAFETY: The ETR does not write to it, and the field is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.buffer) };
         }
     }
 }

@@ -2,29 +2,39 @@
 
 //! The tracepoints of `include/sluice_trace.h`.
 
-use super::ffi;
+use super::{event::perf_flags, ffi};
+use crate::logic::{chunk::Loss, stats::Stat};
 use kernel::prelude::*;
 
-/// Emits `sluice_switch`.
-pub(crate) fn switch(sink: &CStr, sources: u32, paused_ns: u64) {
-    // SAFETY: The string is terminated, and is copied before the call returns.
-    unsafe { ffi::sluice_trace_switch(sink.as_char_ptr(), sources, paused_ns) }
-}
-
-/// Emits `sluice_commit`.
-pub(crate) fn commit(sink: &CStr, len: usize, flags: u64, room: usize) {
-    // SAFETY: The string is terminated, and is copied before the call returns.
-    unsafe { ffi::sluice_trace_commit(sink.as_char_ptr(), len, flags, room) }
-}
-
-/// Emits `sluice_throttle`.
-pub(crate) fn throttle(sink: &CStr, held_ns: u64) {
-    // SAFETY: The string is terminated, and is copied before the call returns.
-    unsafe { ffi::sluice_trace_throttle(sink.as_char_ptr(), held_ns) }
-}
-
-/// Emits `sluice_loss`.
-pub(crate) fn loss(sink: &CStr, cause: &CStr, bytes: usize) {
+/// Emits the tracepoint for `stat`, if it has one.
+pub(crate) fn emit(sink: &CStr, stat: Stat) {
+    let sink = sink.as_char_ptr();
     // SAFETY: The strings are terminated, and are copied before the call returns.
-    unsafe { ffi::sluice_trace_loss(sink.as_char_ptr(), cause.as_char_ptr(), bytes) }
+    unsafe {
+        match stat {
+            Stat::Switch { sources, paused } => {
+                ffi::sluice_trace_switch(sink, sources as u32, paused)
+            }
+            Stat::Commit { len, flags, room } => {
+                ffi::sluice_trace_commit(sink, len, perf_flags(flags), room)
+            }
+            Stat::Throttle { duration } => ffi::sluice_trace_throttle(sink, duration),
+            Stat::Loss { cause, bytes } => {
+                ffi::sluice_trace_loss(sink, name(cause).as_char_ptr(), bytes)
+            }
+            Stat::Sleep | Stat::ThrottleTimeout => {}
+        }
+    }
+}
+
+fn name(cause: Loss) -> &'static CStr {
+    match cause {
+        Loss::Wrap => c"wrap",
+        Loss::FlushTimeout => c"flush_timeout",
+        Loss::BusError => c"bus_error",
+        Loss::RingFull => c"ring_full",
+        Loss::ForcedSwitch => c"forced_switch",
+        Loss::PerfThrottle => c"perf_throttle",
+        Loss::Bug => c"internal_error",
+    }
 }

@@ -2,9 +2,18 @@
 
 //! The system registers of a TRBE, and the memory that they may be aimed at.
 
-use super::{ffi, ring_view::RingView};
-use core::arch::asm;
-use kernel::{cpu::CpuId, interrupt::LocalInterruptDisabled, page::PAGE_SIZE, sync::Arc};
+use super::{ffi, irqs_off::IrqsOff, ring_view::RingView};
+use crate::logic::hw::port::{Barrier, TrbePort};
+use core::{arch::asm, ops::Range};
+use kernel::{
+    cpu::CpuId,
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Full},
+        Arc,
+    },
+};
 
 /// Reads a system register that exists on this CPU. Not every assembler knows these by name.
 macro_rules! read {
@@ -45,24 +54,6 @@ pub(crate) fn has_page_table_isolation() -> bool {
     unsafe { ffi::sluice_kernel_unmapped_at_el0() }
 }
 
-/// `ISB`.
-pub(crate) fn synchronise_context() {
-    // SAFETY: A barrier has no requirement.
-    unsafe { asm!("isb", options(nostack, preserves_flags)) }
-}
-
-/// `TSB CSYNC`.
-pub(crate) fn synchronise_trace() {
-    // SAFETY: A barrier has no requirement.
-    unsafe { asm!("hint #18", options(nostack, preserves_flags)) }
-}
-
-/// `DSB NSH`.
-pub(crate) fn synchronise_data() {
-    // SAFETY: A barrier has no requirement.
-    unsafe { asm!("dsb nsh", options(nostack, preserves_flags)) }
-}
-
 /// The registers that identify a TRBE.
 pub(crate) struct Identity {
     /// `TRBIDR_EL1`.
@@ -71,35 +62,57 @@ pub(crate) struct Identity {
     pub(crate) midr: u32,
 }
 
+/// Set while an [`AllTraceBuffers`] exists.
+static TAKEN: Atomic<u32> = Atomic::new(0);
+
+/// The right to the TRBEs. The number is that of the next CPU to get its [`TraceBuffer`].
+pub(crate) struct AllTraceBuffers(Atomic<u32>);
+
+impl AllTraceBuffers {
+    /// Fails with `EBUSY` while there is another.
+    pub(crate) fn take() -> Result<Arc<Self>> {
+        if TAKEN.xchg(1, Full) != 0 {
+            return Err(EBUSY);
+        }
+        Ok(Arc::new(Self(Atomic::new(0)), GFP_KERNEL)?)
+    }
+}
+
+impl Drop for AllTraceBuffers {
+    fn drop(&mut self) {
+        TAKEN.xchg(0, Full);
+    }
+}
+
 /// The TRBE of one CPU. On any other CPU, or with interrupts on, its methods do nothing.
 ///
 /// # Invariants
 ///
-/// While `usable` is set, `cpu` has a TRBE that is ours. That writes only while `enabled` is set,
-/// and then only inside `view`, even if it overruns its limit by a page.
+/// There is at most one for `cpu`. While `usable` is set, that has a TRBE that is ours. It writes
+/// only while `enabled` is set, and then only inside `view`, even if it overruns its limit by a page.
 pub(crate) struct TraceBuffer {
     cpu: u32,
     usable: bool,
     view: Option<Arc<RingView>>,
-    /// The write pointer that was set since the last enable.
-    aimed_at: Option<usize>,
     enabled: bool,
+    _all: Arc<AllTraceBuffers>,
 }
 
 impl TraceBuffer {
-    /// Describes the TRBE that `cpu` may have.
-    pub(crate) fn new(cpu: u32) -> Self {
+    /// Describes the TRBE that the next CPU may have, starting from CPU 0.
+    pub(crate) fn next(all: &Arc<AllTraceBuffers>) -> Self {
+        // INVARIANT: Each number is given out once.
         Self {
-            cpu,
+            cpu: all.0.fetch_add(1, Full),
             usable: false,
             view: None,
-            aimed_at: None,
             enabled: false,
+            _all: all.clone(),
         }
     }
 
     /// Looks for the TRBE, on its CPU.
-    pub(crate) fn identify(&mut self, _irqs_off: &LocalInterruptDisabled) -> Option<Identity> {
+    pub(crate) fn identify(&mut self, _irqs_off: &IrqsOff) -> Option<Identity> {
         // SAFETY: Every CPU has the first two registers, and the third is read only if it exists.
         let (trbidr, midr) = unsafe {
             let exists = read!(ID_AA64DFR0) & ID_AA64DFR0_TRACE_BUFFER != 0;
@@ -118,101 +131,6 @@ impl TraceBuffer {
     pub(crate) fn set_view(&mut self, view: Option<Arc<RingView>>) {
         if !self.enabled {
             self.view = view;
-            self.aimed_at = None;
-        }
-    }
-
-    /// Sets the base and the write pointer of the disabled TRBE, as offsets into the view.
-    pub(crate) fn aim(&mut self, base: usize, pointer: usize) {
-        let Some(view) = self
-            .view
-            .as_ref()
-            .filter(|_| self.is_here() && !self.enabled)
-        else {
-            return;
-        };
-        if base % PAGE_SIZE == 0 && base <= pointer && pointer < view.len() {
-            // SAFETY: The TRBE is here and disabled, and both addresses are in the view.
-            unsafe {
-                write!(TRBBASER, view.address().wrapping_add(base));
-                write!(TRBPTR, view.address().wrapping_add(pointer));
-            }
-            self.aimed_at = Some(pointer);
-        }
-    }
-
-    /// Enables the TRBE that has just been aimed, up to the offset `limit`.
-    pub(crate) fn enable(&mut self, limit: usize, modes: u64) {
-        let (Some(pointer), Some(view)) = (self.aimed_at.take(), &self.view) else {
-            return;
-        };
-        if self.is_here() && limit % PAGE_SIZE == 0 && pointer < limit && limit < view.len() {
-            let limit = view.address().wrapping_add(limit) as u64;
-            self.enabled = true;
-            // SAFETY: The TRBE is here. Base, pointer and limit are in order, and the view goes on
-            // for a page after the limit.
-            unsafe {
-                write!(
-                    TRBLIMITR,
-                    limit | (modes & TRBLIMITR_MODES) | TRBLIMITR_ENABLE
-                );
-                ffi::sluice_kvm_enable_trbe();
-            }
-        }
-    }
-
-    /// Disables the TRBE. What it still holds is written to the old view, which is unmapped only
-    /// after a grace period and a barrier.
-    pub(crate) fn disable(&mut self) {
-        if self.is_here() {
-            // SAFETY: The TRBE is here, and this can only end its writes.
-            unsafe {
-                write!(TRBLIMITR, read!(TRBLIMITR) & !TRBLIMITR_ENABLE);
-                ffi::sluice_kvm_disable_trbe();
-            }
-            self.enabled = false;
-        }
-    }
-
-    /// Returns the write pointer as an offset into the view, if it is in there.
-    pub(crate) fn pointer(&self) -> Option<usize> {
-        let view = self.view.as_ref().filter(|_| self.is_here())?;
-        // SAFETY: The TRBE is here.
-        let pointer = unsafe { read!(TRBPTR) } as usize;
-        (pointer.checked_sub(view.address())).filter(|&offset| offset < view.len())
-    }
-
-    /// Reads `TRBSR_EL1`.
-    pub(crate) fn status(&self) -> u64 {
-        if !self.is_here() {
-            return 0;
-        }
-        // SAFETY: The TRBE is here.
-        unsafe { read!(TRBSR) }
-    }
-
-    /// Writes `TRBSR_EL1` of the disabled TRBE.
-    pub(crate) fn set_status(&mut self, status: u64) {
-        if self.is_here() && !self.enabled {
-            // SAFETY: The TRBE is here, and the register has no say in where it writes.
-            unsafe { write!(TRBSR, status) }
-        }
-    }
-
-    /// Reads `TRBTRG_EL1`.
-    pub(crate) fn trigger(&self) -> u32 {
-        if !self.is_here() {
-            return 0;
-        }
-        // SAFETY: The TRBE is here.
-        (unsafe { read!(TRBTRG) }) as u32
-    }
-
-    /// Writes `TRBTRG_EL1`.
-    pub(crate) fn set_trigger(&mut self, bytes: u32) {
-        if self.is_here() {
-            // SAFETY: The TRBE is here, and the register has no say in where it writes.
-            unsafe { write!(TRBTRG, u64::from(bytes)) }
         }
     }
 
@@ -223,10 +141,112 @@ impl TraceBuffer {
     }
 }
 
+impl TrbePort for TraceBuffer {
+    const PAGE: usize = PAGE_SIZE;
+
+    fn enable(&mut self, window: Range<usize>, modes: u64) -> bool {
+        let fits = |view: &&Arc<RingView>| {
+            window.end % PAGE_SIZE == 0 && window.start < window.end && window.end < view.len()
+        };
+        let Some(base) = self.view.as_ref().filter(fits).map(|view| view.address()) else {
+            return false;
+        };
+        if self.enabled || !self.is_here() {
+            return false;
+        }
+        self.enabled = true;
+        let limit = base.wrapping_add(window.end) as u64;
+        // SAFETY: The TRBE is here and disabled. Base, pointer and limit are in order, and the view
+        // goes on for a page after the limit. It sees the new addresses before it is enabled.
+        unsafe {
+            write!(TRBBASER, base);
+            write!(TRBPTR, base.wrapping_add(window.start));
+            self.barrier(Barrier::Context);
+            write!(
+                TRBLIMITR,
+                limit | (modes & TRBLIMITR_MODES) | TRBLIMITR_ENABLE
+            );
+            ffi::sluice_kvm_enable_trbe();
+        }
+        self.barrier(Barrier::Context);
+        true
+    }
+
+    fn disable(&mut self) {
+        if !self.is_here() {
+            return;
+        }
+        // One that we did not enable may be aimed at another kernel's memory.
+        if self.enabled {
+            self.barrier(Barrier::Trace);
+            self.barrier(Barrier::Data);
+        }
+        // SAFETY: The TRBE is here, and this can only end its writes.
+        unsafe {
+            write!(TRBLIMITR, read!(TRBLIMITR) & !TRBLIMITR_ENABLE);
+            ffi::sluice_kvm_disable_trbe();
+        }
+        // With erratum 2064142, the next window's addresses would be lost without this.
+        self.barrier(Barrier::Trace);
+        self.barrier(Barrier::Data);
+        self.barrier(Barrier::Context);
+        // INVARIANT: It is drained, and the disable has taken effect.
+        self.enabled = false;
+    }
+
+    fn pointer(&self) -> Option<usize> {
+        let view = self.view.as_ref().filter(|_| self.is_here())?;
+        // SAFETY: The TRBE is here.
+        let pointer = unsafe { read!(TRBPTR) } as usize;
+        (pointer.checked_sub(view.address())).filter(|&offset| offset < view.len())
+    }
+
+    fn status(&self) -> u64 {
+        if !self.is_here() {
+            return 0;
+        }
+        // SAFETY: The TRBE is here.
+        unsafe { read!(TRBSR) }
+    }
+
+    fn set_status(&mut self, status: u64) {
+        if self.is_here() && !self.enabled {
+            // SAFETY: The TRBE is here, and the register has no say in where it writes.
+            unsafe { write!(TRBSR, status) }
+        }
+    }
+
+    fn trigger(&self) -> u32 {
+        if !self.is_here() {
+            return 0;
+        }
+        // SAFETY: The TRBE is here.
+        (unsafe { read!(TRBTRG) }) as u32
+    }
+
+    fn set_trigger(&mut self, bytes: u32) {
+        if self.is_here() {
+            // SAFETY: The TRBE is here, and the register has no say in where it writes.
+            unsafe { write!(TRBTRG, u64::from(bytes)) }
+        }
+    }
+
+    fn barrier(&self, barrier: Barrier) {
+        // SAFETY: A barrier has no requirement.
+        unsafe {
+            match barrier {
+                Barrier::Context => asm!("isb", options(nostack, preserves_flags)),
+                Barrier::Trace => asm!("hint #18", options(nostack, preserves_flags)),
+                Barrier::Data => asm!("dsb nsh", options(nostack, preserves_flags)),
+            }
+        }
+    }
+}
+
 impl Drop for TraceBuffer {
     fn drop(&mut self) {
         if self.enabled {
-            core::mem::forget(self.view.take());
+            core::mem::forget((self.view.take(), self._all.clone()));
         }
     }
 }

@@ -2,39 +2,42 @@
 
 //! Capture through sysfs: the ETR runs round one buffer, which `/dev/tmc_etrN` then reads.
 
-use super::recorder::Recorder;
+use super::state::Etr;
 use crate::{
-    driver::{attrs::Controls, decline},
+    driver::sink::{sink_warn, Sink},
     logic::{
-        collector::Collector,
-        etr::standalone::{self, Layout, Settings, Stretch},
-        record::Extent,
+        chunk::Extent,
+        hw::port::TmcPort,
+        sysfs_capture::{Layout, Options},
     },
-    os::{
-        capture_buf::CaptureBuf,
-        coresight::{Claim, SinkDevice, User},
-        device_file::Contents,
-    },
+    os::{clock::Monotonic, coresight::Claim, etr_buf::EtrBuf, mmio::Registers},
 };
 use kernel::{prelude::*, sync::Arc};
 
 /// The state of capture through sysfs.
 pub(super) struct Capture {
-    pub(super) settings: Settings,
+    etr: Arc<Etr>,
+    sink: Arc<Sink>,
+    pub(super) options: Options,
     /// How many sources feed it. The ETR runs while there are any and the file is closed.
     sources: usize,
     claim: Option<Claim>,
+    /// The ETR's own buffer, while it has the capture's.
+    displaced: Option<EtrBuf>,
     /// What the last run left, until it has been read.
-    finished: Option<(CaptureBuf, Extent)>,
+    finished: Option<(EtrBuf, Extent)>,
     is_open: bool,
 }
 
 impl Capture {
-    pub(super) fn new(settings: Settings) -> Self {
+    pub(super) fn new(etr: Arc<Etr>, sink: Arc<Sink>, options: Options) -> Self {
         Self {
-            settings,
+            etr,
+            sink,
+            options,
             sources: 0,
             claim: None,
+            displaced: None,
             finished: None,
             is_open: false,
         }
@@ -44,47 +47,66 @@ impl Capture {
         self.sources > 0
     }
 
-    pub(super) fn add_source(&mut self, etr: &Recorder, device: SinkDevice<'_>) -> Result {
+    pub(super) fn add_source(
+        &mut self,
+        registers: &Registers,
+        claim: impl FnOnce() -> Result<Claim>,
+    ) -> Result {
         if self.sources == 0 {
             if self.is_open {
-                decline!(etr.sink, "/dev/{} is open: close it first", &*etr.sink.name);
+                sink_warn!(
+                    self.sink,
+                    "/dev/{} is open: close it first",
+                    &*self.sink.name
+                );
                 return Err(EBUSY);
             }
-            let claim = etr.claim(device, User::Sysfs)?;
-            Self::evict_leftover(etr)?;
+            let claim = claim()?;
+            self.reclaim_buffer()?;
             // Freed first: there may not be contiguous memory for two.
             self.finished = None;
-            let buffer = self.allocate(etr)?;
-            self.start(etr, buffer)?;
+            self.start(self.allocate(registers)?)?;
             self.claim = Some(claim);
         }
         self.sources = self.sources.saturating_add(1);
         Ok(())
     }
 
-    pub(super) fn remove_source(&mut self, etr: &Recorder) {
+    pub(super) fn remove_source(&mut self) {
         self.sources = self.sources.saturating_sub(1);
         if self.sources == 0 {
             if !self.is_open {
-                self.finished = Self::stop(etr);
+                self.finished = self.stop_and_report();
             }
             self.claim = None;
         }
     }
 
+    /// Pauses the capture for a reader, and returns what it holds.
+    pub(super) fn open(&mut self) -> Result<(EtrBuf, Extent)> {
+        let finished = match (self.is_open, self.has_sink()) {
+            (true, _) => Err(EBUSY),
+            (false, true) => self.stop_and_report().ok_or(EIO),
+            (false, false) => self.finished.take().ok_or(EINVAL),
+        };
+        finished.inspect(|_| self.is_open = true)
+    }
+
+    /// Starts the capture afresh, if it still has sources.
+    pub(super) fn close(&mut self, buffer: EtrBuf) {
+        self.is_open = false;
+        if self.has_sink() {
+            // It logs a failure, and there is nobody else to tell.
+            let _ = self.start(buffer);
+        }
+    }
+
     /// Takes back the buffer of a capture at whose end the claimed ETR did not stop.
-    pub(super) fn evict_leftover(etr: &Recorder) -> Result {
-        let mut leftover = None;
-        let evicted = etr.configure(|drain, cpu| {
-            // This looks whether it has stopped since.
-            drain.collector().stop(cpu);
-            let port = drain.collector().port();
-            port.swap_guest(&mut leftover);
-            !port.has_guest()
-        });
-        if !evicted {
-            decline!(
-                etr.sink,
+    pub(super) fn reclaim_buffer(&mut self) -> Result {
+        drop(self.stop());
+        if self.displaced.is_some() {
+            sink_warn!(
+                self.sink,
                 "the ETR has not stopped since its last capture through sysfs"
             );
             return Err(EBUSY);
@@ -92,111 +114,59 @@ impl Capture {
         Ok(())
     }
 
-    fn allocate(&self, etr: &Recorder) -> Result<CaptureBuf> {
-        let Settings {
-            layout,
-            may_scatter,
-            ..
-        } = self.settings;
-        let size = self.settings.buffer_size as usize;
-        let contiguous = |_| CaptureBuf::contiguous(&etr.registers, size);
-        let scattered = |_| CaptureBuf::scattered(&etr.registers, size);
-        match layout {
+    fn allocate(&self, registers: &Registers) -> Result<EtrBuf> {
+        let size = self.options.buffer_size as usize;
+        let contiguous = |_| EtrBuf::contiguous(registers, size);
+        let scattered = |_| EtrBuf::scattered(registers, size);
+        match self.options.layout {
             Layout::Scattered => scattered(ENOMEM).or_else(contiguous),
-            _ if may_scatter => contiguous(ENOMEM).or_else(scattered),
+            _ if self.options.may_scatter => contiguous(ENOMEM).or_else(scattered),
             _ => contiguous(ENOMEM),
         }
         .inspect_err(|_| {
-            decline!(
-                etr.sink,
+            sink_warn!(
+                self.sink,
                 "no memory for a buffer of {} KiB: lower buffer_size, or reserve more with cma=",
                 size >> 10
             );
         })
     }
 
-    fn start(&self, etr: &Recorder, buffer: CaptureBuf) -> Result {
-        let mut buffer = Some(buffer);
-        let started = etr.configure(|drain, _| {
-            let idle = drain.collector().port().swap_guest(&mut buffer);
-            if idle {
-                drain.collector().start_standalone(self.settings.triggers);
+    fn start(&mut self, mut buffer: EtrBuf) -> Result {
+        let started = self.etr.with(|etr| {
+            let is_idle = etr.tmc.port().exchange(&mut buffer);
+            if is_idle {
+                etr.tmc.start_capture(&Monotonic, self.options.triggers);
             }
-            idle
+            is_idle
         });
         if !started {
-            decline!(etr.sink, "the ETR has not stopped since its last capture");
+            sink_warn!(self.sink, "the ETR has not stopped since its last capture");
             return Err(EBUSY);
         }
+        self.displaced = Some(buffer);
         Ok(())
     }
 
-    fn stop(etr: &Recorder) -> Option<(CaptureBuf, Extent)> {
-        let mut buffer = None;
-        let extent = etr.configure(|drain, cpu| {
-            let extent = drain.collector().stop(cpu);
-            drain.collector().port().swap_guest(&mut buffer);
-            extent
-        });
+    /// Stops the ETR, or looks whether it has stopped since. Returns the capture's buffer if so.
+    fn stop(&mut self) -> (Option<EtrBuf>, Extent) {
+        self.etr.with(|etr| {
+            let extent = etr.tmc.stop(&Monotonic);
+            (
+                self.displaced.take_if(|own| etr.tmc.port().exchange(own)),
+                extent,
+            )
+        })
+    }
+
+    fn stop_and_report(&mut self) -> Option<(EtrBuf, Extent)> {
+        let (buffer, extent) = self.stop();
         if extent.len == 0 && extent.loss.is_some() {
-            decline!(
-                etr.sink,
+            sink_warn!(
+                self.sink,
                 "the capture is lost: the ETR did not flush, or could not write to memory"
             );
         }
         Some((buffer?, extent))
-    }
-}
-
-/// The open `/dev/tmc_etrN`. The capture is paused meanwhile, and starts afresh afterwards.
-pub(super) struct Readout {
-    etr: Arc<Recorder>,
-    /// Here, and not under the mutex: a read can fault, and perf takes that under `mmap_lock`.
-    buffer: Option<CaptureBuf>,
-    extent: Extent,
-}
-
-impl Contents for Readout {
-    type Owner = Recorder;
-
-    fn open(etr: &Arc<Recorder>) -> Result<Self> {
-        let capture = &mut etr.users.lock().capture;
-        if capture.is_open {
-            return Err(EBUSY);
-        }
-        let finished = if capture.has_sink() {
-            Capture::stop(etr).ok_or(EIO)
-        } else {
-            capture.finished.take().ok_or(EINVAL)
-        };
-        let (buffer, extent) = finished?;
-        capture.is_open = true;
-        Ok(Self {
-            etr: etr.clone(),
-            buffer: Some(buffer),
-            extent,
-        })
-    }
-
-    fn read(&self, position: usize, len: usize, reader: impl FnOnce(&[u8])) {
-        match (
-            standalone::stretch(self.extent, position, len),
-            &self.buffer,
-        ) {
-            (Some(Stretch::Literal(bytes)), _) => reader(bytes),
-            (Some(Stretch::Buffer(range)), Some(buffer)) => buffer.read(range, reader),
-            _ => {}
-        }
-    }
-}
-
-impl Drop for Readout {
-    fn drop(&mut self) {
-        let capture = &mut self.etr.users.lock().capture;
-        capture.is_open = false;
-        if let Some(buffer) = self.buffer.take().filter(|_| capture.has_sink()) {
-            // It logs a failure, and there is nobody else to tell.
-            let _ = capture.start(&self.etr, buffer);
-        }
     }
 }

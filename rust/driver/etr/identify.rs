@@ -3,9 +3,9 @@
 //! Decides from its registers and from firmware whether a TMC is an ETR that we can drive.
 
 use crate::{
-    logic::etr::{
-        standalone::{Layout, Settings, Triggers},
-        Caps, Generation, Unsupported,
+    logic::{
+        hw::tmc::{Caps, Generation, Triggers, Unsupported},
+        sysfs_capture::{Layout, Options},
     },
     os::{coresight::Connections, firmware, mmio::Registers, tmc},
 };
@@ -48,15 +48,15 @@ pub(super) fn caps(registers: &Registers, node: &FwNode) -> Result<Caps> {
     Err(ENODEV)
 }
 
-/// Returns the first settings for capture through sysfs.
-pub(super) fn settings(node: &FwNode, caps: &Caps) -> Settings {
+/// Returns the first options for capture through sysfs.
+pub(super) fn options(node: &FwNode, caps: &Caps) -> Options {
     let acpi_allows = node
         .property_read::<u8>(c"arm-armhc97c-sg-enable")
         .optional();
     let allowed = acpi_allows.map_or(node.property_present(c"arm,scatter-gather"), |flag| {
         flag != 0
     });
-    Settings {
+    Options {
         buffer_size: node.property_read(c"arm,buffer-size").or(SZ_1M as u32),
         layout: Layout::Auto,
         may_scatter: caps.scatters && allowed,

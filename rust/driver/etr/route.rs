@@ -5,7 +5,7 @@
 //! See `Documentation/devicetree/bindings/sluice.yaml`.
 
 use crate::{
-    logic::cti::{self, Refused, Trigger, Wiring},
+    logic::hw::cti::{self, Refused, Trigger, Wiring},
     os::{
         amba,
         cti::{is_cti, Cti},

@@ -2,99 +2,104 @@
 
 //! The files in sysfs that an ETR has under the stock driver.
 
-use super::recorder::Recorder;
 use crate::{
-    logic::{etr::standalone::Settings, flow::BadValue},
-    os::sysfs::{Attribute, Group, Value},
+    logic::{hw::port::ReadRegs, settings::BadValue, sysfs_capture::Options},
+    os::{
+        mmio::Registers,
+        sysfs::{Attribute, Group, Value},
+    },
 };
 use kernel::{page::PAGE_SIZE, prelude::*};
-
-impl Recorder {
-    fn settings(&self) -> Settings {
-        self.users.lock().capture.settings
-    }
-
-    fn change(&self, f: impl FnOnce(&mut Settings) -> Result<(), BadValue>) -> Result {
-        f(&mut self.users.lock().capture.settings).map_err(|BadValue| EINVAL)
-    }
-
-    /// Shows the register at `offsets`, whose low half comes first if it has two.
-    fn register(&self, offsets: &[usize]) -> Value {
-        self.registers
-            .power_up()
-            .map_or_else(Value::Failure, |_powered| {
-                let halves = offsets
-                    .iter()
-                    .rev()
-                    .map(|&offset| self.registers.read(offset));
-                Value::Hex(
-                    "0x",
-                    halves.fold(0, |value, half| (value << 32) | u64::from(half)),
-                )
-            })
-    }
-}
-
-pub(super) const CAPTURE: Group<Recorder> = Group {
-    name: None,
-    attributes: &[
-        Attribute {
-            name: c"buffer_size",
-            show: |etr| Value::Hex("0x", etr.settings().buffer_size.into()),
-            store: Some(|etr, text| etr.change(|old| old.set_buffer_size(text, PAGE_SIZE as u32))),
-        },
-        Attribute {
-            name: c"trigger_cntr",
-            show: |etr| Value::Hex("0x", etr.settings().triggers.words_after.into()),
-            store: Some(|etr, text| etr.change(|old| old.set_trigger_count(text))),
-        },
-        Attribute {
-            name: c"stop_on_flush",
-            show: |etr| Value::Hex("0x", etr.settings().triggers.stop_on_flush.into()),
-            store: Some(|etr, text| etr.change(|old| old.set_stop_on_flush(text))),
-        },
-        Attribute {
-            name: c"buf_mode_preferred",
-            show: |etr| Value::Word(etr.settings().layout.name()),
-            store: Some(|etr, text| etr.change(|old| old.set_layout(text))),
-        },
-        Attribute {
-            name: c"buf_modes_available",
-            show: |etr| match etr.settings().may_scatter {
-                true => Value::Word("auto flat tmc-sg "),
-                false => Value::Word("auto flat "),
-            },
-            store: None,
-        },
-    ],
-};
 
 macro_rules! register {
     ($name:literal, $($offset:literal),+) => {
         Attribute {
             name: $name,
-            show: |etr| etr.register(&[$($offset),+]),
+            show: |etr| show_register(etr.registers(), &[$($offset),+]),
             store: None,
         }
     };
 }
 
-pub(super) const MANAGEMENT: Group<Recorder> = Group {
-    name: Some(c"mgmt"),
-    attributes: &[
-        register!(c"authstatus", 0xfb8),
-        register!(c"axictl", 0x110),
-        register!(c"ctl", 0x020),
-        register!(c"dba", 0x118, 0x11c),
-        register!(c"devid", 0xfc8),
-        register!(c"ffcr", 0x304),
-        register!(c"ffsr", 0x300),
-        register!(c"mode", 0x028),
-        register!(c"pscr", 0x308),
-        register!(c"rrp", 0x014, 0x038),
-        register!(c"rsz", 0x004),
-        register!(c"rwp", 0x018, 0x03c),
-        register!(c"sts", 0x00c),
-        register!(c"trg", 0x01c),
-    ],
-};
+/// Shows the register at `offsets`, whose low half comes first if it has two.
+fn show_register(registers: &Registers, offsets: &[usize]) -> Value {
+    registers
+        .power_up()
+        .map_or_else(Value::Failure, |_powered| {
+            let halves = offsets.iter().rev().map(|&offset| registers.read(offset));
+            Value::Hex(
+                "0x",
+                halves.fold(0, |value, half| (value << 32) | u64::from(half)),
+            )
+        })
+}
+
+pub(super) trait StockAttributes: Sized + 'static {
+    fn registers(&self) -> &Registers;
+
+    fn with_options<R>(&self, f: impl FnOnce(&mut Options) -> R) -> R;
+
+    fn options(&self) -> Options {
+        self.with_options(|options| *options)
+    }
+
+    fn change(&self, f: impl FnOnce(&mut Options) -> Result<(), BadValue>) -> Result {
+        self.with_options(f).map_err(|BadValue| EINVAL)
+    }
+
+    const CAPTURE: Group<Self> = Group {
+        name: None,
+        attributes: &[
+            Attribute {
+                name: c"buffer_size",
+                show: |etr| Value::Hex("0x", etr.options().buffer_size.into()),
+                store: Some(|etr, text| {
+                    etr.change(|old| old.set_buffer_size(text, PAGE_SIZE as u32))
+                }),
+            },
+            Attribute {
+                name: c"trigger_cntr",
+                show: |etr| Value::Hex("0x", etr.options().triggers.words_after.into()),
+                store: Some(|etr, text| etr.change(|old| old.set_trigger_count(text))),
+            },
+            Attribute {
+                name: c"stop_on_flush",
+                show: |etr| Value::Hex("0x", etr.options().triggers.stop_on_flush.into()),
+                store: Some(|etr, text| etr.change(|old| old.set_stop_on_flush(text))),
+            },
+            Attribute {
+                name: c"buf_mode_preferred",
+                show: |etr| Value::Word(etr.options().layout.name()),
+                store: Some(|etr, text| etr.change(|old| old.set_layout(text))),
+            },
+            Attribute {
+                name: c"buf_modes_available",
+                show: |etr| match etr.options().may_scatter {
+                    true => Value::Word("auto flat tmc-sg "),
+                    false => Value::Word("auto flat "),
+                },
+                store: None,
+            },
+        ],
+    };
+
+    const MANAGEMENT: Group<Self> = Group {
+        name: Some(c"mgmt"),
+        attributes: &[
+            register!(c"authstatus", 0xfb8),
+            register!(c"axictl", 0x110),
+            register!(c"ctl", 0x020),
+            register!(c"dba", 0x118, 0x11c),
+            register!(c"devid", 0xfc8),
+            register!(c"ffcr", 0x304),
+            register!(c"ffsr", 0x300),
+            register!(c"mode", 0x028),
+            register!(c"pscr", 0x308),
+            register!(c"rrp", 0x014, 0x038),
+            register!(c"rsz", 0x004),
+            register!(c"rwp", 0x018, 0x03c),
+            register!(c"sts", 0x00c),
+            register!(c"trg", 0x01c),
+        ],
+    };
+}

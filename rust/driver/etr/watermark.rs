@@ -3,18 +3,26 @@
 //! The way in which an ETR's FULL output reaches an interrupt.
 
 use super::route::{Connection, NoRoute, Route};
-use crate::os::irq::{Interrupt, Line};
+use crate::{
+    logic::primitives::Irq,
+    os::irq::{Interrupt, Line},
+};
 use kernel::{
     device::property::FwNode,
-    sync::atomic::{AtomicFlag, Relaxed},
+    sync::{
+        atomic::{AtomicFlag, Relaxed},
+        Arc,
+    },
 };
 
-pub(in crate::driver) struct Watermark {
-    pub(super) line: Line,
+pub(super) struct Watermark {
+    pub(super) line: Arc<Line>,
     /// `None` if the ETR has an interrupt of its own.
     route: Option<Route>,
     /// Whether the last attempt to connect it failed.
     unavailable: AtomicFlag,
+    /// Whether the route's CTIs are powered and ours.
+    connected: AtomicFlag,
 }
 
 impl Watermark {
@@ -27,54 +35,67 @@ impl Watermark {
             (route.interrupt, Some(route))
         };
         Ok(Self {
-            line: Line::new(interrupt),
+            line: Line::new(interrupt)?,
             route,
             unavailable: AtomicFlag::new(false),
+            connected: AtomicFlag::new(false),
         })
     }
 
-    /// Returns the value of `flow/mode` for a sink with `watermark`.
-    pub(super) fn mode(watermark: Option<&Self>) -> &'static str {
-        match watermark.filter(|watermark| {
-            watermark.line.is_requested() && !watermark.unavailable.load(Relaxed)
-        }) {
-            Some(Self { route: Some(_), .. }) => "cti",
-            Some(Self { route: None, .. }) => "irq",
-            None => "timer",
-        }
+    /// Returns its name in `flow/mode`, if it can be used.
+    pub(super) fn name(&self) -> Option<&'static str> {
+        let is_usable = self.line.is_requested() && !self.unavailable.load(Relaxed);
+        is_usable.then_some(if self.route.is_some() { "cti" } else { "irq" })
     }
 
-    /// Makes FULL reach the line for one recording. Between recordings the CTIs are free for
-    /// debuggers, and may be powered down.
+    /// Makes FULL reach the line for one session. Between sessions the CTIs are free for debuggers,
+    /// and may be powered down.
     pub(super) fn connect(&self) -> Result<Option<Connection>, NoRoute> {
         if !self.line.is_requested() {
             return Err(NoRoute::NoInterrupt);
         }
         let connection = self.route.as_ref().map(Route::connect).transpose();
         self.unavailable.store(connection.is_err(), Relaxed);
+        self.connected.store(connection.is_ok(), Relaxed);
         connection
     }
 
-    /// Returns what would keep a recording from connecting it now.
-    pub(super) fn obstacle(&self) -> Option<NoRoute> {
-        match self.connect() {
-            Ok(connection) => connection.into_iter().for_each(|c| self.disconnect(c)),
-            Err(obstacle) => return Some(obstacle),
-        }
-        None
-    }
-
-    pub(super) fn disconnect(&self, connection: Connection) {
-        if let Some(route) = &self.route {
+    pub(super) fn disconnect(&self, connection: Option<Connection>) {
+        self.connected.store(false, Relaxed);
+        if let (Some(route), Some(connection)) = (&self.route, connection) {
             route.disconnect(connection);
         }
     }
 
-    /// Readies the connected line for its next interrupt.
-    pub(super) fn unmask(&self) {
-        if let Some(route) = &self.route {
-            route.acknowledge();
-        }
-        self.line.unmask();
+    /// Returns what would keep a session from connecting it now.
+    pub(super) fn obstacle(&self) -> Option<NoRoute> {
+        self.connect()
+            .map(|connection| self.disconnect(connection))
+            .err()
+    }
+}
+
+impl Irq for Option<Watermark> {
+    fn is_local(&self) -> bool {
+        self.as_ref().is_some_and(|this| this.line.is_local())
+    }
+
+    fn make_local(&self) {
+        self.iter().for_each(|this| this.line.make_local());
+    }
+
+    fn mask(&self) {
+        self.iter().for_each(|this| this.line.mask());
+    }
+
+    fn unmask(&self) {
+        self.iter().for_each(|this| this.line.unmask());
+    }
+
+    fn acknowledge(&self) {
+        let connected = self.iter().filter(|this| this.connected.load(Relaxed));
+        connected
+            .flat_map(|this| &this.route)
+            .for_each(Route::acknowledge);
     }
 }

@@ -98,9 +98,10 @@ impl Run {
         rows
     }
 
-    /// The stock ETR driver uses no interrupt, so one board stands for all three.
+    /// The stock ETR driver uses no interrupt, so one board stands for all three. But the stock CTI
+    /// driver programs a CPU's CTI at each handover, under either sink driver.
     fn stock(mut self) -> Self {
-        if self.platform.has_etr() {
+        if self.platform.has_etr() && self.workload != Switching {
             self.platform.board = Board::Soc400;
         }
         self.driver = Driver::Stock;

@@ -2,13 +2,13 @@
 
 //! perf's AUX ring, as a driver and a reader see it. It panics where the driver misuses it.
 
-use crate::logic::ring::{Ring, Window};
+use crate::logic::ring::{Handle, Ring};
 
 pub struct Aux {
     ring: Ring,
     head: usize,
     tail: usize,
-    transaction: Option<Window>,
+    transaction: Option<Handle>,
     /// How far past the head the last transaction allowed writes.
     granted: usize,
     /// What has been written past the head.
@@ -42,6 +42,10 @@ impl Aux {
         aux
     }
 
+    pub fn ring(&self) -> Ring {
+        self.ring
+    }
+
     pub fn size(&self) -> usize {
         self.ring.size
     }
@@ -64,7 +68,7 @@ impl Aux {
     }
 
     /// Returns the open transaction, which knows nothing of what was read since it began.
-    pub fn window(&self) -> Option<Window> {
+    pub fn handle(&self) -> Option<Handle> {
         self.transaction
     }
 
@@ -72,7 +76,7 @@ impl Aux {
         if self.unmapped || self.transaction.is_some() {
             return;
         }
-        let mut window = Window {
+        let mut window = Handle {
             head: self.head,
             free: 0,
             wakeup: 0,
@@ -102,7 +106,7 @@ impl Aux {
 
     /// Publishes `len` bytes without a record, and returns them.
     pub fn skip(&mut self, len: usize) -> Vec<u8> {
-        let before = self.window().expect("no transaction to skip in");
+        let before = self.handle().expect("no transaction to skip in");
         // A snapshot's head passes whatever a device may have written before a loss.
         let skipped = if self.ring.overwrite && (self.in_place || self.written.is_empty()) {
             let stray = std::mem::take(&mut self.stray) + self.written.len();
@@ -114,7 +118,7 @@ impl Aux {
         } else {
             self.end(len)
         };
-        let mut window = Window {
+        let mut window = Handle {
             head: self.head,
             ..before
         };

@@ -2,14 +2,14 @@
 
 //! Estimates of what things cost on a Cortex-A53, where an idle tick on an ETR takes about 7 µs.
 
-use crate::logic::port::Nanos;
+use crate::logic::time::Nanos;
 
 /// Each way between the interrupted code and the driver: half an exception, and 1,200 instructions.
 pub const ENTRY_OR_EXIT: Nanos = 2_550;
 
-/// The logic, each time that it has the sink's lock, and its scans of each source.
-pub const LOGIC: Nanos = 1_200;
-pub const LOGIC_PER_SOURCE: Nanos = 100;
+/// The logic, each time that it is called, and each time that it takes a shared lock.
+pub const LOGIC: Nanos = 1_000;
+pub const LOCKED_SECTION: Nanos = 300;
 
 pub const MMIO_READ: Nanos = 300;
 pub const MMIO_WRITE: Nanos = 200;

@@ -5,7 +5,7 @@
 //! A preemption is a move of another CPU while the one that moved last could go on. The logic's
 //! state cannot be copied, so each interleaving is played from the start.
 
-mod rendezvous;
+mod quiesce;
 mod throttle;
 
 use std::{
@@ -15,7 +15,7 @@ use std::{
 
 use crate::{
     from_environment,
-    logic::{port::Nanos, stats::Stats},
+    logic::{stats::Stats, time::Nanos},
     machine::{Ending, Machine, Move, Setup, Step},
     SECOND,
 };
@@ -26,7 +26,7 @@ const PREEMPTIONS: usize = 1;
 #[derive(Clone, Copy, Debug)]
 enum Cue {
     Do(Step),
-    /// Once all is at rest, time passes until the first nap ends.
+    /// Once all is at rest, time passes until the first sleep ends.
     Wait,
 }
 

@@ -13,13 +13,19 @@ use coresight_model::{
 use crate::{
     cost,
     logic::{
-        etr::{Caps, Etr, Generation},
-        port::{EtrPort, Nanos, ReadRegs, Regs},
+        hw::{
+            port::{ReadRegs, Regs, TmcBuffer, TmcPort},
+            tmc::{self, Caps, Generation},
+        },
+        time::Nanos,
     },
 };
 
 /// Above 4 GiB, so that both halves of an address matter.
 const BASE: u64 = 0x8_8000_0000;
+
+/// A flush that takes this long may have left trace behind.
+const FLUSH_TIMEOUT: Nanos = 1_000_000;
 
 /// Memory of which the ETR may write to one range only.
 #[derive(Default)]
@@ -66,6 +72,8 @@ impl System for Memory {
 /// A point in the life of a capture, as the hardware knows it.
 pub enum Milestone {
     Started,
+    /// It was told to flush, and to run on.
+    Flushed,
     Halted,
     /// The hardware gave the driver reason to think that trace is missing.
     Faulted,
@@ -79,6 +87,7 @@ pub struct Hardware {
     memory: Memory,
     buffer_size: usize,
     overflowed: bool,
+    flush_began: Nanos,
     /// `STS.TMCReady` reads as 0 until then, as when memory does not answer a write.
     pub wedged_until: Nanos,
 }
@@ -94,6 +103,7 @@ impl Hardware {
             memory: Memory::default(),
             buffer_size,
             overflowed: false,
+            flush_began: 0,
             wedged_until: 0,
         }
     }
@@ -180,11 +190,12 @@ impl Owner for Hardware {
 pub struct Port<O>(pub Rc<RefCell<O>>);
 
 impl<O: Owner> Port<O> {
-    /// Probes the ETR, and hands it to the logic.
-    pub fn into_etr(self) -> Etr<Self> {
+    /// Probes the ETR, and hands it to the logic with its spare buffer.
+    pub fn probe(self) -> (tmc::Tmc<Self>, Buffer<O>) {
         let generation = self.with(|hardware| hardware.generation);
         let caps = Caps::probe(&self, generation, None).unwrap();
-        Etr::new(self, caps)
+        let spare = Buffer(Port(self.0.clone()), 1);
+        (tmc::Tmc::new(self, caps), spare)
     }
 
     fn with<R>(&self, f: impl FnOnce(&mut Hardware) -> R) -> R {
@@ -206,7 +217,14 @@ impl<O: Owner> ReadRegs for Port<O> {
             self.observe(Milestone::Faulted);
         }
         self.accessed(cost::MMIO_READ);
-        self.with(|hardware| hardware.read(offset as u32))
+        let value = self.with(|hardware| hardware.read(offset as u32));
+        if offset as u32 == FFCR && value & FFCR_FLUSH_MANUALLY != 0 {
+            let since = self.with(|hardware| hardware.now() - hardware.flush_began);
+            if since >= FLUSH_TIMEOUT {
+                self.observe(Milestone::Faulted);
+            }
+        }
+        value
     }
 }
 
@@ -219,15 +237,23 @@ impl<O: Owner> Regs for Port<O> {
         );
         self.accessed(cost::MMIO_WRITE);
         self.with(|hardware| hardware.write(offset, value));
+        if offset == FFCR
+            && value & (FFCR_FLUSH_MANUALLY | FFCR_STOP_ON_FLUSH) == FFCR_FLUSH_MANUALLY
+        {
+            self.with(|hardware| hardware.flush_began = hardware.now());
+            self.observe(Milestone::Flushed);
+        }
     }
 }
 
-impl<O: Owner> EtrPort for Port<O> {
+impl<O: Owner> TmcPort for Port<O> {
+    type Buffer = Buffer<O>;
+
     fn buffer_size(&self) -> usize {
         self.with(|hardware| hardware.buffer_size)
     }
 
-    fn capture(&mut self, rewind: bool) {
+    fn enable(&mut self, rewind: bool) {
         self.with(|hardware| {
             let active = hardware.memory.active;
             hardware.memory.granted = hardware.address(active)..hardware.address(active + 1);
@@ -243,7 +269,7 @@ impl<O: Owner> EtrPort for Port<O> {
         self.observe(Milestone::Started);
     }
 
-    fn halt(&mut self) {
+    fn disable(&mut self) {
         self.observe(Milestone::Halted);
         if !self.with(Hardware::inspect) {
             self.observe(Milestone::Faulted);
@@ -252,12 +278,11 @@ impl<O: Owner> EtrPort for Port<O> {
         self.with(|hardware| hardware.write(CTL, 0));
     }
 
-    fn retire(&mut self) -> Option<usize> {
+    fn release(&mut self) -> Option<usize> {
         let end = self.with(|hardware| {
             let idle = hardware.read(CTL) == 0 && hardware.read(STS) & STS_READY != 0;
             assert!(idle, "retired a buffer that the ETR may still write to");
             let start = hardware.address(hardware.memory.active);
-            hardware.memory.active ^= 1;
             hardware.memory.granted = 0..0;
             let pointer = (u64::from(hardware.read(RWPHI)) << 32) | u64::from(hardware.read(RWP));
             Some(pointer.checked_sub(start)? as usize).filter(|&end| end <= hardware.buffer_size)
@@ -268,14 +293,27 @@ impl<O: Owner> EtrPort for Port<O> {
         end
     }
 
-    fn read_retired(&mut self, range: Range<usize>, reader: impl FnOnce(&[u8])) {
+    fn exchange(&mut self, other: &mut Buffer<O>) -> bool {
+        self.with(|hardware| {
+            assert!(
+                hardware.memory.granted.is_empty(),
+                "took a buffer that is in use"
+            );
+            std::mem::swap(&mut hardware.memory.active, &mut other.1);
+        });
+        true
+    }
+}
+
+/// The buffer with this number, which the ETR does not have.
+pub struct Buffer<O>(Port<O>, usize);
+
+impl<O: Owner> TmcBuffer for Buffer<O> {
+    fn read(&self, range: Range<usize>, reader: impl FnOnce(&[u8])) {
         // A copy, because the reader comes back to the owner.
-        let bytes = self.with(|hardware| {
+        let bytes = self.0.with(|hardware| {
             assert!(range.end <= hardware.buffer_size, "read past the buffer");
-            hardware
-                .memory
-                .bytes(hardware.memory.active ^ 1, range)
-                .to_vec()
+            hardware.memory.bytes(self.1, range).to_vec()
         });
         reader(&bytes);
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The driver's `Drain` on a simulated machine, with the design's invariants checked at each move.
+//! The driver's logic on a simulated machine, with the design's invariants checked at each move.
 //!
 //! Each CPU is a coroutine, so the logic's own spin loops run as they do in the kernel. The machine
 //! decides nothing: its user picks the next [`Move`], and lets time pass when there is none.
@@ -8,14 +8,17 @@
 mod check;
 mod cpu;
 mod device;
+mod driver;
 mod duty;
 mod etr;
 mod finish;
 mod frames;
 mod ledger;
 mod packet;
+mod records;
 mod setup;
-mod sinks;
+pub mod shared;
+mod stacks;
 mod step;
 mod task;
 mod trbe;
@@ -26,16 +29,13 @@ use std::{
     rc::Rc,
 };
 
-use corosensei::{stack::DefaultStack, Coroutine};
+use corosensei::Coroutine;
 
 use self::{
     cpu::{Pause, ThisCpu},
-    device::Driver,
+    driver::Driver,
     duty::Duty,
-    etr::EtrDriver,
-    sinks::Counters,
     task::State,
-    trbe::TrbeDriver,
     world::World,
 };
 pub use self::{
@@ -44,7 +44,7 @@ pub use self::{
     step::{run, Step, NO_TICKS},
 };
 use crate::{
-    logic::{drain::Drain, port::Nanos, stats::Stats},
+    logic::{primitives::Advice, stats::Stats, time::Nanos},
     MICROSECOND,
 };
 
@@ -53,14 +53,6 @@ const SLICE_BYTES: u64 = 512;
 
 /// The least trace that a busy task sends at once, so that changes of ID take a bounded share.
 const BURST_BYTES: u64 = 16;
-
-/// How often a spinning CPU looks at the clock.
-const SPIN: Nanos = 20 * MICROSECOND;
-
-thread_local! {
-    /// Stacks for the next machine, since mapping one takes longer than a short schedule.
-    static STACKS: RefCell<Vec<DefaultStack>> = RefCell::default();
-}
 
 /// A CPU runs up to its next pause.
 #[derive(Clone, Copy, Debug)]
@@ -72,7 +64,7 @@ pub struct Move {
 
 pub struct Machine {
     world: Rc<RefCell<World>>,
-    sinks: Rc<dyn Counters>,
+    driver: Rc<Driver>,
     cpus: Vec<Coroutine<Option<Duty>, Pause, ()>>,
     pauses: Vec<Pause>,
     neglected_since: Option<Nanos>,
@@ -84,36 +76,21 @@ pub struct Machine {
 
 impl Machine {
     pub fn new(setup: Setup) -> Self {
-        match setup.board {
-            Board::Etr { .. } => Self::boot::<EtrDriver>(setup),
-            Board::Trbe { .. } => Self::boot::<TrbeDriver>(setup),
-        }
-    }
-
-    fn boot<D: Driver>(setup: Setup) -> Self {
-        let (cpus, sinks, board) = (setup.cpus, setup.sinks(), setup.board);
+        let cpus = setup.cpus;
         let world = Rc::new(RefCell::new(World::new(setup)));
-        let probe = |index| {
-            let mut sink = Drain::new(D::probe(&world, index), vec![None; cpus / sinks]);
-            sink.begin_recording(board.has_interrupt());
-            RefCell::new(sink)
-        };
-        let sinks: Rc<Vec<_>> = Rc::new((0..sinks).map(probe).collect());
+        let driver = Rc::new(Driver::probe(&world));
         let boot = |id| {
-            let sink = world.borrow().setup.sink_of(id);
-            let (world, sinks) = (world.clone(), sinks.clone());
-            let stack = STACKS.with_borrow_mut(Vec::pop).unwrap_or_default();
-            Coroutine::with_stack(stack, move |yielder, mut next| {
+            let (world, driver) = (world.clone(), driver.clone());
+            Coroutine::with_stack(stacks::take(), move |yielder, mut next| {
+                let (world, driver) = (&world, &*driver);
+                let cpu = ThisCpu {
+                    id,
+                    world,
+                    driver,
+                    yielder,
+                };
                 while let Some(duty) = next {
-                    let (world, sinks) = (&world, &sinks[..]);
-                    ThisCpu {
-                        id,
-                        sink,
-                        world,
-                        sinks,
-                        yielder,
-                    }
-                    .perform(duty);
+                    cpu.perform(duty);
                     next = yielder.suspend(Pause::Done);
                 }
             })
@@ -125,7 +102,7 @@ impl Machine {
             moves_at_once: 0,
             driver_ran: false,
             world,
-            sinks,
+            driver,
         }
     }
 
@@ -138,7 +115,7 @@ impl Machine {
     }
 
     pub fn stats(&self) -> Stats {
-        self.sinks.total()
+        self.driver.stats()
     }
 
     /// Returns whether nothing has happened that would excuse a loss.
@@ -151,6 +128,15 @@ impl Machine {
         self.world().cores[cpu].entries
     }
 
+    /// Returns the most that a CPU has copied with interrupts off.
+    pub fn longest_copy(&self) -> usize {
+        self.world().longest_copy
+    }
+
+    pub fn log(&self) -> Vec<Advice> {
+        self.world().log.clone()
+    }
+
     pub fn head(&self, ring: usize) -> usize {
         self.world().rings[ring].head()
     }
@@ -161,7 +147,7 @@ impl Machine {
 
     /// Returns whether no CPU is in the kernel.
     pub fn is_at_rest(&self) -> bool {
-        self.pauses.iter().all(|&pause| pause == Pause::Done)
+        self.pauses.iter().all(|pause| *pause == Pause::Done)
     }
 
     /// Returns whether a CPU is waiting for hardware or for a copy.
@@ -174,8 +160,11 @@ impl Machine {
     pub fn moves(&self) -> Vec<Move> {
         let world = self.world();
         let mut moves = Vec::new();
-        for (cpu, &pause) in self.pauses.iter().enumerate() {
-            let can_go_on = match pause {
+        for (cpu, pause) in self.pauses.iter().enumerate() {
+            if let (Pause::Done, duty @ Some(_)) = (pause, world.nmi(cpu)) {
+                moves.push(Move { cpu, duty });
+            }
+            let can_go_on = match *pause {
                 Pause::Done if world.now() < world.cores[cpu].absent_until => false,
                 Pause::Done => {
                     let interrupt = world.interrupt(cpu);
@@ -189,9 +178,9 @@ impl Machine {
                     );
                     false
                 }
-                Pause::Lock(sink) => world.sinks[sink].lock_owner.is_none(),
+                Pause::Lock(rank) => world.lock_owners[rank as usize].is_none(),
                 Pause::Until(time) => time <= world.now(),
-                Pause::Spin(seen) => seen != world.sinks[world.setup.sink_of(cpu)].posted,
+                Pause::Spin(ref word, value, until) => word.get() != value || until <= world.now(),
             };
             if can_go_on {
                 moves.push(Move { cpu, duty: None });
@@ -245,7 +234,7 @@ impl Machine {
             for cpu in busy {
                 let core = &mut world.cores[cpu];
                 let (credit, burst) = (core.credit + share, BURST_BYTES * MICROSECOND);
-                (core.credit, core.address) = (credit % burst, core.address + 1);
+                core.credit = credit % burst;
                 let packets = (credit / burst * BURST_BYTES) as usize / packet::SIZE;
                 let packets = packets.min(world.task(cpu).work);
                 world.task(cpu).work -= packets;
@@ -255,13 +244,6 @@ impl Machine {
         world.pass(time);
         drop(world);
         self.moves_at_once = 0;
-
-        // A look at the clock changes nothing for the other CPUs, so its order is no choice.
-        for cpu in 0..self.pauses.len() {
-            if self.pauses[cpu] == Pause::Spin(self.world().sink(cpu).posted) {
-                self.resume(cpu, None);
-            }
-        }
         self.check();
     }
 
@@ -301,20 +283,20 @@ impl Machine {
         let mut next = Nanos::MAX;
         let mut note = |time: Nanos| next = if time > now { next.min(time) } else { next };
         for (core, pause) in world.cores.iter().zip(&self.pauses) {
-            for time in [core.timer, core.kick, core.drains_at] {
+            for time in [core.timer, core.ipi, core.drains_at] {
                 note(time.unwrap_or(0));
             }
             note(core.deaf_until);
             note(core.absent_until);
             note(core.spins_until);
+            note(core.throttled_until);
             match *pause {
-                Pause::Until(time) => note(time),
-                Pause::Spin(_) => note(now + SPIN),
+                Pause::Until(time) | Pause::Spin(.., time) => note(time),
                 Pause::Done | Pause::Lock(_) => {}
             }
         }
         for task in &world.tasks {
-            if let State::Napping(until) = task.state {
+            if let State::Sleeping(until) = task.state {
                 note(until);
             }
         }
@@ -329,7 +311,7 @@ impl Drop for Machine {
         for (mut cpu, pause) in self.cpus.drain(..).zip(&self.pauses) {
             if *pause == Pause::Done && !cpu.done() {
                 cpu.resume(None);
-                STACKS.with_borrow_mut(|stacks| stacks.push(cpu.into_stack()));
+                stacks::give_back(cpu.into_stack());
             }
         }
     }

@@ -15,7 +15,7 @@ use proptest::{
 
 use crate::{
     from_environment,
-    logic::{port::Nanos, stats::Stats},
+    logic::{stats::Stats, time::Nanos},
     machine::{Ending, Machine, Setup, Step},
     MICROSECOND,
 };
@@ -68,12 +68,12 @@ type Goal = (&'static str, fn(&Machine, Stats) -> bool);
 
 const COMPLETE: &[Goal] = &[
     ("complete, with switches", is_complete),
-    ("complete, with holds", |machine, stats| {
+    ("complete, with throttling", |machine, stats| {
         machine.is_promised_complete() && stats.throttles > 1
     }),
 ];
 
-const HELD_OFTEN: Goal = ("complete, with several holds", |machine, stats| {
+const THROTTLED_OFTEN: Goal = ("complete, with much throttling", |machine, stats| {
     machine.is_promised_complete() && stats.throttles > 2
 });
 

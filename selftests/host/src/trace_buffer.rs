@@ -2,9 +2,11 @@
 
 //! The lab's TRBE behind the logic's port.
 
+use std::ops::Range;
+
 use coresight_model::trbe::{regs::*, Build, Memory, Trbe};
 
-use crate::logic::port::{Barrier, TrbePort};
+use crate::logic::hw::port::{Barrier, TrbePort};
 
 pub const PAGE: usize = 4096;
 const VIEW: u64 = 0xffff_8000_0000_0000;
@@ -56,8 +58,6 @@ impl Unit {
 
 /// A way to a [`Unit`].
 pub trait Registers {
-    const PAGE: usize = PAGE;
-
     fn get(&self, register: u32) -> u64;
 
     fn set(&self, register: u32, value: u64);
@@ -65,20 +65,49 @@ pub trait Registers {
     fn execute(&self, barrier: Barrier);
 }
 
-impl<R: Registers> TrbePort for R {
-    const PAGE: usize = <R as Registers>::PAGE;
+/// The logic's port, with the barriers that it promises.
+pub struct Port<R> {
+    registers: R,
+    enabled: bool,
+}
 
-    fn aim(&mut self, base: usize, pointer: usize) {
-        self.set(BASER, VIEW + base as u64);
-        self.set(PTR, VIEW + pointer as u64);
+impl<R> Port<R> {
+    pub fn new(registers: R) -> Self {
+        let enabled = false;
+        Self { registers, enabled }
     }
+}
 
-    fn enable(&mut self, limit: usize, modes: u64) {
-        self.set(LIMITR, (VIEW + limit as u64) | modes | ENABLE);
+impl<R> std::ops::Deref for Port<R> {
+    type Target = R;
+
+    fn deref(&self) -> &R {
+        &self.registers
+    }
+}
+
+impl<R: Registers> TrbePort for Port<R> {
+    const PAGE: usize = PAGE;
+
+    fn enable(&mut self, window: Range<usize>, modes: u64) -> bool {
+        assert!(!std::mem::replace(&mut self.enabled, true), "enabled twice");
+        self.set(BASER, VIEW);
+        self.set(PTR, VIEW + window.start as u64);
+        self.execute(Barrier::Context);
+        self.set(LIMITR, (VIEW + window.end as u64) | modes | ENABLE);
+        self.execute(Barrier::Context);
+        true
     }
 
     fn disable(&mut self) {
+        if std::mem::take(&mut self.enabled) {
+            self.execute(Barrier::Trace);
+            self.execute(Barrier::Data);
+        }
         self.set(LIMITR, self.get(LIMITR) & !ENABLE);
+        self.execute(Barrier::Trace);
+        self.execute(Barrier::Data);
+        self.execute(Barrier::Context);
     }
 
     fn pointer(&self) -> Option<usize> {

@@ -2,14 +2,13 @@
 
 //! A module of tests for each module of the logic that works alone.
 
+mod budget;
 mod cti;
-mod etr;
-mod flow;
-mod overload;
-mod pace;
 mod record;
 mod ring;
-mod stall;
-mod standalone;
+mod session;
+mod settings;
 mod stats;
+mod sysfs_capture;
+mod tmc;
 mod trbe;

@@ -28,6 +28,9 @@ pub struct Options {
     /// What flow/mode must read on this board
     #[arg(long, value_parser = ["timer", "cti", "irq", "trigger"])]
     pub mode: Option<String>,
+    /// What flow/max_rate_mbps must read on this board, if not 2500
+    #[arg(long, value_name = "MB/S")]
+    pub max_rate: Option<String>,
     /// Accept a few flagged gaps, on a machine whose timers and interrupts can be very late
     #[arg(long, default_value_if("slow_kernel", "true", "true"))]
     pub allow_gaps: bool,

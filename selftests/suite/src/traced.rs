@@ -92,13 +92,14 @@ impl Endless {
     }
 }
 
-/// Waits until no recording has a hold on the driver, which must then have no timer.
+/// Waits until no recording has a hold on the driver, and its timers have run out.
 pub fn expect_idle() -> Result<()> {
     wait_until("nothing uses the module", || {
         Ok(system::read("/sys/module/coresight_sluice/refcnt")? == "0")
     })?;
-    let timers = system::read("/proc/timer_list")?;
-    let stray = timers.lines().find(|line| line.contains("sluice"));
-    ensure!(stray.is_none(), "a timer is left: {stray:?}");
+    // A stream that stops leaves its slow timer to expire once.
+    wait_until("no timer is left", || {
+        Ok(!system::read("/proc/timer_list")?.contains("sluice"))
+    })?;
     Ok(())
 }

@@ -2,16 +2,19 @@
 
 //! The invariants that hold after every move. The ledger has those that concern records.
 
-use super::{sinks::sum, task::State, world::SinkState, Machine};
-use crate::{logic::port::Nanos, MICROSECOND, MILLISECOND};
+use super::{driver::sum, world::SinkState, Machine};
+use crate::{
+    logic::{budget, time::Nanos},
+    MICROSECOND, MILLISECOND,
+};
 
-/// A rendezvous, then sources, a flush and a stop that all time out, and as long a wait for the lock.
-const LONGEST_STAY: Nanos = 2 * (500 * MICROSECOND + 2 * MILLISECOND + 500 * MICROSECOND);
+/// A round, a source, a flush and a stop that all time out, and the copy of a whole buffer.
+const LONGEST_SWITCH: Nanos = 600 * MICROSECOND + 2 * MILLISECOND + 2 * MILLISECOND;
 
-/// The driver may put off waking the reader for one nap of the lookout, whose CPU may be absent.
+/// The driver may put off waking the reader for one sleep of the poller, whose CPU may be absent.
 const LONGEST_NEGLECT: Nanos = 120 * MILLISECOND;
 
-/// The first interrupt of a capture, and one for each time that the line is unmasked.
+/// The interrupts of a chunk until the line is masked, and one that came as it began.
 const MOST_INTERRUPTS: usize = 5;
 
 /// Where the logic takes no time, an interrupt that always comes again would stop the clock.
@@ -23,15 +26,16 @@ impl Machine {
         self.check_reader_is_woken();
         let world = self.world();
         let lost = world.lost_user_packets();
-        let is_tolerated = lost <= world.tolerated && !world.setup.strict;
         assert!(
-            !world.promised || lost == 0 || is_tolerated,
+            !world.promised || lost == 0,
             "incomplete: lost {lost} of the packets"
         );
-        let is_calm = |sink: &SinkState| sink.interrupts_in_capture <= MOST_INTERRUPTS;
+        let is_calm = |sink: &SinkState| sink.interrupts_in_chunk <= MOST_INTERRUPTS;
         assert!(world.sinks.iter().all(is_calm), "an interrupt storm");
+        // A CPU that leaves may wait for a flush and for another's switch, and then make one.
+        let longest_stay = 3 * LONGEST_SWITCH;
         for since in world.cores.iter().filter_map(|core| core.entered) {
-            assert!(world.now() - since <= LONGEST_STAY, "a CPU hangs");
+            assert!(world.now() - since <= longest_stay, "a CPU hangs");
         }
         drop(world);
         if self.driver_ran && self.is_at_rest() {
@@ -45,13 +49,14 @@ impl Machine {
         let ring = world.setup.ring();
         let waits_for_room = (world.tasks.iter().enumerate()).any(|(index, task)| {
             let free = || world.rings[world.setup.ring_of(index, task.cpu)].free();
-            task.keep.is_some() && ring.is_short(free().saturating_sub(world.setup.unusable_room()))
+            task.is_waiting
+                && budget::is_low(&ring, free().saturating_sub(world.setup.unusable_room()))
         });
         let neglected = waits_for_room && ring.can_wake_reader() && !world.is_reader_awake();
         self.neglected_since = neglected.then(|| self.neglected_since.unwrap_or(world.now()));
         if let Some(since) = self.neglected_since {
             let time = world.now() - since;
-            assert!(time <= LONGEST_NEGLECT, "held while the reader sleeps");
+            assert!(time <= LONGEST_NEGLECT, "throttled while the reader sleeps");
         }
     }
 
@@ -73,19 +78,12 @@ impl Machine {
 
         assert!(world.cores.iter().all(|core| !core.paused), "left paused");
         for core in &world.cores {
-            let watched = core.timer.is_some() || core.kick.is_some();
+            let watched = core.timer.is_some() || core.ipi.is_some();
             assert!(watched || !core.enabled, "a source runs without a timer");
-            assert!(
-                core.enabled || core.timer.is_none(),
-                "a timer runs without a source"
-            );
         }
         for sink in 0..world.sinks.len() {
             let is_in_order = world.sources(sink).count() > 0 || !world.devices.is_enabled(sink);
             assert!(is_in_order, "a sink runs without a source");
         }
-
-        let napping = (world.tasks.iter()).any(|task| matches!(task.state, State::Napping(_)));
-        assert!(!napping || world.has_lookout, "tasks sleep with no lookout");
     }
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A CPU in the kernel: the logic's ports, and the points at which another CPU may get ahead.
+//! A CPU in the kernel: the logic's primitives, the kernel's rules for calling them, and the points
+//! at which another CPU may get ahead.
 
 use std::{
     cell::{RefCell, RefMut},
@@ -9,16 +10,21 @@ use std::{
 
 use corosensei::Yielder;
 
-use super::{device::Driver, duty::Duty, sinks::Sink, world::World};
+use super::{
+    driver::Driver,
+    duty::Duty,
+    shared::{Lock, Rank, Simulated, Word},
+    world::World,
+};
 use crate::{
     cost,
     logic::{
-        drain::{Shared, Source},
-        port::{AuxRing, Clock, Cpu, Nanos},
+        context::{Controls, Env, Running},
+        primitives::{Advice, Cpu, Event, Irq, Locker, Task},
         record::Flags,
-        ring::Window,
-        stall::{Hold, Patience, Progress},
-        stats::Event,
+        ring::{Handle, Ring, FRAME},
+        stats::Stat,
+        time::{Clock, Nanos},
     },
     KIB, MICROSECOND,
 };
@@ -29,39 +35,27 @@ const BYTES_PER_NANOSECOND: usize = 10;
 /// How often a CPU polls hardware that is not about to change.
 const POLL: Nanos = 50 * MICROSECOND;
 
-const KERNEL_ADDRESS: usize = usize::MAX << 20;
-
 /// Why a CPU has stopped running.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Pause {
     /// It has left the kernel.
     Done,
-    /// It wants the lock of this sink.
-    Lock(usize),
+    /// It wants this lock.
+    Lock(Rank),
     /// It is busy until this time.
     Until(Nanos),
-    /// It is spinning on the posted word, which it last saw with this value.
-    Spin(u32),
+    /// It spins while the word has this value, until this time.
+    Spin(Word, u64, Nanos),
 }
 
-pub struct ThisCpu<'a, D> {
+pub struct ThisCpu<'a> {
     pub id: usize,
-    /// The sink that it is working on.
-    pub sink: usize,
     pub world: &'a Rc<RefCell<World>>,
-    pub sinks: &'a [RefCell<Sink<D>>],
+    pub driver: &'a Driver,
     pub yielder: &'a Yielder<Option<Duty>, Pause>,
 }
 
-impl<D> Clone for ThisCpu<'_, D> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<D> Copy for ThisCpu<'_, D> {}
-
-impl<D: Driver> ThisCpu<'_, D> {
+impl ThisCpu<'_> {
     pub fn world(&self) -> RefMut<'_, World> {
         self.world.borrow_mut()
     }
@@ -84,215 +78,267 @@ impl<D: Driver> ThisCpu<'_, D> {
         }
     }
 
-    /// Runs `f` with the sink locked.
-    pub fn run<R>(mut self, f: impl FnOnce(&mut Sink<D>, &mut Self) -> R) -> R {
-        { self }.with(|sink| f(sink, &mut self))
+    /// For what takes long, or takes a lock that a CPU can hold when an NMI comes.
+    #[track_caller]
+    fn assert_unlocked(&self) {
+        let held = self.world().cores[self.id].innermost_lock;
+        assert_eq!(held, None, "not allowed under a lock");
     }
 
-    fn has_lock(&self) -> bool {
-        self.world().sinks[self.sink].lock_owner == Some(self.id)
+    /// For what takes a lock that the scheduler's locks nest in.
+    #[track_caller]
+    fn assert_outside_perf(&self) {
+        self.assert_unlocked();
+        assert!(
+            !self.world().cores[self.id].in_perf,
+            "not allowed under the scheduler's locks"
+        );
     }
-}
 
-impl<D: Driver> Shared for ThisCpu<'_, D> {
-    type Collector = D;
-    type Slots = Vec<Option<Source>>;
-
-    fn with<R>(&self, f: impl FnOnce(&mut Sink<D>) -> R) -> R {
-        self.yielder.suspend(Pause::Lock(self.sink));
-        self.world().sinks[self.sink].lock_owner = Some(self.id);
-        let sources = self.world().sources(self.sink).count() as Nanos;
-        self.spend((cost::LOGIC + sources * cost::LOGIC_PER_SOURCE) / 2);
-        let result = f(&mut self.sinks[self.sink].borrow_mut());
-        self.spend((cost::LOGIC + sources * cost::LOGIC_PER_SOURCE) / 2);
-        self.world().sinks[self.sink].lock_owner = None;
-        result
+    fn is_in(&self, duty: Duty) -> bool {
+        self.world().cores[self.id].duty == Some(duty)
     }
 }
 
-impl<D: Driver> Clock for ThisCpu<'_, D> {
+impl Clock for ThisCpu<'_> {
     fn now(&self) -> Nanos {
         self.catch_up();
         self.world().now()
     }
 
     fn relax(&self) {
-        if self.has_lock() {
-            // The wait covers the access that polled.
-            self.world().cores[self.id].owed = 0;
-            let draining = self.world().cores[self.id].drains_at;
-            let draining = draining.map(|until| until - self.now());
-            let time = draining.or(self.world().devices.next_change());
-            self.busy_for(time.map_or(POLL, |time| time.min(POLL)));
-        } else {
-            self.yielder.suspend(Pause::Spin(self.posted()));
-        }
+        // The wait covers the access that polled.
+        self.world().cores[self.id].owed = 0;
+        let draining = self.world().cores[self.id].drains_at;
+        let draining = draining.map(|until| until - self.now());
+        let time = draining.or(self.world().devices.next_change());
+        self.busy_for(time.map_or(POLL, |time| time.min(POLL)));
     }
 }
 
-impl<D: Driver> AuxRing for ThisCpu<'_, D> {
-    fn window(&self) -> Option<Window> {
-        self.world().ring(self.id)?.window()
-    }
+impl Locker for ThisCpu<'_> {
+    type Kernel = Simulated;
 
-    fn write(&mut self, offset: usize, bytes: &[u8]) {
-        self.world().ring(self.id).unwrap().write(offset, bytes);
-    }
-
-    fn skip(&mut self, len: usize) {
-        let padding = self.world().ring(self.id).unwrap().skip(len);
-        assert!(self.world().ledger(self.id).is_filler(&padding));
-    }
-
-    fn commit(&mut self, len: usize, flags: Flags) {
-        if len > 0 && !D::IN_PLACE {
-            self.spend(cost::COPY_PER_KIB * len as Nanos / KIB as Nanos);
-            self.busy_for((len / BYTES_PER_NANOSECOND) as Nanos);
+    fn locked<T, R>(&self, lock: &Lock<T>, f: impl FnOnce(&mut T) -> R) -> R {
+        let outer = self.world().cores[self.id]
+            .innermost_lock
+            .replace(lock.rank);
+        assert!(
+            outer < Some(lock.rank),
+            "{:?} taken inside {outer:?}",
+            lock.rank
+        );
+        // Nothing happens under the innermost lock, so the order there is no choice.
+        let is_contended = lock.rank != Rank::Controls;
+        if is_contended {
+            self.catch_up();
+            self.yielder.suspend(Pause::Lock(lock.rank));
+            self.world().lock_owners[lock.rank as usize] = Some(self.id);
         }
-        let mut world = self.world();
-        let ring = world.cores[self.id].link.unwrap();
-        let bytes = world.rings[ring].end(len);
-        if len > 0 || flags.any() {
-            world.ledger(self.id).record(&bytes, flags);
+        let result = f(&mut lock.data.borrow_mut());
+        if is_contended {
+            self.spend(cost::LOCKED_SECTION);
+            self.world().unlock(lock.rank);
         }
-        if flags.truncated {
-            assert!(!world.setup.ring().overwrite, "TRUNCATED in a snapshot");
-            let runs = |cpu| world.setup.sink_of(cpu) == self.sink && world.cores[cpu].is_tracing();
-            assert!(
-                !(0..world.cores.len()).any(runs),
-                "TRUNCATED while a source runs"
-            );
-            world.cores[self.id].truncated = world.cores[self.id].enabled;
-            world.rings[ring].woken = true;
-            world.task(self.id).disabled_rings.push(ring);
-        }
-    }
-
-    fn reopen(&mut self) {
-        self.world().ring(self.id).unwrap().begin();
-    }
-
-    fn with_progress<R>(&self, f: impl FnOnce(&mut Progress, &mut Patience) -> R) -> Option<R> {
-        self.catch_up();
-        let ring = self.world().cores[self.id].link?;
-        let mut progress = self.world().progress[ring];
-        let mut patience = std::mem::take(&mut self.world().patience);
-        let result = f(&mut progress, &mut patience);
-        let mut world = self.world();
-        (world.progress[ring], world.patience) = (progress, patience);
-        Some(result)
+        self.world().cores[self.id].innermost_lock = outer;
+        result
     }
 }
 
-impl<D: Driver> Cpu for ThisCpu<'_, D> {
+impl Cpu for ThisCpu<'_> {
     fn id(&self) -> usize {
         self.id
     }
 
-    fn interrupted_address(&self) -> usize {
-        let world = self.world();
-        let core = &world.cores[self.id];
-        if world.now() < core.spins_until {
-            KERNEL_ADDRESS
-        } else {
-            core.address
+    fn spin_while(&self, word: &Word, value: u64, deadline: Nanos) {
+        self.assert_unlocked();
+        self.catch_up();
+        self.yielder
+            .suspend(Pause::Spin(word.clone(), value, deadline));
+    }
+
+    fn start_timer(&self, expiry: Nanos) {
+        self.assert_unlocked();
+        assert!(!self.is_in(Duty::Nmi), "a timer started in an NMI");
+        let expiry = expiry.max(self.now());
+        let mut world = self.world();
+        world.cores[self.id].timer = Some(expiry + world.setup.latency);
+    }
+
+    fn cancel_timer(&self) {
+        self.assert_unlocked();
+        if !self.is_in(Duty::Nmi) {
+            self.world().cores[self.id].timer = None;
         }
     }
 
-    fn rest(&self) -> Option<Nanos> {
+    fn send_ipi(&self, cpu: usize) {
+        assert_ne!(cpu, self.id, "an IPI to oneself runs at once");
         let now = self.now();
-        self.world().cores[self.id].load.rest(now)
+        self.world().send_ipi(cpu, now);
     }
 
-    fn pause_source(&mut self) {
+    fn hook_scheduler(&self, on: bool) {
+        self.world().cores[self.id].hooked = on;
+    }
+
+    fn is_idle(&self) -> bool {
+        self.world().cores[self.id].current.is_none()
+    }
+
+    fn task(&self) -> Task {
+        self.world().task(self.id).traits
+    }
+
+    fn queue_task_work(&self) -> bool {
+        self.assert_unlocked();
+        let in_task = [Duty::Schedule, Duty::Arrive, Duty::TaskWork].map(|duty| self.is_in(duty));
+        let mut world = self.world();
+        if world.task(self.id).has_task_work {
+            true
+        } else if !in_task.contains(&true) {
+            world.cores[self.id].arriving = true;
+            true
+        } else {
+            let has_spare = world.now() >= world.no_task_work_until;
+            world.task(self.id).has_task_work = has_spare;
+            has_spare
+        }
+    }
+
+    fn trace(&self, stat: Stat) {
+        let mut world = self.world();
+        world.narrate(format_args!("CPU {} reports {stat:?}", self.id));
+        if let Stat::Loss { bytes, .. } = stat {
+            world.loss_counted(self.id, bytes);
+        }
+        if stat == Stat::ThrottleTimeout {
+            (world.given_up, world.promised) = (true, false);
+        }
+    }
+
+    fn log(&self, advice: Advice) {
+        self.assert_outside_perf();
+        self.world().log.push(advice);
+    }
+
+    fn warn(&self, what: &'static str) {
+        panic!("{what}");
+    }
+}
+
+impl Irq for ThisCpu<'_> {
+    fn is_local(&self) -> bool {
+        self.world().sink(self.id).cpu == self.id
+    }
+
+    fn make_local(&self) {
+        self.assert_outside_perf();
+        self.world().sink(self.id).cpu = self.id;
+    }
+
+    fn mask(&self) {
+        assert!(self.is_in(Duty::Watermark), "masked outside its handler");
+        self.world().sink(self.id).masked = true;
+    }
+
+    fn unmask(&self) {
+        self.assert_outside_perf();
+        assert!(
+            std::mem::take(&mut self.world().sink(self.id).masked),
+            "an unbalanced unmask"
+        );
+    }
+}
+
+impl Event for ThisCpu<'_> {
+    fn ring(&self) -> Ring {
+        let world = self.world();
+        world.rings[world.cores[self.id].event.unwrap()].ring()
+    }
+
+    fn handle(&self) -> Option<Handle> {
+        self.world().ring(self.id)?.handle()
+    }
+
+    fn write(&self, offset: usize, bytes: &[u8]) {
+        self.assert_unlocked();
+        self.world().ring(self.id).unwrap().write(offset, bytes);
+        if bytes.len() > FRAME {
+            self.world().cores[self.id].copied += bytes.len();
+            self.spend(cost::COPY_PER_KIB * bytes.len() as Nanos / KIB as Nanos);
+            self.busy_for((bytes.len() / BYTES_PER_NANOSECOND) as Nanos);
+        }
+    }
+
+    fn skip(&self, len: usize) {
+        let padding = self.world().ring(self.id).unwrap().skip(len);
+        assert!(self.world().ledger(self.id).is_filler(&padding));
+    }
+
+    fn end(&self, len: usize, flags: Flags) {
+        if self.handle().is_some() {
+            self.world().commit(self.id, len, flags);
+        } else {
+            assert!(len == 0 && !flags.any(), "a record without a handle");
+        }
+    }
+
+    fn begin(&self) {
+        assert!(
+            !self.world().cores[self.id].truncated,
+            "a handle opened after TRUNCATED"
+        );
+        self.world().ring(self.id).unwrap().begin();
+    }
+
+    fn is_redirected(&self) -> bool {
+        self.world().ring(self.id).unwrap().unmapped
+    }
+
+    fn pause_source(&self) {
+        self.assert_unlocked();
         self.spend(cost::MMIO_WRITE);
         let mut world = self.world();
         world.stop_source(self.id);
         world.cores[self.id].paused = world.cores[self.id].enabled;
     }
 
-    fn is_source_idle(&self) -> bool {
-        self.spend(cost::MMIO_READ);
-        let mut world = self.world();
-        let stalled = world.now() < world.cores[self.id].stalled_until;
-        if stalled {
-            world.ledger(self.id).cast_doubt();
-        }
-        !stalled && world.cores[self.id].drains_at.is_none()
-    }
-
-    fn resume_source(&mut self) {
-        self.spend(cost::MMIO_WRITE + cost::MMIO_READ);
+    fn resume_source(&self) -> bool {
+        self.assert_unlocked();
+        self.spend(cost::MMIO_WRITE + 2 * cost::MMIO_READ);
         let mut world = self.world();
         if world.cores[self.id].paused {
             world.start_source(self.id);
         }
+        true
     }
 
-    fn arm(&mut self, delay: Nanos) {
-        self.catch_up();
+    fn is_source_idle(&self) -> bool {
+        self.assert_unlocked();
+        self.spend(cost::MMIO_READ);
         let mut world = self.world();
-        world.cores[self.id].timer = Some(world.now() + delay + world.setup.latency);
-    }
-
-    fn disarm(&mut self) {
-        self.world().cores[self.id].timer = None;
-    }
-
-    fn kick(&mut self, cpu: usize) {
-        // As in `os/doorbell.rs`, a CPU kicks itself through its timer.
-        if cpu == self.id {
-            return self.arm(0);
+        let stalled = world.now() < world.cores[self.id].stalled_until;
+        if stalled {
+            world.cast_doubt(self.id);
         }
-        let now = self.now();
-        let mut world = self.world();
-        let arrival = now + world.setup.latency + world.setup.scale(cost::IPI);
-        world.cores[cpu].kick.get_or_insert(arrival);
+        !stalled && world.cores[self.id].drains_at.is_none()
+    }
+}
+
+impl Env for ThisCpu<'_> {
+    type Event = Self;
+
+    fn irq(&self) -> &dyn Irq {
+        self
     }
 
-    fn hold(&mut self) -> Hold {
-        let mut world = self.world();
-        world.cores[self.id].holding = true;
-        let in_task = !world.cores[self.id].in_interrupt;
-        let task = world.task(self.id);
-        if let Some(exemption) = task.traits.exemption() {
-            return exemption;
-        }
-        task.ticket |= in_task;
-        if task.ticket {
-            return Hold::Held;
-        }
-        world.cores[self.id].arriving = true;
-        Hold::Requested
+    fn controls(&self) -> &Lock<Controls> {
+        &self.driver.controls[self.world().setup.sink_of(self.id)]
     }
 
-    fn stop_holding(&mut self) {
-        self.world().cores[self.id].holding = false;
-    }
-
-    fn unmask_interrupt(&mut self) {
-        assert!(!self.has_lock(), "unmasked with the lock held");
-        let sink = &mut self.world().sinks[self.sink];
-        (sink.cpu, sink.masked) = (self.id, false);
-    }
-
-    fn post(&mut self, word: u32) {
-        self.catch_up();
-        self.world().sinks[self.sink].posted = word;
-    }
-
-    fn posted(&self) -> u32 {
-        self.world().sinks[self.sink].posted
-    }
-
-    fn trace(&mut self, event: Event) {
-        let mut world = self.world();
-        world.narrate(format_args!("CPU {} reports {event:?}", self.id));
-        if let Event::Loss { bytes, .. } = event {
-            world.ledger(self.id).loss_counted(bytes);
-        }
-        if event == Event::ThrottleTimeout {
-            (world.given_up, world.promised) = (true, false);
-        }
+    fn running(&self) -> Option<Running<'_, Self, Simulated>> {
+        let ring = self.world().cores[self.id].event?;
+        Some((self, &self.driver.progress[ring], &self.driver.session))
     }
 }

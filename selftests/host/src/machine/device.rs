@@ -1,32 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What differs between the two kinds of sink, in the hardware and in `rust/driver`.
-
-use std::{cell::RefCell, rc::Rc};
+//! The hardware of the two kinds of sink.
 
 use coresight_model::tmc::regs::CTL;
 
 use super::{
-    cpu::ThisCpu,
     setup::{Board, Setup},
     trbe::Buffer,
-    world::World,
 };
-use crate::{
-    hardware::Hardware,
-    logic::{collector::Collector, port::Nanos},
-};
-
-/// The driver of a kind of sink.
-pub trait Driver: Collector + Sized + 'static {
-    fn probe(world: &Rc<RefCell<World>>, sink: usize) -> Self;
-
-    /// Handles the sink's interrupt.
-    fn interrupted(cpu: ThisCpu<'_, Self>);
-
-    /// Takes the sink through a power-down of `cpu`, whose source is not running.
-    fn power_cycle(_cpu: ThisCpu<'_, Self>) {}
-}
+use crate::{hardware::Hardware, logic::time::Nanos};
 
 /// The sinks of a board.
 pub enum Devices {

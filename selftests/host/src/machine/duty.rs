@@ -1,19 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What takes a CPU into the kernel, and how the kernel and `rust/driver` then call the logic.
+//! What takes a CPU into the kernel, and how the kernel then calls the logic.
+
+use corosensei::CoroutineResult;
 
 use super::{
     cpu::ThisCpu,
-    device::Driver,
+    driver::AnyStream,
     setup::Mode,
-    task::{Keep, Stage, State, Task},
+    stacks,
+    task::{Answer, Call, State, Task, Wait},
     world::World,
 };
 use crate::{
     cost,
     logic::{
-        drain::service,
-        port::{Clock, Cpu, Nanos},
+        primitives::Event,
+        stream::Stop,
+        time::{Clock, Nanos},
     },
     MILLISECOND,
 };
@@ -24,15 +28,17 @@ const TIME_SLICE: Nanos = 10 * MILLISECOND;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Duty {
     Timer,
-    Kick,
+    Ipi,
     Watermark,
     /// perf starts or stops the event from an interrupt.
     Toggle,
+    /// perf throttles the event from a pseudo-NMI, which comes even while interrupts are off.
+    Nmi,
     Schedule,
     /// The scheduler's exit tracepoint.
     Arrive,
-    /// The next stage of a hold.
-    Keep,
+    /// The next call of the wait loop.
+    TaskWork,
     /// A write to sysfs.
     Store,
     /// The CPU loses power, and comes back.
@@ -40,6 +46,11 @@ pub enum Duty {
 }
 
 impl World {
+    pub fn nmi(&self, cpu: usize) -> Option<Duty> {
+        let core = &self.cores[cpu];
+        (core.event.is_some() && self.now() < core.throttled_until).then_some(Duty::Nmi)
+    }
+
     /// Returns the interrupt that `cpu` would take now.
     pub fn interrupt(&self, cpu: usize) -> Option<Duty> {
         let core = &self.cores[cpu];
@@ -48,12 +59,12 @@ impl World {
             None
         } else if is_due(core.timer) {
             Some(Duty::Timer)
-        } else if is_due(core.kick) {
-            Some(Duty::Kick)
+        } else if is_due(core.ipi) {
+            Some(Duty::Ipi)
         } else if self.is_line_raised(cpu) {
             Some(Duty::Watermark)
         } else {
-            (core.link != self.usable_ring(cpu)).then_some(Duty::Toggle)
+            (core.event != self.usable_ring(cpu)).then_some(Duty::Toggle)
         }
     }
 
@@ -73,20 +84,20 @@ impl World {
         let Some(task) = core.current.map(|task| &self.tasks[task]) else {
             return next.map(|_| Duty::Schedule);
         };
-        // A task that wakes from a nap preempts one that has been running.
-        let outranked = task.keep.is_none() && next.is_some_and(|next| next.keep.is_some());
+        // A task that wakes from a sleep preempts one that has been running.
+        let outranked = !task.is_waiting && next.is_some_and(|next| next.is_waiting);
         if task.state != State::Runnable || task.cpu != cpu || core.preempt.is_some() || outranked {
             Some(Duty::Schedule)
         } else if core.arriving {
             Some(Duty::Arrive)
-        } else if task.ticket || task.keep.is_some() {
-            Some(Duty::Keep)
+        } else if task.has_task_work || task.is_waiting {
+            Some(Duty::TaskWork)
         } else {
             task.traits.killed.then_some(Duty::Schedule)
         }
     }
 
-    /// Returns the task that is waiting for `cpu`: a held one first, and otherwise each in turn.
+    /// Returns the task that is waiting for `cpu`: a throttled one first, and otherwise each in turn.
     fn next_task(&self, cpu: usize) -> Option<usize> {
         let waits = |task: &Task| task.state == State::Runnable && task.cpu == cpu && !task.on_cpu;
         if !self.tasks.iter().any(waits) {
@@ -95,76 +106,95 @@ impl World {
         let first = self.cores[cpu].current.unwrap_or(0);
         (0..self.tasks.len())
             .filter(|&index| waits(&self.tasks[index]))
-            .min_by_key(|&index| (self.tasks[index].keep.is_none(), index < first))
+            .min_by_key(|&index| (!self.tasks[index].is_waiting, index < first))
     }
 
     fn usable_ring(&self, cpu: usize) -> Option<usize> {
-        let ring = self.ring_for(self.cores[cpu].current?, cpu);
+        let ring = self.ring_for(self.cores[cpu].current, cpu);
         ring.filter(|_| self.now() >= self.cores[cpu].throttled_until)
     }
 
-    fn ring_for(&self, task: usize, cpu: usize) -> Option<usize> {
-        let ring = self.setup.ring_of(task, cpu);
-        let disabled = self.tasks[task].disabled_rings.contains(&ring);
+    fn ring_for(&self, task: Option<usize>, cpu: usize) -> Option<usize> {
+        let ring = match task {
+            Some(task) => self.setup.ring_of(task, cpu),
+            None => self.cores[cpu].traces_idle.then_some(cpu)?,
+        };
+        let disabled = self.disabled.contains(&(self.setup.event_of(task), ring));
         (!disabled && !self.rings[ring].unmapped).then_some(ring)
     }
 }
 
-impl<D: Driver> ThisCpu<'_, D> {
-    pub fn perform(self, duty: Duty) {
+impl ThisCpu<'_> {
+    pub fn perform(&self, duty: Duty) {
         let start = self.now();
         {
             let mut world = self.world();
-            if duty == Duty::Keep {
-                world.task(self.id).keep.get_or_insert_default();
+            if duty == Duty::TaskWork {
+                world.task(self.id).is_waiting = true;
             }
             let core = &mut world.cores[self.id];
-            core.entered = Some(start);
+            (core.entered, core.duty, core.copied) = (Some(start), Some(duty), 0);
             core.entries += 1;
-            core.in_interrupt = !matches!(duty, Duty::Schedule | Duty::Arrive | Duty::Keep);
             core.timer.take_if(|_| duty == Duty::Timer);
-            core.kick.take_if(|_| duty == Duty::Kick);
+            core.ipi.take_if(|_| duty == Duty::Ipi);
         }
         self.spend(cost::ENTRY_OR_EXIT);
         match duty {
-            Duty::Timer | Duty::Kick => self.answer(),
+            Duty::Timer | Duty::Ipi => self.tick(),
             Duty::Watermark => {
-                self.world().sink(self.id).interrupts_in_capture += 1;
-                D::interrupted(self);
+                self.world().sink(self.id).interrupts_in_chunk += 1;
+                self.enter_running(|stream| stream.interrupt(self));
             }
-            Duty::Toggle => {
-                let is_throttled = self.now() < self.world().cores[self.id].throttled_until;
-                self.stop_event(is_throttled);
-                self.start_event();
+            Duty::Toggle | Duty::Nmi => {
+                let is_throttled = self.world().nmi(self.id).is_some();
+                self.stop_event(if is_throttled {
+                    Stop::PerfThrottle
+                } else {
+                    Stop::Orderly
+                });
+                if duty == Duty::Toggle {
+                    self.start_event();
+                }
             }
             Duty::Schedule => self.schedule(),
             Duty::Arrive => self.arrive(),
-            Duty::Keep => self.keep(),
+            Duty::TaskWork => self.task_work(),
             Duty::Store => self.store(),
             Duty::PowerCycle => self.power_cycle(),
         }
-        // After TRUNCATED, perf stops the event before the task runs again.
-        if std::mem::take(&mut self.world().cores[self.id].truncated) {
-            self.stop_event(false);
-        }
         self.spend(cost::ENTRY_OR_EXIT);
         let now = self.now();
-        let core = &mut self.world().cores[self.id];
-        core.entered = None;
+        let mut world = self.world();
+        world.longest_copy = world.longest_copy.max(world.cores[self.id].copied);
+        let core = &mut world.cores[self.id];
+        (core.entered, core.duty) = (None, None);
         if now > start {
             core.absent_until = core.absent_until.max(now);
         }
     }
 
-    pub fn answer(self) {
-        if let Some(rest) = self.rest() {
-            if self.world().cores[self.id].link.is_some() {
-                { self }.arm(rest);
-            }
-            return;
+    fn enter<R>(&self, f: impl FnOnce(&mut dyn AnyStream) -> R) -> R {
+        self.spend(cost::LOGIC);
+        f(&mut **self.driver.streams[self.id].borrow_mut())
+    }
+
+    /// The same from outside perf's own calls, after which an event needs an open handle.
+    fn enter_running<R>(&self, f: impl FnOnce(&mut dyn AnyStream) -> R) -> R {
+        let result = self.enter(f);
+        if self.handle().is_none() {
+            self.stop_event(Stop::Orderly);
         }
-        let start = self.now();
-        service(&self, &mut { self });
+        result
+    }
+
+    fn enter_from_perf(&self, f: impl FnOnce(&mut dyn AnyStream)) {
+        self.world().cores[self.id].in_perf = true;
+        self.enter(f);
+        self.world().cores[self.id].in_perf = false;
+    }
+
+    fn tick(&self) {
+        self.enter_running(|stream| stream.poll(self));
         if self.world().cores[self.id].slow_ticks > 0 {
             self.world().cores[self.id].slow_ticks -= 1;
             // The time is the hypervisor's, so it is no hang.
@@ -173,91 +203,90 @@ impl<D: Driver> ThisCpu<'_, D> {
             let now = self.now();
             self.world().cores[self.id].entered = Some(now);
         }
-        let end = self.now();
-        self.world().cores[self.id].load.visit(start, end);
-        if self.rest().is_some() {
-            self.run(|sink, cpu| sink.rest_begun(cpu));
-        }
     }
 
-    pub fn mask_interrupt(self) {
-        self.world().sink(self.id).masked = true;
-        self.run(|sink, cpu| sink.interrupted(cpu));
-    }
-
-    fn store(self) {
-        let (setting, value) = self.world().writes.pop_front().unwrap();
-        let text = value.to_string();
-        for sink in 0..self.sinks.len() {
-            let cpu = Self { sink, ..self };
-            (cpu.run(|sink, cpu| sink.set(cpu, setting, text.as_bytes()))).unwrap();
+    /// A write to sysfs has every stream polled, and wakes every throttled task.
+    fn store(&self) {
+        let now = self.now();
+        let mut world = self.world();
+        let (setting, value) = world.writes.pop_front().unwrap();
+        for controls in &self.driver.controls {
+            let settings = &mut controls.data.borrow_mut().settings;
+            settings.set(setting, value.to_string().as_bytes()).unwrap();
         }
+        for cpu in (0..world.cores.len()).filter(|&cpu| cpu != self.id) {
+            if world.cores[cpu].event.is_some() {
+                world.send_ipi(cpu, now);
+            }
+        }
+        world.wake_all();
+        drop(world);
+        self.enter_running(|stream| stream.poll(self));
     }
 
     /// The source's driver waits for it to go idle before it saves it.
-    fn power_cycle(mut self) {
+    fn power_cycle(&self) {
         self.world().cores[self.id].powers_down = false;
         self.pause_source();
         self.world().drain_source(self.id, Nanos::MAX);
-        D::power_cycle(self);
+        self.enter(|stream| stream.power_cycle(self));
         self.resume_source();
     }
 
-    fn start_event(self) {
+    fn start_event(&self) {
         let Some(ring) = self.world().usable_ring(self.id) else {
             return;
         };
         self.world().rings[ring].begin();
-        self.world().cores[self.id].link = Some(ring);
-        let ring = self.world().setup.ring();
-        self.run(|sink, cpu| sink.join(cpu, ring));
+        self.world().cores[self.id].event = Some(ring);
+        self.enter_from_perf(|stream| stream.start(self));
+        assert!(self.handle().is_some(), "a stream starts without a handle");
         self.world().cores[self.id].enabled = true;
         self.world().start_source(self.id);
     }
 
-    fn stop_event(self, is_throttled: bool) {
-        let Some(ring) = self.world().cores[self.id].link else {
+    fn stop_event(&self, why: Stop) {
+        let mut world = self.world();
+        let Some(ring) = world.cores[self.id].event else {
             return;
         };
-        self.world().stop_source(self.id);
-        self.world().cores[self.id].enabled = false;
-        self.world().cores[self.id].paused = false;
-        self.run(|sink, cpu| {
-            if !is_throttled {
-                return sink.leave(cpu);
-            }
-            let in_fifo = usize::from(cpu.world().cores[cpu.id].drains_at.is_some());
-            cpu.world().ledger(cpu.id).break_off(cpu.id, in_fifo);
-            sink.abandon(cpu);
-        });
+        world.stop_source(self.id);
+        (world.cores[self.id].enabled, world.cores[self.id].paused) = (false, false);
+        if why == Stop::PerfThrottle {
+            world.break_off(self.id);
+        }
+        drop(world);
+        self.enter_from_perf(|stream| stream.stop(self, why));
         let mut world = self.world();
-        if world.rings[ring].window().is_some() {
-            assert!(!is_throttled, "a transaction is left open");
+        if world.rings[ring].handle().is_some() {
+            assert_eq!(why, Stop::Orderly, "a handle is left open");
             world.rings[ring].end(0);
         }
-        world.cores[self.id].link = None;
+        (world.cores[self.id].event, world.cores[self.id].truncated) = (None, false);
     }
 
-    fn schedule(self) {
+    fn schedule(&self) {
         let mut world = self.world();
         let (previous, next) = (world.cores[self.id].current, world.next_task(self.id));
-        let may_swap = world.cores[self.id].preempt.take().unwrap_or(true);
-        let ring = next.and_then(|next| world.ring_for(next, self.id));
+        let is_wide = world.setup.mode == Mode::CpuWide;
+        world.cores[self.id].traces_idle |= is_wide && next.is_some();
+        let may_swap = world.cores[self.id].preempt.take().unwrap_or(true) || is_wide;
+        let ring = world.ring_for(next, self.id);
         let swaps = may_swap && world.setup.mode != Mode::PerThread && ring.is_some();
-        let swaps = swaps && ring == world.cores[self.id].link;
+        let swaps = swaps && ring == world.cores[self.id].event;
         if let Some(next) = next {
             world.tasks[next].on_cpu = true;
         }
         drop(world);
 
         if !swaps {
-            self.stop_event(false);
+            self.stop_event(Stop::Orderly);
         }
         let mut world = self.world();
         world.cores[self.id].throttled_until = 0;
         if let Some(task) = previous.map(|previous| &mut world.tasks[previous]) {
             task.on_cpu = false;
-            if task.traits.killed && !task.ticket && task.keep.is_none() {
+            if task.traits.killed && !task.has_task_work && !task.is_waiting {
                 task.state = State::Blocked;
             }
         }
@@ -267,61 +296,55 @@ impl<D: Driver> ThisCpu<'_, D> {
             self.start_event();
         }
         let core = &mut self.world().cores[self.id];
-        core.arriving = core.holding;
+        core.arriving = core.hooked;
     }
 
-    fn arrive(self) {
+    fn arrive(&self) {
         self.world().cores[self.id].arriving = false;
-        if self.world().cores[self.id].holding {
-            self.run(|sink, cpu| sink.task_arrived(cpu));
+        if self.world().cores[self.id].hooked {
+            self.enter_running(|stream| stream.poll(self));
         }
     }
 
-    fn keep(self) {
-        let keep = self.world().task(self.id).keep.unwrap();
-        let next = match keep.stage {
-            Stage::Poll => self.poll(keep),
-            Stage::Sleep { nap, wakeups } => {
-                let mut world = self.world();
-                if world.wakeups == wakeups && !world.task(self.id).traits.killed {
-                    world.task(self.id).state = State::Napping(world.now() + nap);
+    /// Answers the wait loop's calls, up to one after which anything may happen.
+    fn task_work(&self) {
+        let task = self.world().cores[self.id].current.unwrap();
+        let mut slot = self.driver.waits[task].borrow_mut();
+        loop {
+            let wait = slot.get_or_insert_with(|| Wait::new(stacks::take()));
+            let answer = std::mem::take(&mut wait.answer);
+            let CoroutineResult::Yield(call) = wait.coroutine.resume(answer) else {
+                stacks::give_back(slot.take().unwrap().coroutine.into_stack());
+                return self.world().tasks[task].is_waiting = false;
+            };
+            match call {
+                Call::Wakeups => wait.answer.wakeups = self.world().wakeups,
+                Call::Look(mut waiter) => {
+                    let had_given_up = self.world().given_up;
+                    let sleep = self.enter_running(|stream| stream.look(self, &mut waiter));
+                    let mut world = self.world();
+                    let is_futile = had_given_up && world.given_up;
+                    assert!(
+                        sleep.is_none() || !is_futile,
+                        "throttled again after a timeout"
+                    );
+                    world.tasks[task].has_task_work = sleep.is_some();
+                    wait.answer = Answer {
+                        waiter,
+                        sleep,
+                        wakeups: 0,
+                    };
+                    return;
                 }
-                let stage = Stage::Poll;
-                Some(Keep { stage, ..keep })
+                Call::Sleep(duration, wakeups) => {
+                    let mut world = self.world();
+                    if world.wakeups == wakeups && !world.tasks[task].traits.killed {
+                        world.tasks[task].state = State::Sleeping(world.now() + duration);
+                    }
+                    return;
+                }
+                Call::WakeAll => self.world().wake_all(),
             }
-            Stage::Resign => {
-                let mut world = self.world();
-                world.has_lookout = false;
-                world.wakeups += 1;
-                world.wake_tasks(Nanos::MAX);
-                None
-            }
-        };
-        self.world().task(self.id).keep = next;
-    }
-
-    fn poll(self, mut keep: Keep) -> Option<Keep> {
-        let wakeups = self.world().wakeups;
-        keep.lookout |= !std::mem::replace(&mut self.world().has_lookout, true);
-        let nap = self.run(|sink, cpu| {
-            let nap = sink.poll_hold(cpu, keep.lookout);
-            let nap = nap.filter(|_| cpu.world().task(cpu.id).traits.has_user_code_left());
-            match (nap, keep.held_since) {
-                (Some(_), None) => sink.task_held(cpu),
-                (None, Some(since)) => sink.task_released(cpu, cpu.now() - since),
-                _ => {}
-            }
-            nap
-        });
-        let Some(nap) = nap else {
-            self.world().task(self.id).ticket = false;
-            self.world().sink(self.id).cpu = self.id;
-            keep.stage = Stage::Resign;
-            return keep.lookout.then_some(keep);
-        };
-        assert!(!self.world().given_up, "held again after a timeout");
-        keep.held_since.get_or_insert(self.now());
-        keep.stage = Stage::Sleep { nap, wakeups };
-        Some(keep)
+        }
     }
 }

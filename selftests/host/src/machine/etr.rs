@@ -1,39 +1,41 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The ETR that all CPUs share, and what its captures mean for the ledger.
+//! The ETR that all CPUs share, and what its chunks mean for the ledger.
 
 use std::{cell::RefCell, rc::Rc};
 
 use super::{
-    cpu::ThisCpu,
-    device::{Devices, Driver},
-    packet,
-    setup::Board,
+    device::Devices,
+    driver::End,
+    shared::{Lock, Rank, Simulated},
     world::{Core, World},
 };
 use crate::{
-    hardware::{Hardware, Milestone, Owner, Port},
+    hardware::{Buffer, Hardware, Milestone, Owner, Port},
     logic::{
-        etr::Etr,
-        port::Nanos,
-        ring::{whole_frames, FRAME},
+        etr::{Etr, Input, Member, State},
+        ring::whole_frames,
+        time::Nanos,
     },
     MICROSECOND,
 };
 
-/// How long a rendezvous must have lasted before a switch may go ahead without a CPU.
-const ATTENDANCE_TIMEOUT: Nanos = 500 * MICROSECOND;
+/// How long a round must have lasted before a switch may go ahead without a CPU.
+const ROUND_TIMEOUT: Nanos = 500 * MICROSECOND;
 
-pub type EtrDriver = Etr<Port<World>>;
+type EtrEnd = Input<Rc<Etr<Simulated, Port<World>, Vec<Option<Member>>>>, Buffer<World>>;
 
-impl Driver for EtrDriver {
-    fn probe(world: &Rc<RefCell<World>>, _: usize) -> Self {
-        Port(world.clone()).into_etr()
-    }
+impl End for EtrEnd {}
 
-    fn interrupted(cpu: ThisCpu<'_, Self>) {
-        cpu.mask_interrupt();
-    }
+/// Returns each CPU's end of the ETR.
+pub fn probe(world: &Rc<RefCell<World>>) -> impl Iterator<Item = EtrEnd> {
+    let setup = world.borrow().setup.clone();
+    let (tmc, spare) = Port(world.clone()).probe();
+    let buffer_size = tmc.buffer_size();
+    let mut state = State::new(tmc, spare, vec![None; setup.cpus]);
+    state.begin_session(setup.board.has_interrupt());
+    let etr = Rc::new(Etr::new(Lock::new(Rank::Etr, state), buffer_size));
+    (0..setup.cpus).map(move |_| Input::new(etr.clone()))
 }
 
 impl Owner for World {
@@ -45,60 +47,45 @@ impl Owner for World {
     }
 
     fn accessed(&mut self, time: Nanos) {
-        if let Some(cpu) = self.sinks[0].lock_owner {
+        if let Some(cpu) = self.lock_owners[Rank::Etr as usize] {
             self.charge(cpu, time);
         }
     }
 
     fn observe(&mut self, milestone: Milestone) {
-        let owner = self.sinks[0].lock_owner;
-        let owner = || owner.expect("the ETR was used without the lock");
+        let owner = self.lock_owners[Rank::Etr as usize];
+        let owner = owner.expect("the ETR was used without the lock");
         match milestone {
-            Milestone::Started => self.capture_started(owner()),
-            Milestone::Halted => self.etr_halted(owner()),
-            Milestone::Faulted => self.ledger(owner()).cast_doubt(),
+            Milestone::Started => self.chunk_started(owner),
+            Milestone::Flushed => self.empty_sources(),
+            Milestone::Halted => self.etr_halted(owner),
+            Milestone::Faulted => self.cast_doubt(owner),
             Milestone::Retired(len) => {
-                let room = whole_frames(self.room(owner()));
-                self.ledger(owner()).capture_retired(len, room);
-                self.tolerate_overrun(len, room);
+                let room = whole_frames(self.room(owner));
+                self.ledger(owner).capture_retired(len, room);
             }
         }
     }
 }
 
 impl World {
-    // expected failure: the_watermark_interrupt_alone_keeps_several_slow_cpus_complete
-    fn tolerate_overrun(&mut self, len: usize, room: usize) {
-        let Board::Etr { buffer_size, .. } = self.setup.board else {
-            return;
-        };
-        if self.lines.were_relied_on && self.setup.slowness > 0 && self.setup.cpus > 1 {
-            if len == buffer_size {
-                self.promised &= self.setup.strict;
-            } else if len + FRAME > room {
-                self.tolerated += len / packet::SIZE;
-            }
-        }
+    /// A flush empties the sources that are running.
+    fn empty_sources(&mut self) {
+        (self.cores.iter_mut()).for_each(|core| core.has_traced = false);
     }
 
-    fn etr_halted(&mut self, host: usize) {
-        self.ledger(host).capture_stopped();
-        // The flush has emptied the sources that are running.
-        (self.cores.iter_mut()).for_each(|core| core.has_traced = false);
+    fn etr_halted(&mut self, leader: usize) {
+        self.ledger(leader).capture_stopped();
+        self.empty_sources();
+        (self.in_flight, self.has_halted) = (None, true);
+        let others = || (self.cores.iter().enumerate()).filter(|&(cpu, _)| cpu != leader);
         let first_entry = self.cores.iter().filter_map(|core| core.entered).min();
-        let timed_out = self.now() - first_entry.unwrap() >= ATTENDANCE_TIMEOUT;
-        let may_send = |(cpu, core): (usize, &Core)| {
-            let escapes = (core.current).is_some_and(|task| self.tasks[task].traits.real_time);
-            (cpu != host && core.link.is_some() && !core.paused)
-                && (self.setup.traces_kernel || escapes || timed_out)
-        };
-        if self.cores.iter().enumerate().any(may_send) {
-            self.ledger(host).cast_doubt();
-        }
-        // expected failure: a_source_that_stops_during_a_forced_switch_loses_nothing
-        if timed_out && self.setup.source_drain > 0 {
-            let is_stopping = |core: &&Core| core.link.is_some() && !core.enabled;
-            self.tolerated += self.cores.iter().filter(is_stopping).count();
+        let timed_out = self.now() - first_entry.unwrap() >= ROUND_TIMEOUT;
+        let may_send = |(_, core): (usize, &Core)| core.event.is_some() && !core.paused;
+        let is_forced = timed_out && others().any(may_send);
+        self.had_company = others().any(|(_, core)| core.enabled);
+        if is_forced {
+            self.cast_doubt(leader);
         }
     }
 }

@@ -3,9 +3,9 @@
 //! Ends a recording, and checks what must happen sooner or later.
 
 use super::{packet, task::State, Machine, Step};
-use crate::{logic::port::Nanos, MILLISECOND, SECOND};
+use crate::{logic::time::Nanos, MILLISECOND, SECOND};
 
-/// Less than the nap of a task that is not the lookout, so that a lost wake-up shows.
+/// Less than the sleep of a task that is not the poller, so that a lost wake-up shows.
 const PROMPTLY: Nanos = 500 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug)]
@@ -53,6 +53,9 @@ impl Machine {
     fn run_out(&mut self, within: Nanos, order: &mut fastrand::Rng) {
         let end = self.now() + within;
         while !self.is_idle() {
+            if self.have_tasks_gone() {
+                (self.world().cores.iter_mut()).for_each(|core| core.traces_idle = false);
+            }
             for cpu in 0..self.cpus.len() {
                 let mut world = self.world();
                 let is_done = |task: usize| world.tasks[task].work == 0;
@@ -72,9 +75,12 @@ impl Machine {
     }
 
     fn is_idle(&self) -> bool {
-        let world = self.world();
-        self.is_at_rest()
-            && (world.tasks.iter()).all(|task| task.state == State::Blocked && !task.on_cpu)
+        let is_off = self.world().cores.iter().all(|core| core.event.is_none());
+        is_off && self.is_at_rest() && self.have_tasks_gone()
+    }
+
+    fn have_tasks_gone(&self) -> bool {
+        (self.world().tasks.iter()).all(|task| task.state == State::Blocked && !task.on_cpu)
     }
 
     /// Once the reader has caught up, a sound sink loses nothing of one more task.

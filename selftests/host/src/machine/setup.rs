@@ -6,9 +6,9 @@ use coresight_model::{tmc::Kind, trbe::LINE};
 
 use crate::{
     logic::{
-        pace::PEAK_RATE,
-        port::Nanos,
         ring::{Ring, FRAME},
+        settings::DEFAULT_MAX_RATE,
+        time::Nanos,
     },
     trace_buffer::PAGE,
     KIB,
@@ -77,6 +77,8 @@ pub struct Setup {
     pub slowness: u64,
     /// From the stop of a source to its last packet.
     pub source_drain: Nanos,
+    /// What the driver is told that a sink can receive.
+    pub max_rate: u64,
     /// Bytes per microsecond, from all the busy tasks of a sink together.
     pub rate: u64,
     /// Whether a task without work still runs a traced branch whenever it gets the chance.
@@ -84,6 +86,8 @@ pub struct Setup {
 
     pub mode: Mode,
     pub ring_size: usize,
+    /// Stock perf makes all rings alike, but another reader need not.
+    pub doubles_first_ring: bool,
     pub aux_watermark: usize,
     pub traces_kernel: bool,
     /// For each ring, how many bytes were read and how many are unread at the start. It spares a
@@ -91,8 +95,6 @@ pub struct Setup {
     pub backlog: Vec<(usize, usize)>,
     /// Whether the reader empties the rings as soon as it is woken.
     pub prompt_reader: bool,
-    /// Whether the faults that the driver is known to have count too.
-    pub strict: bool,
     /// Whether to print what happens.
     pub narrate: bool,
 }
@@ -107,15 +109,16 @@ impl Default for Setup {
             latency: 0,
             slowness: 0,
             source_drain: 0,
-            rate: PEAK_RATE,
+            max_rate: DEFAULT_MAX_RATE.into(),
+            rate: DEFAULT_MAX_RATE.into(),
             restless: true,
             mode: Mode::Tasks,
             ring_size: 64 * KIB,
+            doubles_first_ring: false,
             aux_watermark: 0,
             traces_kernel: false,
             backlog: Vec::new(),
             prompt_reader: false,
-            strict: false,
             narrate: false,
         }
     }
@@ -147,6 +150,11 @@ impl Setup {
         } else {
             cpu
         }
+    }
+
+    /// Returns the task that the event which traces `task` belongs to.
+    pub fn event_of(&self, task: Option<usize>) -> Option<usize> {
+        task.filter(|_| self.mode != Mode::CpuWide)
     }
 
     pub fn sinks(&self) -> usize {

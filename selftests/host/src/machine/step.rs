@@ -3,7 +3,7 @@
 //! What the outside world does to a machine.
 
 use super::{device::Devices, packet, task::State, Machine};
-use crate::logic::{flow::Setting, port::Nanos};
+use crate::logic::{budget, settings::Setting, time::Nanos};
 
 /// Numbers of tasks, CPUs and rings wrap around, so that any step fits any machine.
 #[derive(Clone, Copy, Debug)]
@@ -20,8 +20,8 @@ pub enum Step {
     Kill { task: usize },
     /// A CPU goes to its next task. With `swap`, perf keeps the event running if it can.
     Preempt { cpu: usize, swap: bool },
-    /// A CPU's doorbell rings for no reason.
-    Kick { cpu: usize },
+    /// A CPU's stream is polled for no reason.
+    Ipi { cpu: usize },
     /// A CPU runs kernel code.
     Kernel { cpu: usize, bytes: usize },
     /// A CPU stays at one kernel instruction for a while, and takes interrupts.
@@ -42,6 +42,8 @@ pub enum Step {
     Late { cpu: usize, time: Nanos },
     /// A hypervisor preempts each of a CPU's next four ticks.
     Overload { cpu: usize },
+    /// For a while, the pool of task works is empty.
+    NoTaskWork(Nanos),
     /// The watermark interrupt is high for a while.
     StickLine(Nanos),
     /// The watermark interrupt is low for a while.
@@ -56,8 +58,11 @@ pub enum Step {
     Unmap { ring: usize },
 }
 
-/// Keeps the timer from ticking by itself, which it would do without end.
-pub const NO_TICKS: (Step, Nanos) = (Step::Set(Setting::DrainPeriodUs, 10_000_000), 0);
+const NEVER: u32 = 10_000_000;
+
+/// Keeps the timer from ticking by itself, which it would do without end. The test must then see to
+/// it that the sink is looked at in time.
+pub const NO_TICKS: (Step, Nanos) = (Step::Set(Setting::DrainPeriodUs, NEVER), 0);
 
 pub fn run(task: usize, cpu: usize, bytes: usize) -> Step {
     Step::Run { task, cpu, bytes }
@@ -85,20 +90,20 @@ impl Machine {
                 task.cpu = cpu % cpus;
                 task.work += bytes / packet::SIZE;
                 if task.state == State::Blocked {
-                    task.traits.killed &= task.on_cpu || task.ticket;
+                    task.traits.killed &= task.on_cpu || task.has_task_work;
                     task.state = State::Runnable;
                 }
             }
             Step::Block { task } => {
                 let task = &mut world.tasks[task % tasks];
-                if task.keep.is_none() && !task.traits.killed {
+                if !task.is_waiting && !task.traits.killed {
                     task.state = State::Blocked;
                 }
             }
             Step::Kill { task } => {
                 let task = &mut world.tasks[task % tasks];
                 (task.traits.killed, task.work) = (true, 0);
-                if task.state != State::Blocked || task.ticket {
+                if task.state != State::Blocked || task.has_task_work {
                     task.state = State::Runnable;
                 }
             }
@@ -106,12 +111,12 @@ impl Machine {
                 let core = &mut world.cores[cpu % cpus];
                 core.preempt = core.current.map(|_| swap);
             }
-            Step::Kick { cpu } => world.cores[cpu % cpus].kick = Some(now),
+            Step::Ipi { cpu } => world.cores[cpu % cpus].ipi = Some(now),
             Step::Kernel { cpu, bytes } => {
                 world.execute(cpu % cpus, bytes / packet::SIZE, true);
                 world.kernel_bytes += bytes * usize::from(world.setup.traces_kernel);
                 // Half of the reserve. The other half is for latency.
-                world.promised &= world.kernel_bytes <= world.setup.ring().quantum() / 2;
+                world.promised &= world.kernel_bytes <= budget::quantum(&world.setup.ring()) / 2;
             }
             Step::Spin { cpu, time } => world.cores[cpu % cpus].spins_until = now + time,
             Step::PowerDown { cpu } => world.cores[cpu % cpus].powers_down = true,
@@ -121,8 +126,11 @@ impl Machine {
             Step::Set(setting, value) => {
                 world.promised &= match setting {
                     Setting::Throttle => value == 1,
-                    Setting::ThrottleTimeoutMs => true,
-                    Setting::DrainPeriodUs => value == 0 || world.setup.board.has_watermark(),
+                    Setting::ThrottleTimeoutMs | Setting::ForceTimer => true,
+                    Setting::MaxRateMbps => u64::from(value) >= world.setup.rate,
+                    Setting::DrainPeriodUs => {
+                        matches!(value, 0 | NEVER) || world.setup.board.has_watermark()
+                    }
                 };
                 world.writes.push_back((setting, value));
             }
@@ -137,10 +145,17 @@ impl Machine {
             }
             Step::Overload { cpu } => {
                 world.cores[cpu % cpus].slow_ticks = 4;
-                world.promised &= world.setup.ring().is_throttled();
+                world.promised &= world.setup.ring().is_lossless();
+            }
+            Step::NoTaskWork(time) => {
+                world.no_task_work_until = now + time;
+                world.promised = false;
             }
             Step::StickLine(time) => world.lines.stuck_until = now + time,
-            Step::LoseLine(time) => world.lines.lost_until = now + time,
+            Step::LoseLine(time) => {
+                world.lines.lost_until = now + time;
+                world.promised &= !world.setup.board.has_watermark();
+            }
             Step::Wedge(time) => {
                 world.wedged_until = now + time;
                 if let Devices::Etr(etr) = &mut world.devices {
@@ -151,7 +166,7 @@ impl Machine {
             Step::Stall { cpu, time } => world.cores[cpu % cpus].stalled_until = now + time,
             Step::PerfThrottle { cpu, time } => {
                 let core = &mut world.cores[cpu % cpus];
-                if core.link.is_some() {
+                if core.event.is_some() {
                     core.throttled_until = now + time;
                     world.promised = false;
                 }
@@ -161,13 +176,10 @@ impl Machine {
                 world.promised = false;
             }
         }
-        // With a period of the user's, all rests on the interrupt.
-        world.lines.were_faulty |= matches!(
-            step,
-            Step::StickLine(_) | Step::LoseLine(_) | Step::Absent { .. } | Step::Overload { .. }
-        );
+        // Timer mode and a period of the user's leave nothing to guard the ring.
+        world.lines.were_forced_off |= matches!(step, Step::Set(Setting::ForceTimer, 1));
         world.lines.were_relied_on |= matches!(step, Step::Set(Setting::DrainPeriodUs, 1..));
-        world.promised &= !(world.lines.were_faulty && world.lines.were_relied_on);
+        world.promised &= !(world.lines.were_forced_off && world.lines.were_relied_on);
         drop(world);
         self.check();
     }

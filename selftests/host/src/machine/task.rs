@@ -1,35 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A traced task.
+//! A traced task, and the coroutine in which it runs the logic's wait loop.
 
-use crate::logic::{port::Nanos, stall};
+use corosensei::{stack::DefaultStack, Coroutine, Yielder};
+
+use crate::logic::{
+    primitives,
+    throttle::{self, TaskWork, Waiter},
+    time::Nanos,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum State {
     #[default]
     Blocked,
     Runnable,
-    /// Held, and asleep until this time.
-    Napping(Nanos),
-}
-
-/// The next thing that a held task does. Anything may happen between two stages.
-#[derive(Clone, Copy, Debug, Default)]
-pub enum Stage {
-    #[default]
-    Poll,
-    /// Sleep, unless the count of wake-ups has changed.
-    Sleep { nap: Nanos, wakeups: u32 },
-    /// Stop being the lookout, and wake the others.
-    Resign,
-}
-
-/// A task's way through `driver/hold.rs`.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Keep {
-    pub stage: Stage,
-    pub lookout: bool,
-    pub held_since: Option<Nanos>,
+    /// Throttled, and asleep until this time.
+    Sleeping(Nanos),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -40,10 +27,63 @@ pub struct Task {
     pub on_cpu: bool,
     /// The packets that it has yet to send at full speed.
     pub work: usize,
-    pub traits: stall::Task,
-    /// It has a task work queued.
-    pub ticket: bool,
-    pub keep: Option<Keep>,
-    /// The rings on which TRUNCATED has disabled its event.
-    pub disabled_rings: Vec<usize>,
+    pub traits: primitives::Task,
+    /// It has a task work that is not complete.
+    pub has_task_work: bool,
+    /// It is in the wait loop.
+    pub is_waiting: bool,
+}
+
+/// What the wait loop asks of whichever CPU its task is on.
+pub enum Call {
+    Look(Waiter),
+    Wakeups,
+    Sleep(Nanos, u32),
+    WakeAll,
+}
+
+#[derive(Default)]
+pub struct Answer {
+    pub waiter: Waiter,
+    pub sleep: Option<Nanos>,
+    pub wakeups: u32,
+}
+
+/// A task in the wait loop, and the answer to its last call.
+pub struct Wait {
+    pub coroutine: Coroutine<Answer, Call, ()>,
+    pub answer: Answer,
+}
+
+impl Wait {
+    pub fn new(stack: DefaultStack) -> Self {
+        Self {
+            coroutine: Coroutine::with_stack(stack, |yielder, _| {
+                throttle::wait(&mut Calls(yielder))
+            }),
+            answer: Answer::default(),
+        }
+    }
+}
+
+struct Calls<'a>(&'a Yielder<Answer, Call>);
+
+impl TaskWork for Calls<'_> {
+    fn look(&mut self, waiter: &mut Waiter) -> Option<Nanos> {
+        let answer = self.0.suspend(Call::Look(std::mem::take(waiter)));
+        *waiter = answer.waiter;
+        answer.sleep
+    }
+
+    fn wakeups(&self) -> u32 {
+        self.0.suspend(Call::Wakeups).wakeups
+    }
+
+    fn sleep(&self, duration: Nanos, wakeups: u32) {
+        self.0.suspend(Call::Sleep(duration, wakeups));
+    }
+
+    fn wake_all(&self) {
+        self.0.suspend(Call::WakeAll);
+    }
 }

@@ -14,20 +14,16 @@ use coresight_model::{
     BusError, System,
 };
 
-use super::{
-    cpu::ThisCpu,
-    device::{Devices, Driver},
-    setup::Board,
-    world::World,
-};
+use super::{cpu::ThisCpu, device::Devices, driver::End, setup::Board, world::World};
 use crate::{
     aux_ring::Aux,
     cost,
     logic::{
-        port::{Barrier, Nanos},
-        trbe::{Caps, Trbe},
+        hw::{port::Barrier, trbe::Caps},
+        time::Nanos,
+        trbe::TrbeSink,
     },
-    trace_buffer::{ring_offset, Registers, Unit, NEOVERSE_N2, NEOVERSE_V2},
+    trace_buffer::{self, ring_offset, Registers, Unit, NEOVERSE_N2, NEOVERSE_V2},
 };
 
 /// How much trace a TRBE takes before it answers its trigger counter.
@@ -131,7 +127,7 @@ impl World {
         let is_unmapped = self.now() < self.wedged_until;
         let buffer = self.devices.buffer(cpu);
         let view = View {
-            ring: self.cores[cpu].link.map(|ring| &mut self.rings[ring]),
+            ring: self.cores[cpu].event.map(|ring| &mut self.rings[ring]),
             capture: &mut buffer.capture,
             abort: &mut buffer.abort,
             is_unmapped,
@@ -146,10 +142,10 @@ impl World {
         };
         let last = std::mem::replace(&mut self.buffer(cpu).capture, capture);
         let ring = self.ring(cpu).unwrap();
-        let granted = ring.window().map_or(0, |_| ring.granted());
+        let granted = ring.handle().map_or(0, |_| ring.granted());
         let has_excuse = last.aborted || granted <= self.setup.unusable_room();
         assert!(!discards || has_excuse, "discards though the ring has room");
-        self.capture_started(cpu);
+        self.chunk_started(cpu);
     }
 
     fn trbe_halted(&mut self, cpu: usize, had_stopped: bool) {
@@ -183,8 +179,6 @@ impl Port {
     fn access(&self, time: Nanos) -> RefMut<'_, World> {
         let mut world = self.world.borrow_mut();
         world.charge(self.cpu, time);
-        let owner = world.sinks[self.cpu].lock_owner;
-        assert!(owner.is_none_or(|cpu| cpu == self.cpu), "another's TRBE");
         world
     }
 }
@@ -226,41 +220,32 @@ impl Registers for Port {
     }
 }
 
-pub type TrbeDriver = Trbe<Port>;
+type TrbeEnd = TrbeSink<trace_buffer::Port<Port>>;
 
-impl Driver for TrbeDriver {
-    fn probe(world: &Rc<RefCell<World>>, cpu: usize) -> Self {
-        let midr = match world.borrow().setup.board {
-            Board::Trbe { errata: true } => NEOVERSE_N2,
-            _ => NEOVERSE_V2,
-        };
-        let world = world.clone();
-        let port = Port { world, cpu };
-        let caps = Caps::probe(port.get(IDR), midr).unwrap();
-        let mut trbe = Trbe::new(port);
-        trbe.reset(caps);
-        trbe
-    }
+pub fn probe(world: &Rc<RefCell<World>>, cpu: usize) -> TrbeEnd {
+    let midr = match world.borrow().setup.board {
+        Board::Trbe { errata: true } => NEOVERSE_N2,
+        _ => NEOVERSE_V2,
+    };
+    let world = world.clone();
+    let port = Port { world, cpu };
+    let caps = Caps::probe(port.get(IDR), midr).unwrap();
+    let mut end = TrbeSink::new(trace_buffer::Port::new(port));
+    end.trbe.reset(caps);
+    end
+}
 
-    fn interrupted(cpu: ThisCpu<'_, Self>) {
-        let is_high = || cpu.run(|sink, _| sink.collector().is_interrupting());
-        let was_high = is_high();
-        cpu.answer();
-        if (was_high, is_high()) != (true, false) {
-            cpu.mask_interrupt();
-        }
-    }
-
+impl End for TrbeEnd {
     /// The CoreSight core tells only a sink that is on an active path.
-    fn power_cycle(cpu: ThisCpu<'_, Self>) {
-        let is_active = cpu.world().cores[cpu.id].link.is_some();
+    fn power_cycle(&mut self, cpu: &ThisCpu<'_>) {
+        let is_active = cpu.world().cores[cpu.id].event.is_some();
         cpu.world().buffer(cpu.id).suspended = true;
         if is_active {
-            cpu.run(|sink, _| sink.collector().save());
+            self.trbe.save();
         }
         cpu.world().buffer(cpu.id).unit.model.lose_power();
         if is_active {
-            cpu.run(|sink, _| sink.collector().restore());
+            self.trbe.restore();
         }
         cpu.world().buffer(cpu.id).suspended = false;
     }

@@ -6,20 +6,19 @@ use std::collections::VecDeque;
 
 use super::{
     device::Devices,
+    duty::Duty,
     frames,
     ledger::Ledger,
     packet,
+    records::InFlight,
     setup::Setup,
+    shared::Rank,
     task::{State, Task},
 };
 use crate::{
     aux_ring::Aux,
-    logic::{
-        flow::Setting,
-        overload::Load,
-        port::Nanos,
-        stall::{Patience, Progress},
-    },
+    cost,
+    logic::{primitives::Advice, ring::Ring, settings::Setting, time::Nanos},
 };
 
 /// What a source sends on its way through the kernel after a sync, if it traces kernel code.
@@ -29,7 +28,9 @@ const KERNEL_PACKETS: usize = 8;
 pub struct Core {
     pub current: Option<usize>,
     /// The ring of the event that is running here.
-    pub link: Option<usize>,
+    pub event: Option<usize>,
+    /// A CPU-wide event runs here even without a task.
+    pub traces_idle: bool,
     /// perf has the source enabled.
     pub enabled: bool,
     pub paused: bool,
@@ -45,10 +46,8 @@ pub struct Core {
     pub drains_at: Option<Nanos>,
     /// The source does not report that it is idle before this time.
     pub stalled_until: Nanos,
-    /// Moves on with each branch of user code. A task that runs none spins in one place.
-    pub address: usize,
     pub timer: Option<Nanos>,
-    pub kick: Option<Nanos>,
+    pub ipi: Option<Nanos>,
     /// No interrupt is taken before this time.
     pub deaf_until: Nanos,
     /// It is in kernel code of its own until this time, with interrupts off.
@@ -59,16 +58,20 @@ pub struct Core {
     pub entries: usize,
     /// Since when it has been in the kernel, with interrupts off.
     pub entered: Option<Nanos>,
-    pub in_interrupt: bool,
+    pub duty: Option<Duty>,
+    /// perf is calling the driver, and may hold the scheduler's locks.
+    pub in_perf: bool,
+    pub innermost_lock: Option<Rank>,
+    /// The bytes that it has copied since it entered.
+    pub copied: usize,
     /// The time that its accesses have taken, and that has yet to pass.
     pub owed: Nanos,
     /// The trace that its task has had time for and not sent yet, in thousandths of a byte.
     pub credit: u64,
-    pub load: Load,
     /// How many more of its ticks a hypervisor preempts.
     pub slow_ticks: u32,
     /// The driver wants to see each task that arrives.
-    pub holding: bool,
+    pub hooked: bool,
     /// It passes through the scheduler's exit before its next user instruction.
     pub arriving: bool,
     /// It is to switch tasks. With `true`, perf swaps their contexts if it can.
@@ -82,20 +85,18 @@ impl Core {
 
     /// What came while interrupts were off is taken before the next user instruction.
     pub fn is_back(&self, now: Nanos) -> bool {
-        let mut rung = [self.timer, self.kick].into_iter().flatten();
+        let mut rung = [self.timer, self.ipi].into_iter().flatten();
         now >= self.absent_until.max(self.spins_until) && rung.all(|due| due >= self.absent_until)
     }
 }
 
-/// What the kernel keeps for a sink, outside its lock.
+/// A sink's interrupt.
 #[derive(Clone, Default)]
 pub struct SinkState {
-    pub lock_owner: Option<usize>,
-    pub posted: u32,
     /// Where its interrupt goes.
     pub cpu: usize,
     pub masked: bool,
-    pub interrupts_in_capture: usize,
+    pub interrupts_in_chunk: usize,
 }
 
 /// The faults of the sinks' interrupt lines.
@@ -103,7 +104,7 @@ pub struct SinkState {
 pub struct Lines {
     pub stuck_until: Nanos,
     pub lost_until: Nanos,
-    pub were_faulty: bool,
+    pub were_forced_off: bool,
     pub were_relied_on: bool,
 }
 
@@ -116,8 +117,17 @@ pub struct World {
     pub sinks: Vec<SinkState>,
     pub lines: Lines,
     pub rings: Vec<Aux>,
-    pub progress: Vec<Progress>,
-    pub patience: Patience,
+    /// The events that TRUNCATED has disabled, by task and ring.
+    pub disabled: Vec<(Option<usize>, usize)>,
+    /// By rank.
+    pub lock_owners: [Option<usize>; 2],
+    /// The ETR has been stopped since its lock was taken.
+    pub has_halted: bool,
+    /// Other sources were enabled when it was last stopped.
+    pub had_company: bool,
+    pub in_flight: Option<InFlight>,
+    pub longest_copy: usize,
+    pub log: Vec<Advice>,
     pub cores: Vec<Core>,
     pub tasks: Vec<Task>,
     pub ledgers: Vec<Ledger>,
@@ -126,15 +136,13 @@ pub struct World {
     /// The writes to sysfs that CPU 0 has yet to make.
     pub writes: VecDeque<(Setting, u32)>,
 
-    pub has_lookout: bool,
+    pub no_task_work_until: Nanos,
     pub wakeups: u32,
 
     /// The throttle has timed out, and the reader has freed nothing since.
     pub given_up: bool,
     /// Nothing has happened yet that the design accepts as a reason to lose user code.
     pub promised: bool,
-    /// The packets of user code that a known fault may have cost.
-    pub tolerated: usize,
     pub kernel_bytes: usize,
 }
 
@@ -142,7 +150,15 @@ impl World {
     pub fn new(setup: Setup) -> Self {
         let ring = |index| {
             let (read, unread) = setup.backlog.get(index).copied().unwrap_or_default();
-            Aux::new(setup.ring(), read, unread)
+            let size = setup.ring_size << usize::from(index == 0 && setup.doubles_first_ring);
+            Aux::new(
+                Ring {
+                    size,
+                    ..setup.ring()
+                },
+                read,
+                unread,
+            )
         };
         let sink = |cpu| SinkState {
             cpu,
@@ -160,18 +176,22 @@ impl World {
             sinks: (0..setup.sinks()).map(sink).collect(),
             lines: Lines::default(),
             rings: (0..setup.rings()).map(ring).collect(),
-            progress: vec![Progress::default(); setup.rings()],
-            patience: Patience::default(),
+            disabled: Vec::new(),
+            lock_owners: [None; 2],
+            has_halted: false,
+            had_company: false,
+            in_flight: None,
+            longest_copy: 0,
+            log: Vec::new(),
             cores: vec![Core::default(); setup.cpus],
             tasks: vec![Task::default(); setup.tasks],
             ledgers,
             packets: Vec::new(),
             writes: VecDeque::new(),
-            has_lookout: false,
+            no_task_work_until: 0,
             wakeups: 0,
             given_up: false,
             promised: setup.promises_completeness(),
-            tolerated: 0,
             kernel_bytes: 0,
             setup,
         }
@@ -199,7 +219,7 @@ impl World {
     }
 
     pub fn ring(&mut self, cpu: usize) -> Option<&mut Aux> {
-        Some(&mut self.rings[self.cores[cpu].link?])
+        Some(&mut self.rings[self.cores[cpu].event?])
     }
 
     pub fn task(&mut self, cpu: usize) -> &mut Task {
@@ -219,7 +239,7 @@ impl World {
     /// Returns the ledger that the trace of `cpu` goes to.
     pub fn ledger(&mut self, cpu: usize) -> &mut Ledger {
         if self.setup.board.is_per_cpu() {
-            &mut self.ledgers[self.cores[cpu].link.expect("no ring to trace to")]
+            &mut self.ledgers[self.cores[cpu].event.expect("no ring to trace to")]
         } else {
             &mut self.ledgers[0]
         }
@@ -231,7 +251,7 @@ impl World {
 
     /// Returns the most that a record could now take in the ring of `cpu`.
     pub fn room(&self, cpu: usize) -> usize {
-        let ring = &self.rings[self.cores[cpu].link.expect("no ring to deliver to")];
+        let ring = &self.rings[self.cores[cpu].event.expect("no ring to deliver to")];
         if ring.unmapped {
             0
         } else if self.setup.ring().overwrite {
@@ -241,9 +261,9 @@ impl World {
         }
     }
 
-    pub fn capture_started(&mut self, cpu: usize) {
+    pub fn chunk_started(&mut self, cpu: usize) {
         self.ledger(cpu).capture_started();
-        self.sink(cpu).interrupts_in_capture = 0;
+        self.sink(cpu).interrupts_in_chunk = 0;
     }
 
     pub fn is_line_raised(&self, cpu: usize) -> bool {
@@ -257,7 +277,6 @@ impl World {
 
     /// Has the source of `cpu` trace `packets` of user or kernel code, if perf has it enabled.
     pub fn execute(&mut self, cpu: usize, packets: usize, kernel: bool) {
-        self.cores[cpu].address += if kernel { 0 } else { packets };
         let core = &self.cores[cpu];
         assert!(
             kernel || !core.paused,
@@ -316,9 +335,7 @@ impl World {
     pub fn read(&mut self, ring: usize, len: usize) {
         if self.rings[ring].read(len) > 0 {
             self.given_up = false;
-            for task in &mut self.tasks {
-                task.disabled_rings.retain(|&disabled| disabled != ring);
-            }
+            self.disabled.retain(|&(_, disabled)| disabled != ring);
         }
     }
 
@@ -327,10 +344,27 @@ impl World {
         (0..self.rings.len()).for_each(|ring| self.read(ring, usize::MAX));
     }
 
-    /// Ends the nap of each task that would wake by `time`.
+    pub fn send_ipi(&mut self, cpu: usize, now: Nanos) {
+        let arrival = now + self.setup.latency + self.setup.scale(cost::IPI);
+        self.cores[cpu].ipi.get_or_insert(arrival);
+    }
+
+    pub fn unlock(&mut self, rank: Rank) {
+        self.lock_owners[rank as usize] = None;
+        if rank == Rank::Etr && std::mem::take(&mut self.has_halted) {
+            self.in_flight = Some(InFlight::default());
+        }
+    }
+
+    pub fn wake_all(&mut self) {
+        self.wakeups += 1;
+        self.wake_tasks(Nanos::MAX);
+    }
+
+    /// Ends the sleep of each task that would wake by `time`.
     pub fn wake_tasks(&mut self, time: Nanos) {
         for task in &mut self.tasks {
-            if matches!(task.state, State::Napping(until) if until <= time) {
+            if matches!(task.state, State::Sleeping(until) if until <= time) {
                 task.state = State::Runnable;
             }
         }

@@ -17,13 +17,13 @@ fn flagged(machine: &Machine) -> (u64, u64) {
 }
 
 #[test]
-fn the_event_is_disabled_if_nobody_can_be_held() {
+fn the_event_is_disabled_if_nobody_can_be_throttled() {
     let machine = played(rings(CpuWide, 60 * KIB), &[(run(0, 0, 16 * KIB), A_WHILE)]);
     assert_eq!(flagged(&machine), (0, 1));
 }
 
 #[test]
-fn a_task_that_is_about_to_be_held_keeps_its_event() {
+fn a_task_that_is_about_to_be_throttled_keeps_its_event() {
     let setup = Setup {
         traces_kernel: true,
         ..rings(Tasks, 32 * KIB)
@@ -42,7 +42,7 @@ fn a_long_gap_costs_one_empty_record() {
 }
 
 #[test]
-fn a_switch_waits_for_the_only_ring_that_can_take_the_capture() {
+fn a_switch_waits_for_the_only_ring_that_can_take_the_chunk() {
     // The second leaves that ring no room for what might come meanwhile.
     for unread in [0, 38 * KIB] {
         let setup = Setup {
@@ -55,7 +55,7 @@ fn a_switch_waits_for_the_only_ring_that_can_take_the_capture() {
             (run(0, 0, 0), 0),
             (run(1, cpu, 9 * KIB), A_WHILE),
             (Absent { cpu, time }, 0),
-            (Kick { cpu: 0 }, time + A_WHILE),
+            (Ipi { cpu: 0 }, time + A_WHILE),
         ];
         let machine = played(setup, &steps);
         assert_eq!((machine.stats().switches, flagged(&machine)), (1, (0, 0)));
@@ -63,7 +63,7 @@ fn a_switch_waits_for_the_only_ring_that_can_take_the_capture() {
 }
 
 #[test]
-fn a_task_is_held_while_a_switch_waits_for_another_ring() {
+fn a_task_is_throttled_while_a_switch_waits_for_another_ring() {
     let setup = Setup {
         backlog: vec![(0, 34 * KIB), (0, 0)],
         traces_kernel: true,
@@ -83,7 +83,7 @@ fn a_task_is_held_while_a_switch_waits_for_another_ring() {
 }
 
 #[test]
-fn a_real_time_task_that_leaves_beside_a_held_one_brings_no_flag() {
+fn a_real_time_task_that_leaves_beside_a_throttled_one_brings_no_flag() {
     let setup = Setup {
         backlog: vec![(0, 44 * KIB), (0, 60 * KIB)],
         slowness: 100,
@@ -94,7 +94,7 @@ fn a_real_time_task_that_leaves_beside_a_held_one_brings_no_flag() {
         (Promote { task: 0 }, 0),
         (run(0, 0, 4 * KIB), A_WHILE),
         (run(1, cpu, 0), MICROSECOND),
-        // This keeps the held task's source enabled.
+        // This keeps the throttled task's source enabled.
         (Spin { cpu, time }, A_WHILE),
         (Block { task: 0 }, A_WHILE),
     ];
@@ -107,7 +107,7 @@ fn a_snapshot_of_several_cpus_goes_to_one_ring() {
     let steps = [(run(0, 0, 48 * KIB), 0), (run(1, 1, 48 * KIB), 0), NO_TICKS];
     let mut machine = played(rings(Snapshot, 0), &steps);
     for cpu in [0, 0, 1, 1, 1] {
-        machine.play(&[(Kick { cpu }, 5 * MICROSECOND)]);
+        machine.play(&[(Ipi { cpu }, 5 * MICROSECOND)]);
     }
     assert!(machine.stats().switches >= 2);
     assert_eq!(
@@ -120,7 +120,7 @@ fn a_snapshot_of_several_cpus_goes_to_one_ring() {
 fn what_an_unmapped_ring_loses_is_flagged_in_the_next_record() {
     let mut machine = played(rings(Tasks, 0), &[(run(0, 0, 256), MICROSECOND)]);
     // This tick finds the ring gone before perf has stopped the event.
-    machine.apply(Kick { cpu: 0 });
+    machine.apply(Ipi { cpu: 0 });
     machine.play(&[(Unmap { ring: 0 }, A_WHILE)]);
     assert!(machine.stats().lost_bytes > 256 && machine.stats().records == 0);
     machine.play(&[(run(1, 1, 0), 0), (Block { task: 1 }, A_WHILE)]);
@@ -142,22 +142,7 @@ fn a_trbe_pads_to_the_watermark_only_if_its_window_ends_before_that() {
 }
 
 #[test]
-fn a_trbe_makes_longer_records_only_while_a_large_ring_has_room_to_spare() {
-    let switches = |unread| {
-        let setup = Setup {
-            board: TRBE,
-            ring_size: 4096 * KIB,
-            ..rings(CpuWide, unread)
-        };
-        let machine = played(setup, &[(run(0, 0, 600 * KIB), 3 * A_WHILE)]);
-        assert_eq!(flagged(&machine), (0, 0));
-        machine.stats().switches
-    };
-    assert_eq!([2800 * KIB, 2900 * KIB].map(switches), [1, 2]);
-}
-
-#[test]
-fn a_trbe_leaves_a_short_window_once_the_ring_has_more_room() {
+fn a_trbe_leaves_a_low_window_once_the_ring_has_more_room() {
     let setup = Setup {
         board: TRBE,
         ..rings(CpuWide, 44 * KIB)

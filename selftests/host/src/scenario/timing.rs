@@ -2,31 +2,14 @@
 
 //! When the driver interrupts a CPU, and when it leaves it alone.
 
-use coresight_model::tmc::Kind;
-
-use super::{played, rings, TRBE};
+use super::{full_size, played, rings, TRBE, WAIT};
 use crate::{
-    logic::port::Nanos,
-    machine::{run, Board, Machine, Mode, Setup, Step, Step::*, NO_TICKS},
-    KIB, MIB, MICROSECOND, MILLISECOND,
+    logic::{budget::MAX_COPY, primitives::Advice, settings::Setting, time::Nanos},
+    machine::{run, Board, Ending, Machine, Mode, Setup, Step, Step::*},
+    KIB, MIB, MICROSECOND, MILLISECOND, SECOND,
 };
 
-/// Changes nothing.
-const WAIT: Step = Read { ring: 0, bytes: 0 };
-
-/// Returns a recording on an ETR with the driver's own buffer size.
-fn full_size(has_interrupt: bool, ring_size: usize) -> Setup {
-    let board = Board::Etr {
-        kind: Kind::Etr400,
-        buffer_size: MIB,
-        has_interrupt,
-    };
-    Setup {
-        board,
-        ring_size,
-        ..Setup::default()
-    }
-}
+const ERRATA: Board = Board::Trbe { errata: true };
 
 /// Plays `steps`, and returns how often `cpu` entered the kernel meanwhile.
 fn entries(machine: &mut Machine, cpu: usize, steps: &[(Step, Nanos)]) -> usize {
@@ -35,164 +18,169 @@ fn entries(machine: &mut Machine, cpu: usize, steps: &[(Step, Nanos)]) -> usize 
     machine.entries(cpu) - before
 }
 
-/// Returns the mean period in microseconds for a quiet task that has run for `age`.
-fn period(setup: Setup, age: Nanos) -> Nanos {
-    const TIME: Nanos = 90 * MILLISECOND;
-    let mut machine = played(setup, &[(run(0, 0, 64), age)]);
-    TIME / entries(&mut machine, 0, &[(WAIT, TIME)]) as Nanos / MICROSECOND
+/// Returns the interrupts in a second of a quiet task on CPU 1, after `steps`.
+fn quiet_second(setup: Setup, steps: &[(Step, Nanos)]) -> usize {
+    let mut machine = played(setup, &[&[(run(0, 1, 64), MILLISECOND)], steps].concat());
+    entries(&mut machine, 1, &[(WAIT, SECOND)])
 }
 
-#[test]
-fn the_period_is_as_long_as_the_ring_and_the_buffer_allow() {
-    assert_eq!(period(full_size(false, 128 * KIB), 0), 45);
-    assert_eq!(period(full_size(true, 4 * MIB), 0), 314);
-    let setup = Setup {
-        board: TRBE,
-        ..full_size(false, MIB)
-    };
-    assert!((365..=367).contains(&period(setup, 0)));
-}
-
-#[test]
-fn the_period_stops_falling_once_the_ring_is_short() {
-    let setup = Setup {
-        mode: Mode::CpuWide,
-        backlog: vec![(0, 120 * KIB)],
-        ..full_size(false, 128 * KIB)
-    };
-    assert_eq!(period(setup, 0), 13);
-}
-
-#[test]
-fn without_an_interrupt_a_program_is_taken_for_loud_until_its_first_record() {
-    assert_eq!(period(full_size(false, 4 * MIB), 0), 131);
-    assert!(period(full_size(false, 4 * MIB), 101 * MILLISECOND) > 310);
-}
-
-#[test]
-fn only_a_tighter_ring_that_joins_has_the_other_timers_set_anew() {
-    let kicks = |unread: [usize; 2]| {
-        let setup = Setup {
-            backlog: unread.map(|unread| (0, unread)).into(),
-            ..full_size(false, 128 * KIB)
-        };
-        let mut machine = played(setup, &[(run(0, 0, 0), 0)]);
-        entries(&mut machine, 0, &[(run(1, 1, 0), 0)])
-    };
-    assert_eq!([[0, 32 * KIB], [32 * KIB, 0]].map(kicks), [1, 0]);
-}
-
-/// Returns a machine with a capture that is due, of which no CPU knows yet.
-fn due(cpus: usize) -> Machine {
-    let mut steps = vec![NO_TICKS];
-    steps.extend((0..cpus).map(|cpu| (run(cpu, cpu, 64), 40 * MILLISECOND)));
-    steps.push((WAIT, 40 * MILLISECOND));
-    let setup = Setup {
-        cpus,
-        tasks: cpus,
-        // Its room stays the same, so no record has the timers set anew.
-        mode: Mode::Snapshot,
+fn on(board: Board, ring_size: usize) -> Setup {
+    Setup {
+        board,
+        ring_size,
         ..Setup::default()
+    }
+}
+
+fn with_watermark(ring_size: usize) -> [Setup; 2] {
+    [on(full_size(true), ring_size), on(TRBE, ring_size)]
+}
+
+#[test]
+fn an_interrupt_leaves_the_timer_only_old_trace() {
+    for setup in [128 * KIB, 4 * MIB].map(with_watermark).concat() {
+        assert_eq!(quiet_second(setup, &[]), 10);
+    }
+}
+
+#[test]
+fn the_period_is_the_headroom_over_the_sinks_rate() {
+    let period = |(ring_size, max_rate)| {
+        let setup = Setup {
+            max_rate,
+            ..on(full_size(false), ring_size)
+        };
+        1_000_000 / quiet_second(setup, &[])
     };
-    played(setup, &steps)
-}
-
-fn late(cpu: usize, time: Nanos) -> (Step, Nanos) {
-    (Late { cpu, time }, 0)
+    let periods = [(128 * KIB, 2500), (128 * KIB, 1000), (4 * MIB, 2000)].map(period);
+    assert_eq!(periods, [45, 114, 917]);
 }
 
 #[test]
-fn a_switch_that_is_put_off_costs_one_more_tick_and_waits_for_the_absentee() {
-    let tick = (Kick { cpu: 0 }, 700 * MICROSECOND);
-    assert_eq!(entries(&mut due(3), 0, &[tick]), 1);
-
-    let mut machine = due(3);
-    assert_eq!(entries(&mut machine, 0, &[late(2, MILLISECOND), tick]), 2);
-    assert!(machine.is_at_rest() && machine.stats().switches == 0);
-    machine.play(&[(WAIT, 310 * MICROSECOND)]);
-    assert_eq!(machine.stats().switches, 1);
+fn the_user_can_force_the_timer() {
+    for setup in with_watermark(MIB) {
+        let force = (Set(Setting::ForceTimer, 1), MILLISECOND);
+        assert!(quiet_second(setup, &[force]) > 2_500);
+    }
 }
 
 #[test]
-fn the_host_stops_waiting_when_the_late_source_leaves() {
-    let mut machine = due(2);
-    machine.play(&[
-        late(1, MILLISECOND),
-        (Kick { cpu: 0 }, 10 * MICROSECOND),
-        (Block { task: 1 }, 10 * MICROSECOND),
-    ]);
-    assert_eq!(machine.stats().switches, 1);
+fn an_idle_cpu_is_left_alone_and_a_task_that_wakes_there_is_not() {
+    for board in [full_size(false), full_size(true), ERRATA] {
+        let setup = Setup {
+            mode: Mode::CpuWide,
+            prompt_reader: true,
+            ..on(board, 128 * KIB)
+        };
+        let steps = [
+            (run(0, 1, 64), MILLISECOND),
+            (Block { task: 0 }, MILLISECOND),
+        ];
+        let mut machine = played(setup, &steps);
+        assert_eq!(entries(&mut machine, 1, &[(WAIT, SECOND)]), 10);
+        machine.play(&[(run(0, 1, MIB), MILLISECOND)]);
+        machine.finish(Ending::Read, &mut fastrand::Rng::with_seed(0));
+        assert!(machine.is_promised_complete() && machine.stats().bytes > MIB as u64);
+    }
 }
 
 #[test]
-fn a_watermark_that_is_passed_during_the_copy_is_not_missed() {
-    let setup = Setup {
-        mode: Mode::CpuWide,
-        // The second ring sets the pace throughout, so no kick comes to the rescue.
-        backlog: vec![(0, 0), (0, 64 * KIB)],
-        ..full_size(true, 128 * KIB)
-    };
-    let steps = [
-        NO_TICKS,
-        (run(0, 0, 150 * KIB), 0),
-        (run(1, 1, 150 * KIB), 0),
-        // The interrupt comes late, and the long copy keeps its line masked.
-        late(0, 40 * MICROSECOND),
-        late(1, 41 * MICROSECOND),
-        (WAIT, 300 * MICROSECOND),
-    ];
-    assert!(played(setup, &steps).stats().switches > 1);
+fn a_short_run_on_a_trbe_is_one_record_and_no_interrupt() {
+    for ring_size in [128 * KIB, 4 * MIB, 16 * MIB] {
+        let mut machine = played(on(TRBE, ring_size), &[(run(0, 0, 0), 0)]);
+        let steps = [(run(0, 0, ring_size / 4), 99 * MILLISECOND)];
+        assert_eq!(entries(&mut machine, 0, &steps), 0);
+        machine.play(&[(Block { task: 0 }, 0)]);
+        assert_eq!(machine.stats().records, 1);
+    }
+}
+
+#[test]
+fn a_lost_interrupt_costs_one_gap() {
+    for setup in with_watermark(128 * KIB) {
+        let setup = Setup {
+            prompt_reader: true,
+            ..setup
+        };
+        let burst = (run(0, 0, 512 * KIB), 150 * MILLISECOND);
+        let machine = played(setup, &[(LoseLine(SECOND), 0), burst, burst, burst]);
+        let stats = machine.stats();
+        assert_eq!(stats.partial_records + stats.truncated_records, 1);
+        assert!(stats.bytes > MIB as u64);
+        assert_eq!(machine.log(), [Advice::IrqFailed]);
+    }
 }
 
 #[test]
 fn a_stuck_line_is_soon_left_alone() {
-    let steps = [NO_TICKS, (run(0, 0, 0), 0), (StickLine(MILLISECOND), 0)];
-    let mut machine = played(full_size(true, 128 * KIB), &steps);
-    assert_eq!(entries(&mut machine, 0, &[(WAIT, MILLISECOND)]), 0);
+    for setup in with_watermark(4 * MIB) {
+        let mut machine = played(setup, &[(run(0, 0, 0), 0)]);
+        assert_eq!(
+            entries(&mut machine, 0, &[(StickLine(SECOND), 500 * MICROSECOND)]),
+            4
+        );
+    }
 }
 
 #[test]
-fn only_the_lookout_polls_and_each_hold_is_timed() {
+fn a_burst_after_silence_is_copied_in_slices() {
+    let steps = [
+        (run(0, 0, 0), MILLISECOND),
+        (run(0, 0, 3 * MIB / 2), 5 * MILLISECOND),
+    ];
+    let machine = played(on(full_size(false), 16 * MIB), &steps);
+    assert!(machine.stats().bytes / machine.stats().records > MAX_COPY as u64);
+    assert_eq!(machine.longest_copy(), MAX_COPY);
+}
+
+#[test]
+fn a_cpu_too_slow_for_its_ring_makes_progress_and_says_what_would_do() {
+    let setup = Setup {
+        slowness: 2_000,
+        rate: 100,
+        prompt_reader: true,
+        ..on(ERRATA, 64 * KIB)
+    };
+    let machine = played(setup, &[(run(0, 0, MIB), 100 * MILLISECOND)]);
+    assert!(machine.stats().bytes > 1000 * KIB as u64);
+    let [Advice::RingTooSmall { size, enough }] = machine.log()[..] else {
+        panic!("{:?}", machine.log());
+    };
+    assert_eq!((size, enough), (64 * KIB, 2 * MIB));
+}
+
+#[test]
+fn a_spell_with_interrupts_off_is_no_slow_cpu() {
+    let spell = (
+        Absent {
+            cpu: 0,
+            time: MILLISECOND,
+        },
+        MILLISECOND + 5 * MICROSECOND,
+    );
+    let steps = [
+        (run(0, 0, 0), 0),
+        spell,
+        spell,
+        spell,
+        spell,
+        (run(0, 0, MIB), MILLISECOND),
+    ];
+    let machine = played(on(full_size(false), 128 * KIB), &steps);
+    assert_eq!((machine.stats().lost_bytes, machine.log()), (0, vec![]));
+}
+
+#[test]
+fn only_the_poller_polls_and_each_wait_is_timed() {
     let setup = Setup {
         tasks: 3,
         ..rings(Mode::Tasks, 48 * KIB)
     };
     let steps = [(0, 0), (1, 1), (2, 1)].map(|(task, cpu)| (run(task, cpu, 64), MILLISECOND));
     let mut machine = played(setup, &steps);
-    assert_eq!(entries(&mut machine, 1, &[(WAIT, 500 * MILLISECOND)]), 0);
+    machine.play(&[(WAIT, 100 * MILLISECOND)]);
+    assert_eq!(entries(&mut machine, 1, &[(WAIT, 400 * MILLISECOND)]), 0);
     machine.play(&[(Drain, 100 * MILLISECOND)]);
     let each = machine.stats().throttled / 3 / MILLISECOND;
     assert!((501..=602).contains(&each), "{each} ms");
-}
-
-#[test]
-fn starved_kernel_code_gets_relief_and_user_code_none() {
-    let setup = Setup {
-        latency: 6 * MICROSECOND,
-        backlog: vec![(0, 78 * KIB)],
-        aux_watermark: 120 * KIB,
-        prompt_reader: true,
-        ..full_size(false, 128 * KIB)
-    };
-    for phase in (0..32).step_by(4) {
-        let mut machine = played(setup.clone(), &[(run(0, 0, 0), 0)]);
-        let (cpu, time) = (0, 2 * MILLISECOND + phase * MICROSECOND);
-        // Without relief there is one every 20 µs.
-        assert!(entries(&mut machine, cpu, &[(Spin { cpu, time }, time - 1)]) < 80);
-        machine.play(&[(run(0, cpu, 100 * KIB), MILLISECOND)]);
-        assert!(machine.is_promised_complete() && machine.stats().bytes > 80 << 10);
-    }
-}
-
-#[test]
-fn the_task_of_a_resting_cpu_sleeps_through_the_rest() {
-    let steps = [
-        (Overload { cpu: 0 }, 0),
-        (run(0, 0, 32 * KIB), 31 * MILLISECOND),
-    ];
-    let mut machine = played(full_size(false, 128 * KIB), &steps);
-    assert_eq!(entries(&mut machine, 0, &[(WAIT, 28 * MILLISECOND)]), 0);
-    machine.play(&[(WAIT, 12 * MILLISECOND)]);
-    // The last slow tick may come before the task wakes.
-    assert!((30..=40).contains(&(machine.stats().throttled / MILLISECOND)));
 }

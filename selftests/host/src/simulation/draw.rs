@@ -8,7 +8,12 @@ use proptest::{collection::vec, prelude::*, sample::select};
 use super::{Schedule, Then};
 use crate::{
     cost::BUS_RATE,
-    logic::{flow::Setting, pace::PEAK_RATE, port::Nanos, ring::whole_frames},
+    logic::{
+        budget,
+        ring::whole_frames,
+        settings::{Setting, DEFAULT_MAX_RATE},
+        time::Nanos,
+    },
     machine::{run, Board, Ending, Mode, Setup, Step},
     KIB, MIB, MICROSECOND, MILLISECOND,
 };
@@ -24,7 +29,7 @@ pub const LARGE_RING: usize = 4 * MIB;
 
 pub fn etr() -> impl Strategy<Value = Board> {
     let kind = select(&[Kind::Etr400, Kind::Etr600]);
-    let buffer_size = select(&[64 * KIB, 1024 * KIB]);
+    let buffer_size = select(&[64 * KIB, 2 * MIB]);
     (kind, buffer_size, any::<bool>()).prop_map(|(kind, buffer_size, has_interrupt)| Board::Etr {
         kind,
         buffer_size,
@@ -38,7 +43,8 @@ pub fn trbe() -> impl Strategy<Value = Board> {
 
 /// A slower machine has a slower trace bus.
 fn peak_rate(slowness: u64) -> u64 {
-    PEAK_RATE - (PEAK_RATE - BUS_RATE) * slowness / 100
+    let fastest = u64::from(DEFAULT_MAX_RATE);
+    fastest - (fastest - BUS_RATE) * slowness / 100
 }
 
 prop_compose! {
@@ -55,9 +61,9 @@ prop_compose! {
         quietness in select(&[1, 1, 10]),
         restless: bool,
     ) -> Setup {
-        let rate = peak_rate(slowness) / quietness;
+        let (max_rate, rate) = (peak_rate(slowness), peak_rate(slowness) / quietness);
         let setup = Setup { board, faults, cpus, tasks, ..Setup::default() };
-        Setup { latency, slowness, source_drain, rate, restless, ..setup }
+        Setup { latency, slowness, source_drain, max_rate, rate, restless, ..setup }
     }
 }
 
@@ -80,7 +86,7 @@ prop_compose! {
         let mut machine = machine;
         if let (Board::Etr { buffer_size, .. }, LARGE_RING) = (&mut machine.board, ring_size) {
             // The driver's own size. The smaller one would not hold a quantum.
-            *buffer_size = MIB;
+            *buffer_size = 2 * MIB;
         }
         Setup { mode, ring_size, aux_watermark, traces_kernel, backlog, prompt_reader, ..machine }
     }
@@ -110,7 +116,7 @@ pub fn ordinary_step() -> impl Strategy<Value = Step> {
         6 => task().prop_map(|task| Step::Block { task }),
         2 => task().prop_map(|task| Step::Kill { task }),
         6 => (cpu(), any::<bool>()).prop_map(|(cpu, swap)| Step::Preempt { cpu, swap }),
-        2 => cpu().prop_map(|cpu| Step::Kick { cpu }),
+        2 => cpu().prop_map(|cpu| Step::Ipi { cpu }),
         1 => prop_oneof![
             3 => cpu().prop_map(|cpu| Step::PowerDown { cpu }),
             1 => (cpu(), 0..3 * MILLISECOND).prop_map(|(cpu, time)| Step::Spin { cpu, time }),
@@ -121,7 +127,7 @@ pub fn ordinary_step() -> impl Strategy<Value = Step> {
         2 => prop_oneof![
             2 => set(Setting::DrainPeriodUs, &[0, 0, 10, 1_000_000]),
             1 => time().prop_map(Step::StickLine),
-            1 => time().prop_map(Step::LoseLine),
+            1 => set(Setting::ForceTimer, &[0, 1]),
         ],
     ]
 }
@@ -137,6 +143,8 @@ fn harmful_step() -> impl Strategy<Value = Step> {
         3 => (1..4u32).prop_map(|ms| Step::Set(Setting::ThrottleTimeoutMs, ms)),
         2 => (0..MOST_TASKS).prop_map(|task| Step::Promote { task }),
         2 => time().prop_map(Step::Wedge),
+        2 => time().prop_map(Step::LoseLine),
+        1 => time().prop_map(Step::NoTaskWork),
         1 => (cpu(), time()).prop_map(|(cpu, time)| Step::Stall { cpu, time }),
         2 => (cpu(), time()).prop_map(|(cpu, time)| Step::PerfThrottle { cpu, time }),
         1 => cpu().prop_map(|ring| Step::Unmap { ring }),
@@ -222,7 +230,7 @@ pub fn crowded(
         if setup.ring_size != LARGE_RING {
             setup.ring_size = 64 * KIB;
         }
-        let (cpus, quantum) = (setup.cpus.max(2), setup.ring().quantum());
+        let (cpus, quantum) = (setup.cpus.max(2), budget::quantum(&setup.ring()));
         let free = |spare| (21 * KIB + spare) * (quantum / (8 * KIB));
         let backlog = |&spare| (0, whole_frames(setup.ring_size - free(spare)));
         Setup {

@@ -2,7 +2,7 @@
 
 //! Schedules on an ETR that all CPUs share.
 
-use super::{draw::*, simulate, Goal, COMPLETE, HELD_OFTEN, LOSSES, MACHINES};
+use super::{draw::*, simulate, Goal, COMPLETE, LOSSES, MACHINES, THROTTLED_OFTEN};
 
 #[test]
 fn ordinary_schedules_are_complete() {
@@ -37,8 +37,8 @@ fn every_loss_is_flagged_and_counted() {
 }
 
 #[test]
-fn busy_cpus_on_rings_that_are_nearly_short_are_complete() {
-    simulate(crowded(etr(), ordinary_step()), &[HELD_OFTEN]);
+fn busy_cpus_on_rings_that_are_nearly_low_are_complete() {
+    simulate(crowded(etr(), ordinary_step()), &[THROTTLED_OFTEN]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 //! Schedules on a TRBE for each CPU, with and without the errata.
 
-use super::{draw::*, simulate, COMPLETE, HELD_OFTEN, LOSSES, MACHINES};
+use super::{draw::*, simulate, COMPLETE, LOSSES, MACHINES, THROTTLED_OFTEN};
 
 #[test]
 fn ordinary_schedules_are_complete() {
@@ -32,11 +32,11 @@ fn every_loss_is_flagged_and_counted() {
 }
 
 #[test]
-fn busy_cpus_on_rings_that_are_nearly_short_are_complete() {
-    simulate(crowded(trbe(), ordinary_step()), &[HELD_OFTEN]);
+fn busy_cpus_on_rings_that_are_nearly_low_are_complete() {
+    simulate(crowded(trbe(), ordinary_step()), &[THROTTLED_OFTEN]);
 }
 
 #[test]
 fn a_cpu_with_interrupts_off_costs_no_user_code() {
-    simulate(crowded(trbe(), step_or_absence()), &[HELD_OFTEN]);
+    simulate(crowded(trbe(), step_or_absence()), &[THROTTLED_OFTEN]);
 }

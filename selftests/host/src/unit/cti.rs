@@ -6,7 +6,7 @@ use std::cell::{Cell, RefCell};
 
 use coresight_model::{bench::Bench, cti::*};
 
-use crate::logic::{
+use crate::logic::hw::{
     cti::{Refused, Route, Trigger},
     port::{ReadRegs, Regs},
 };

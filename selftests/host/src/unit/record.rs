@@ -1,18 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which bytes of a capture a record keeps, and its flags.
+//! Which bytes of a chunk a record keeps, and its flags.
 
 use coresight_model::bench::unformat;
 
 use crate::logic::{
-    record::{Extent, Flags, Record, NULL_FRAME},
+    chunk::{Extent, Loss},
+    record::{Flags, Record, NULL_FRAME},
     ring::FRAME,
-    stats::Loss,
 };
 
 const BUFFER: usize = 8 * FRAME;
 
-/// Every capture of a small buffer, with every room.
+/// Every chunk of a small buffer, with every room.
 fn cases() -> impl Iterator<Item = (Extent, usize)> {
     let frames = |most| (0..=most).step_by(FRAME);
     let straight = frames(BUFFER).map(|len| (len, len, None));
@@ -22,7 +22,7 @@ fn cases() -> impl Iterator<Item = (Extent, usize)> {
         .flat_map(move |extent| frames(2 * BUFFER).map(move |room| (extent, room)))
 }
 
-/// Returns the offsets of a capture's bytes, oldest first.
+/// Returns the offsets of a chunk's bytes, oldest first.
 fn by_age(extent: Extent) -> Vec<usize> {
     (extent.end..extent.len).chain(0..extent.end).collect()
 }
@@ -31,7 +31,7 @@ fn kept(record: &Record) -> Vec<usize> {
     record.parts.iter().cloned().flatten().collect()
 }
 
-/// Returns `(gap, truncated)` for a capture of four frames.
+/// Returns `(gap, truncated)` for a chunk of four frames.
 fn flags(loss: Option<Loss>, room_in_frames: usize, may_truncate: bool) -> (bool, bool) {
     let (len, end) = (4 * FRAME, 4 * FRAME);
     let record = Record::plan(

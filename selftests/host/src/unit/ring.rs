@@ -4,11 +4,8 @@
 
 use crate::{
     aux_ring::Aux,
-    logic::{
-        pace,
-        ring::{whole_frames, Ring, Window, FRAME, MIN_SIZE},
-    },
-    KIB, MIB,
+    logic::ring::{whole_frames, Handle, Ring, FRAME},
+    MIB,
 };
 
 fn ring(size: usize, aux_watermark: usize) -> Ring {
@@ -28,11 +25,11 @@ fn snapshot(size: usize) -> Ring {
     }
 }
 
-fn open(ring: Ring, read: usize, unread: usize) -> (Aux, Window) {
+fn open(ring: Ring, read: usize, unread: usize) -> (Aux, Handle) {
     let mut aux = Aux::new(ring, read, unread);
     aux.begin();
-    let window = aux.window().unwrap();
-    (aux, window)
+    let handle = aux.handle().unwrap();
+    (aux, handle)
 }
 
 #[test]
@@ -41,65 +38,50 @@ fn partial_frames_are_cut() {
 }
 
 #[test]
-fn the_quantum_is_an_eighth_up_to_a_bound() {
-    let quanta = [64 * KIB, MIB, 2 * MIB, 64 * MIB].map(|size| ring(size, 0).quantum() / KIB);
-    assert_eq!(quanta, [8, 128, 256, 256]);
-}
-
-#[test]
 fn only_task_bound_streams_are_throttled() {
     let cpu_wide = Ring {
         task_bound: false,
         ..ring(MIB, 0)
     };
-    assert!(ring(MIB, 0).is_throttled());
-    assert!(!cpu_wide.is_throttled());
-    assert!(!snapshot(MIB).is_throttled());
+    assert!(ring(MIB, 0).is_lossless());
+    assert!(!cpu_wide.is_lossless());
+    assert!(!snapshot(MIB).is_lossless());
 }
 
 #[test]
 fn room_is_the_most_whole_frames_that_leave_a_byte_free() {
     let ring = ring(256, 0);
     for unread in 0..255 {
-        let (_, window) = open(ring, 1000, unread);
-        let room = ring.room(&window);
+        let (_, handle) = open(ring, 1000, unread);
+        let room = ring.room(&handle);
         assert_eq!(room % FRAME, 0);
-        assert!(room < window.free && window.free <= room + FRAME);
-        assert_eq!(ring.tail(&window), 1000);
+        assert!(room < handle.free && handle.free <= room + FRAME);
+        assert_eq!(ring.tail(&handle), 1000);
     }
 }
 
 #[test]
 fn the_tail_follows_positions_that_wrap() {
-    let window = Window {
+    let handle = Handle {
         head: 16,
         free: 255 - 48,
         wakeup: 128,
     };
-    assert_eq!(ring(256, 0).tail(&window), usize::MAX - 31);
+    assert_eq!(ring(256, 0).tail(&handle), usize::MAX - 31);
 }
 
 #[test]
 fn a_snapshot_record_takes_half_the_ring_at_most() {
-    let (_, window) = open(snapshot(MIB), 0, 5 * MIB);
-    assert_eq!(snapshot(MIB).room(&window), MIB / 2);
+    let (_, handle) = open(snapshot(MIB), 0, 5 * MIB);
+    assert_eq!(snapshot(MIB).room(&handle), MIB / 2);
 }
 
 #[test]
-fn budgets_count_in_quanta() {
-    let ring = ring(64 * KIB, 0);
-    assert!(ring.is_short(24 * KIB - 1) && !ring.is_short(24 * KIB));
-    assert!(ring.takes(17 * KIB + 1, KIB, 2) && !ring.takes(17 * KIB, KIB, 2));
-    let limits = [0, 24, 40].map(|room| ring.fill_limit(room * KIB) / KIB);
-    assert_eq!(limits, [16, 16, 32]);
-}
-
-#[test]
-fn the_smallest_ring_outlasts_the_shortest_period() {
-    // The worst tick finds the capture just short of due.
-    let survives = |ring: Ring| ring.is_short(ring.quantum() + pace::MIN_HEADROOM + FRAME);
-    assert!(survives(ring(MIN_SIZE, 0)));
-    assert!(!survives(ring(MIN_SIZE / 2, 0)));
+fn the_distance_to_a_wakeup_allows_for_a_record_on_its_way() {
+    let ring = ring(256, 0);
+    let (_, handle) = open(ring, 0, 32);
+    let distances = [0, 80, 96, 112].map(|len| ring.until_wakeup(&handle, len));
+    assert_eq!(distances, [96, 16, 128, 112]);
 }
 
 #[test]
@@ -117,12 +99,12 @@ fn padding_is_the_least_that_wakes_a_sleeping_reader() {
         let ring = ring(SIZE, watermark);
         for read in (0..FRAME * SIZE).step_by(FRAME) {
             for unread in (0..SIZE).step_by(FRAME) {
-                let (aux, window) = open(ring, read, unread);
+                let (aux, handle) = open(ring, read, unread);
                 let least = (FRAME..SIZE - unread)
                     .step_by(FRAME)
                     .find(|padding| Aux::new(ring, read, unread + padding).woken)
                     .filter(|_| !aux.woken);
-                assert_eq!(ring.padding_to_wake(&window), least, "{ring:?} {window:?}");
+                assert_eq!(ring.padding_to_wake(&handle), least, "{ring:?} {handle:?}");
                 assert!(aux.woken || least.is_some() || !ring.can_wake_reader());
             }
         }

@@ -10,14 +10,16 @@ use proptest::prelude::*;
 use self::bench::Port;
 use crate::{
     logic::{
-        collector::{Collector, Level},
-        port::{AuxRing, Barrier, Barrier::*},
-        record::{Flags, Record},
+        chunk::{Fill, Loss},
+        hw::{
+            port::Barrier::*,
+            trbe::{Caps, Trbe, Unsupported},
+        },
+        in_place::Geometry,
         ring::Ring,
-        stats::Loss,
-        trbe::{Caps, Trbe, Unsupported},
+        trbe::geometry,
     },
-    trace_buffer::{Registers, NEOVERSE_N2, NEOVERSE_V2, PAGE},
+    trace_buffer::{self, Registers, NEOVERSE_N2, NEOVERSE_V2, PAGE},
     KIB,
 };
 
@@ -29,12 +31,12 @@ const RING: Ring = Ring {
     traces_kernel: false,
 };
 const WATERMARK: usize = 8 * KIB;
-const IGNORE: u8 = 0x70;
 
 const CORTEX_A510: u32 = 0x410f_d460;
 
 struct Rig {
-    trbe: Trbe<Port>,
+    trbe: Trbe<trace_buffer::Port<Port>>,
+    window: usize,
     port: Port,
     noise: fastrand::Rng,
 }
@@ -52,17 +54,29 @@ impl Rig {
         );
         port.0.borrow_mut().head = head;
         port.0.borrow_mut().tail = head - unread;
-        let mut trbe = Trbe::new(port.clone());
+        let mut trbe = Trbe::new(trace_buffer::Port::new(port.clone()));
         trbe.reset(Caps::probe(port.get(IDR), midr).unwrap());
         let noise = fastrand::Rng::with_seed(1);
-        let mut rig = Self { trbe, port, noise };
+        let mut rig = Self {
+            trbe,
+            window: 0,
+            port,
+            noise,
+        };
         rig.start();
         rig
     }
 
     fn start(&mut self) {
-        self.trbe.aim(&RING, &mut self.port);
-        self.trbe.start(Some(WATERMARK));
+        let caps = self.trbe.caps();
+        let geometry = geometry::<trace_buffer::Port<Port>>(caps.align, caps.errata.overruns);
+        let window = geometry.window(&RING, &self.port.0.borrow().handle());
+        self.window = window.len();
+        if !window.is_empty() {
+            let head = &mut self.port.0.borrow_mut().head;
+            *head = head.next_multiple_of(caps.align);
+        }
+        self.trbe.start(window, Some(WATERMARK));
     }
 
     fn feed(&mut self, len: usize) -> Vec<u8> {
@@ -72,30 +86,16 @@ impl Rig {
     }
 
     fn interrupts(&self) -> bool {
-        let level = self.port.0.borrow().unit.model.irq();
-        assert_eq!(self.trbe.is_interrupting(), level);
-        level
+        self.port.0.borrow().unit.model.irq()
     }
 
-    /// Stops the capture, and returns its loss and its record without the trailer. A capture that
-    /// was cut has none.
+    /// Stops the chunk, and returns its loss and its bytes.
     fn stop(&mut self) -> (Option<Loss>, Vec<u8>) {
-        let window = self.port.window().unwrap();
-        let extent = self.trbe.stop(&self.port);
-        let record = Record::plan(extent, self.trbe.room(&RING, &window), false);
-        assert_eq!(record.dropped, 0);
-        let len = self.trbe.store(record.parts, &mut self.port);
-        self.port.commit(len, Flags::default());
-        let mut bytes = self
-            .port
-            .0
-            .borrow_mut()
-            .bytes(window.head..window.head + len);
-        if extent.loss.is_none() {
-            assert!(bytes.pop().is_none_or(|trailer| trailer == IGNORE));
-        }
+        let extent = self.trbe.stop();
         assert!(!self.interrupts());
-        (extent.loss, bytes)
+        let core = &mut *self.port.0.borrow_mut();
+        core.head += extent.len;
+        (extent.loss, core.bytes(core.head - extent.len..core.head))
     }
 }
 
@@ -103,14 +103,14 @@ proptest! {
     #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn a_capture_anywhere_keeps_its_start_and_spares_what_is_unread(
+    fn a_chunk_anywhere_keeps_its_start_and_spares_what_is_unread(
         midr in prop::sample::select(&[NEOVERSE_V2, NEOVERSE_N2][..]),
         head in RING.size..3 * RING.size,
         unread in 0..RING.size - 1,
         len in 1..RING.size + PAGE,
     ) {
         let mut rig = Rig::new(midr, head, unread);
-        let window = rig.trbe.buffer_size();
+        let window = rig.window;
         prop_assert!(window + 2 * PAGE + 128 > RING.size - unread, "a window of only {window}");
 
         let mut sent = rig.feed(len);
@@ -123,23 +123,13 @@ proptest! {
 }
 
 #[test]
-fn records_are_aligned_with_ignore_packets() {
-    let mut rig = Rig::new(NEOVERSE_V2, 0, 0);
-    rig.feed(10);
-    rig.stop();
-    rig.start();
-    assert_eq!(rig.port.window().unwrap().head, 64);
-    assert_eq!(rig.port.0.borrow_mut().bytes(10..64), [IGNORE; 54]);
-}
-
-#[test]
 fn the_watermark_interrupts_without_stopping() {
     let mut rig = Rig::new(NEOVERSE_V2, 0, 0);
     let mut sent = rig.feed(WATERMARK - 64);
-    assert!(!rig.interrupts() && rig.trbe.is_below_watermark());
+    assert!(!rig.interrupts());
     sent.extend(rig.feed(WATERMARK));
-    assert!(rig.interrupts() && !rig.trbe.is_below_watermark());
-    assert_eq!(rig.trbe.level(), Level::Bytes(sent.len()));
+    assert!(rig.interrupts());
+    assert_eq!(rig.trbe.fill(), Fill::Bytes(sent.len()));
     assert_eq!(rig.stop(), (None, sent));
 }
 
@@ -154,11 +144,11 @@ fn a_core_that_overruns_interrupts_only_at_the_limit() {
     assert!(!rig.interrupts());
     rig.feed(RING.size);
     assert!(rig.interrupts());
-    assert_eq!(rig.trbe.level(), Level::Spoilt);
+    assert_eq!(rig.trbe.fill(), Fill::Overflowed);
 }
 
 #[test]
-fn a_capture_and_its_watermark_survive_a_power_down() {
+fn a_chunk_and_its_watermark_survive_a_power_down() {
     let mut rig = Rig::new(NEOVERSE_V2, 0, 0);
     let mut sent = rig.feed(WATERMARK - 1001);
     rig.trbe.save();
@@ -175,7 +165,7 @@ fn a_capture_and_its_watermark_survive_a_power_down() {
 fn a_full_window_survives_a_power_down() {
     let mut rig = Rig::new(NEOVERSE_V2, 0, 0);
     let mut sent = rig.feed(RING.size);
-    sent.truncate(rig.trbe.buffer_size());
+    sent.truncate(rig.window);
     rig.trbe.save();
     rig.port.0.borrow_mut().unit.model.lose_power();
     rig.trbe.restore();
@@ -184,18 +174,18 @@ fn a_full_window_survives_a_power_down() {
 }
 
 #[test]
-fn an_abort_costs_its_capture_and_a_lasting_one_does_not_storm() {
+fn an_abort_costs_its_chunk_and_a_lasting_one_does_not_storm() {
     let mut rig = Rig::new(NEOVERSE_V2, 0, 0);
     rig.port.0.borrow_mut().view.aborts = true;
     for level in [
-        Level::Spoilt,
-        Level::Spoilt,
-        Level::Stuck,
-        Level::Spoilt,
-        Level::Stuck,
+        Fill::Overflowed,
+        Fill::Overflowed,
+        Fill::Stuck,
+        Fill::Overflowed,
+        Fill::Stuck,
     ] {
         rig.feed(100);
-        assert_eq!(rig.trbe.level(), level);
+        assert_eq!(rig.trbe.fill(), level);
         assert_eq!(rig.stop(), (Some(Loss::BusError), vec![]));
         rig.start();
     }
@@ -205,7 +195,7 @@ fn an_abort_costs_its_capture_and_a_lasting_one_does_not_storm() {
 }
 
 #[test]
-fn a_capture_without_room_serves_as_the_rest_after_two_aborts() {
+fn a_chunk_without_room_serves_as_the_pause_after_two_aborts() {
     let mut rig = Rig::new(NEOVERSE_V2, RING.size, 0);
     rig.port.0.borrow_mut().view.aborts = true;
     for (loss, next_tail) in [
@@ -236,23 +226,6 @@ fn without_room_it_stays_enabled_and_discards() {
 }
 
 #[test]
-fn a_full_snapshot_window_is_kept_and_its_overrun_is_known() {
-    let ring = Ring {
-        overwrite: true,
-        ..RING
-    };
-    let mut rig = Rig::new(NEOVERSE_N2, 0, 0);
-    rig.stop();
-    rig.trbe.aim(&ring, &mut rig.port);
-    rig.trbe.start(None);
-    let mut sent = rig.feed(RING.size);
-    sent.truncate(rig.trbe.buffer_size());
-    let soiled = sent.len() + PAGE;
-    assert_eq!(rig.stop(), (Some(Loss::RingFull), sent));
-    assert_eq!(rig.trbe.soiled(), soiled);
-}
-
-#[test]
 fn an_early_cortex_a510_is_given_time_to_settle() {
     let barriers = |midr| {
         let mut rig = Rig::new(midr, 0, 0);
@@ -264,7 +237,7 @@ fn an_early_cortex_a510_is_given_time_to_settle() {
     };
     assert_eq!(
         barriers(CORTEX_A510 | 3),
-        [Trace, Data, Context, Context, Context, Context]
+        [Trace, Data, Trace, Data, Context, Context, Context, Context]
     );
     assert_eq!(
         barriers(CORTEX_A510 | 2),
@@ -305,7 +278,7 @@ fn an_unusable_trbe_is_refused() {
 }
 
 #[test]
-fn a_reset_stops_what_another_kernel_left_running_but_not_a_capture() {
+fn a_reset_stops_what_another_kernel_left_running_but_not_a_chunk() {
     let mut rig = Rig::new(NEOVERSE_V2, 0, 0);
     let caps = Caps::probe(rig.port.get(IDR), NEOVERSE_V2).unwrap();
     let sent = rig.feed(100);
@@ -314,33 +287,25 @@ fn a_reset_stops_what_another_kernel_left_running_but_not_a_capture() {
 
     rig.start();
     rig.feed(2 * WATERMARK);
-    Trbe::new(rig.port.clone()).reset(caps);
+    Trbe::new(trace_buffer::Port::new(rig.port.clone())).reset(caps);
     assert!(!rig.port.0.borrow().unit.model.enabled() && !rig.interrupts());
-}
-
-/// The port of a kernel with 64 KiB pages, for which only the type is needed.
-enum LargePages {}
-
-impl Registers for LargePages {
-    const PAGE: usize = 64 * KIB;
-
-    fn get(&self, _: u32) -> u64 {
-        match *self {}
-    }
-
-    fn set(&self, _: u32, _: u64) {}
-
-    fn execute(&self, _: Barrier) {}
 }
 
 #[test]
 fn the_smallest_ring_grows_with_the_page_the_errata_and_snapshots() {
-    let cases = [(false, false), (true, false), (false, true), (true, true)];
-    let sizes =
-        |min: fn(bool, bool) -> usize| cases.map(|(errata, snapshot)| min(errata, snapshot) / KIB);
-    assert_eq!(sizes(Trbe::<Port>::min_ring_size), [64; 4]);
-    assert_eq!(
-        sizes(Trbe::<LargePages>::min_ring_size),
-        [128, 256, 256, 512]
-    );
+    let cases = [(0, false), (1, false), (0, true), (1, true)];
+    let sizes = |page| {
+        cases.map(|(pages, snapshot)| {
+            let (align, overrun) = (64, pages * page);
+            Geometry {
+                align,
+                page,
+                overrun,
+            }
+            .min_ring(snapshot)
+                / KIB
+        })
+    };
+    assert_eq!(sizes(4 * KIB), [64; 4]);
+    assert_eq!(sizes(64 * KIB), [128, 256, 256, 512]);
 }

@@ -35,9 +35,10 @@ fn test(name: &str, faults: &'static [&str], run: fn(&Rig) -> Result<()>) -> Tes
 
 pub fn tests() -> Vec<Test> {
     vec![
-        test("harmless", &["slow-flush", "late-irq", "lost-irq"], |rig| {
+        test("harmless", &["slow-flush"], |rig| {
             expect_complete_alone_and_shared(rig).map(drop)
         }),
+        test("irq_fails", &["late-irq", "lost-irq"], irq_fails),
         test("no_storm", &["spurious-irq", "stuck-irq"], no_storm),
         test("flush_never_in_time", &["no-flush"], flush_never_in_time),
         test("recurring", &["recurring"], recurring),
@@ -68,6 +69,21 @@ fn expect_complete_alone_and_shared(rig: &Rig) -> Result<u64> {
         records += outcome.report.records.records;
     }
     Ok(records)
+}
+
+/// The timer takes over after one gap, and the user can have it from the start.
+fn irq_fails(rig: &Rig) -> Result<()> {
+    let log = KernelLog::follow()?;
+    let workload = Workload::of(16 * SMALL_RING).rounds(8).on(&rig.cpus[..1]);
+    let outcome = Perf::with_ring(SMALL_RING).record(rig, &workload.with("--sleep-us=1000"))?;
+    outcome.expect_flagged_loss()?;
+    let flagged = outcome.report.records.flagged;
+    let most = if rig.options.slow_kernel { 8 } else { 1 };
+    ensure!(flagged <= most, "{flagged} records are flagged");
+    log.expect_line_with(&["did not come in time", "force_timer"])?;
+
+    let _timer = rig.sink.set_flow("force_timer", 1)?;
+    expect_complete_alone_and_shared(rig).map(drop)
 }
 
 fn interrupts() -> Result<u64> {
@@ -130,11 +146,11 @@ fn flush_never_in_time(rig: &Rig) -> Result<()> {
     for workload in [alone(rig), shared()] {
         let outcome = Perf::with_ring(4 * SMALL_RING).record(rig, &workload)?;
         outcome.expect_honest()?;
-        outcome.expect_some("flush_timeouts")?;
         let records = &outcome.report.records;
         ensure!(records.partial > 0, "no record is PARTIAL");
         ensure!(records.truncated == 0, "the event was disabled");
-        ensure!(outcome.stats.get("switches")? > 1, "the driver gave up");
+        let tries = outcome.stats.get("flush_timeouts")?;
+        ensure!(tries > 1, "the driver gave up");
     }
     let pause = switches.longest_pause()?;
     note(format!("the longest switch took {pause:?}"));
@@ -158,12 +174,21 @@ fn expect_goes_on(outcome: &Outcome) -> Result<()> {
 /// A fault that spoils a capture every now and then.
 fn recurring(rig: &Rig) -> Result<()> {
     let counter = need(&rig.options.fault_counter, "--fault-counter")?;
-    for (reader, workload) in [(Reader::Free, alone(rig)), (Reader::SLOW, shared())] {
+    let had_interrupt = rig.sink.flow("mode")? != "timer";
+    let log = KernelLog::follow()?;
+    // It sleeps, because an ETR that has stopped raises no interrupt: the first error is found
+    // only when the task leaves its CPU, or after 100 ms.
+    let alone = Workload::of(12 * SMALL_RING).rounds(16).on(&rig.cpus[..1]);
+    let alone = alone.with("--sleep-us=1000");
+    for (reader, workload) in [(Reader::Free, alone), (Reader::SLOW, shared())] {
         let outcome = Perf::with_ring(SMALL_RING).record_with(reader, rig, &workload)?;
         outcome.expect_flagged_loss()?;
         outcome.expect_some(counter)?;
         expect_goes_on(&outcome)?;
         ensure!(outcome.report.decoded.share() > 0.5, "most of it is lost");
+    }
+    if had_interrupt && counter == "bus_errors" && !rig.sink.is_per_cpu() {
+        log.expect_line_with(&["the timer takes over"])?;
     }
     expect_idle()
 }

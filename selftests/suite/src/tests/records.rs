@@ -21,8 +21,6 @@ use crate::{KIB, MIB};
 const FRAME: usize = 16;
 /// The byte that changes a frame's trace ID to the null one.
 const NULL_ID: u8 = 0x01;
-/// Less than an ETR's buffer, which bounds any record.
-const LONGEST_COPY: u64 = 768 * KIB;
 
 pub fn tests() -> Vec<Test> {
     vec![
@@ -138,14 +136,9 @@ fn longest_interruption(rig: &Rig, ring: u64) -> Result<(u64, Duration)> {
 
 fn bounded(rig: &Rig) -> Result<()> {
     rig.need_cpus(2)?;
-    let (usual_size, usual_time) = longest_interruption(rig, 4 * MIB)?;
+    let (_, usual_time) = longest_interruption(rig, 4 * MIB)?;
     let (largest, longest) = longest_interruption(rig, 256 * MIB)?;
     ensure!(largest > 0, "there is no trace");
-    ensure!(largest < usual_size * 3 / 2, "records grow with the ring");
-    ensure!(
-        largest.max(usual_size) <= LONGEST_COPY || rig.sink.is_per_cpu(),
-        "a copy is too long"
-    );
     ensure!(
         longest < rig.time_bound(usual_time * 3 / 2),
         "the interruption grows with the ring"

@@ -37,6 +37,8 @@ pub fn tests() -> Vec<Test> {
         // The counters run in the kernel too, so that the NMI comes while the driver holds its locks.
         Test::new("nmi.pauses", |rig| {
             need_nmis()?;
+            // perf would otherwise find these NMIs too long, and throttle the group.
+            let _limit = Setting::new("/proc/sys/kernel/perf_cpu_time_max_percent", 0)?;
             pause_by_counter(rig, "uk")
         }),
         Test::new("nmi.throttles", |rig| {
@@ -98,12 +100,12 @@ fn pause_by_tracepoint(rig: &Rig, walkers: usize) -> Result<()> {
 
 /// The PMU's interrupt pauses the source at moments that nobody chose.
 fn pause_by_counter(rig: &Rig, modes: &str) -> Result<()> {
-    // With a slow kernel's larger ring, each resume shares its interrupt with a pause that undoes it.
-    let perf = match rig.options.slow_kernel {
-        true => Perf::with_ring(SMALL_RING),
-        false => Perf::lossless(rig),
-    };
-    let perf = perf.options(format!(
+    // QEMU notices the second counter's overflow only at an exception. Without the timer's, each
+    // resume would share its interrupt with a pause that undoes it.
+    let _period = (rig.sink.driver() == Some(Driver::Sluice))
+        .then(|| rig.sink.set_flow("drain_period_us", 20))
+        .transpose()?;
+    let perf = Perf::lossless(rig).options(format!(
         "--sample-cpu -e cycles/aux-action=pause,period=61003/{modes} \
          -e cycles/aux-action=resume,period=37003/{modes}"
     ));
@@ -148,7 +150,8 @@ fn throttled_by_perf(rig: &Rig, walkers: usize, modes: &str) -> Result<()> {
 fn throttled_by_both(rig: &Rig) -> Result<()> {
     need_nmis()?;
     rig.need_cpus(3)?;
-    let _rate = Setting::new("/proc/sys/kernel/perf_event_max_sample_rate", 2000)?;
+    // The group must run for long enough to fill the rings.
+    let _rate = Setting::new("/proc/sys/kernel/perf_event_max_sample_rate", 8000)?;
     let perf = Perf {
         companion: Some("cycles/period=50021/uk".into()),
         ..Perf::with_ring(SMALL_RING)

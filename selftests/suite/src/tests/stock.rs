@@ -23,7 +23,7 @@ pub fn tests() -> Vec<Test> {
         }),
         Test::new("stock.huge_ring.per_cpu", |rig| huge_ring(rig, "", false)),
         Test::new("stock.huge_ring.kernel", |rig| huge_ring(rig, "", true)),
-        Test::new("stock.huge_ring.threads", threads),
+        Test::new("stock_threads", threads),
         Test::new("stock.small_ring_loses", small_ring_loses),
         Test::new("stock.checker_sees_damage", checker_sees_damage),
     ];
@@ -45,7 +45,8 @@ fn huge_ring(rig: &Rig, options: &str, kernel: bool) -> Result<()> {
 }
 
 /// One CPU has two walkers, and so stops last. The stock ETR driver copies the trace only when its
-/// last user leaves, and of two that leave together neither sees that it is the last.
+/// last user leaves, and of two that leave together neither sees that it is the last. Only CPUs
+/// that run side by side finish in that order, so this is not in the group `stock`.
 fn threads(rig: &Rig) -> Result<()> {
     let walkers = rig.cpus.len() as u64 + 1;
     let workload = Workload::of(2 * MIB).walkers(walkers).with("--spread");

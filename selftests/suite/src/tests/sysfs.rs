@@ -7,12 +7,17 @@ use std::fs;
 use anyhow::{ensure, Result};
 use rustix::io::Errno;
 
-use super::Test;
+use super::{Test, SMALL_RING};
 use crate::ktap::note;
+use crate::record::Perf;
 use crate::rig::Rig;
+use crate::system::{self, KernelLog};
+use crate::workload::Workload;
 
 /// Name, default, good values, and bad values of its own.
-const SETTINGS: [(&str, &str, &[&str], &[&str]); 3] = [
+const SETTINGS: [(&str, &str, &[&str], &[&str]); 5] = [
+    ("force_timer", "0", &["1", "0"], &["2"]),
+    ("max_rate_mbps", "2500", &["1", "100000"], &["0", "100001"]),
     ("throttle", "1", &["0", "1"], &["2"]),
     (
         "throttle_timeout_ms",
@@ -37,7 +42,7 @@ const NEVER_GOOD: [&str; 8] = [
     "4294967297",
     "18446744073709551617",
 ];
-const COUNTERS: [&str; 14] = [
+const COUNTERS: [&str; 15] = [
     "bytes",
     "records",
     "switches",
@@ -49,6 +54,7 @@ const COUNTERS: [&str; 14] = [
     "bus_errors",
     "forced_switches",
     "perf_throttles",
+    "internal_errors",
     "throttles",
     "throttled_us",
     "throttle_timeouts",
@@ -59,6 +65,8 @@ pub fn tests() -> Vec<Test> {
         Test::new("sysfs.defaults", defaults),
         Test::new("sysfs.good_values", good_values),
         Test::new("sysfs.bad_values", bad_values),
+        Test::new("sysfs.force_timer", force_timer),
+        Test::new("sysfs.max_rate", max_rate),
     ]
 }
 
@@ -74,6 +82,8 @@ fn defaults(rig: &Rig) -> Result<()> {
     }
     for (name, default, ..) in SETTINGS {
         let value = rig.sink.flow(name)?;
+        let board = (rig.options.max_rate.as_deref()).filter(|_| name == "max_rate_mbps");
+        let default = board.unwrap_or(default);
         ensure!(value == default, "flow/{name} is {value}, not {default}");
     }
     let stats = rig.sink.stats()?;
@@ -122,4 +132,32 @@ fn bad_values(rig: &Rig) -> Result<()> {
         );
     }
     Ok(())
+}
+
+fn force_timer(rig: &Rig) -> Result<()> {
+    // A sink that is in `timer` mode anyway has none to count.
+    let has_interrupt = rig.sink.flow("mode")? != "timer";
+    let interrupts = || has_interrupt.then(system::sluice_interrupts).transpose();
+    let _timer = rig.sink.set_flow("force_timer", 1)?;
+    ensure!(
+        rig.sink.flow("mode")? == "timer",
+        "flow/mode did not change"
+    );
+    let before = interrupts()?;
+    Perf::lossless(rig)
+        .record(rig, &Workload::of(8 * SMALL_RING))?
+        .expect_complete()?;
+    ensure!(interrupts()? == before, "the sink interrupted");
+    Ok(())
+}
+
+/// No CPU can poll a small ring for this rate. The program must get on all the same.
+fn max_rate(rig: &Rig) -> Result<()> {
+    let _timer = rig.sink.set_flow("force_timer", 1)?;
+    let _rate = rig.sink.set_flow("max_rate_mbps", 100_000)?;
+    let log = KernelLog::follow()?;
+    Perf::with_ring(SMALL_RING)
+        .record(rig, &Workload::of(SMALL_RING))?
+        .expect_honest()?;
+    log.expect_line_with(&["cannot poll a ring of 128 KiB", "perf record -m"])
 }

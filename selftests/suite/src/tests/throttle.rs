@@ -29,8 +29,7 @@ pub fn tests() -> Vec<Test> {
     for (name, case) in slow_readers {
         tests.push(Test::new(format!("throttle.on.{name}"), move |rig| {
             let outcome = case(rig)?;
-            // A slow kernel's ticks can slow the workload down to what perf reads in its turns.
-            if name == "shared_cpu" && rig.options.allow_gaps {
+            if name == "shared_cpu" && workload_is_slowed(rig) {
                 return outcome.expect_complete();
             }
             expect_held(&outcome)
@@ -38,7 +37,10 @@ pub fn tests() -> Vec<Test> {
         tests.push(Test::new(format!("throttle.off.{name}"), move |rig| {
             let _throttle = rig.sink.set_flow("throttle", 0)?;
             let outcome = case(rig)?;
-            outcome.expect_flagged_loss()?;
+            match name == "shared_cpu" && workload_is_slowed(rig) {
+                true => outcome.expect_honest()?,
+                false => outcome.expect_flagged_loss()?,
+            }
             outcome.expect_none("throttles")
         }));
     }
@@ -76,6 +78,11 @@ pub fn tests() -> Vec<Test> {
         ),
     ]);
     tests
+}
+
+/// A slow kernel or a narrow bus can slow the workload down to what perf reads in its turns.
+fn workload_is_slowed(rig: &Rig) -> bool {
+    rig.options.allow_gaps || rig.options.fit_bus
 }
 
 pub fn expect_held(outcome: &Outcome) -> Result<()> {

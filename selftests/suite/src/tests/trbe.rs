@@ -229,9 +229,11 @@ fn late_interrupt(rig: &Rig) -> Result<()> {
     let delay = *need(&rig.options.irq_delay, "--irq-delay")?;
     let workload = Workload::of(16 * SMALL_RING).rounds(16).on(&rig.cpus[..1]);
     let perf = Perf::with_ring(SMALL_RING);
+    let timer = rig.sink.set_flow("force_timer", 1)?;
     perf.record(rig, &workload)?
         .expect_complete()
         .context("with the timer")?;
+    drop(timer);
 
     let _period = rig.sink.set_flow("drain_period_us", 1_000_000)?;
     let outcome = perf.record(rig, &workload)?;

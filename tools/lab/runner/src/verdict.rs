@@ -25,15 +25,24 @@ const COMPLAINTS: [&str; 15] = [
     "watchdog: Watchdog detected ",
 ];
 
+/// lockdep objects to any lock in an NMI, even one that is held with NMIs masked, and the stock
+/// funnel driver takes one when perf stops an event there. lockdep reports only once in a boot.
+const LOCK_IN_NMI: [&str; 2] = [
+    "WARNING: inconsistent lock state",
+    "inconsistent {INITIAL USE} -> {IN-NMI} usage",
+];
+
 /// The first thing that the kernel, or the guest's init, complained of.
 pub fn console_complaint(console: &str) -> Option<&str> {
+    let [title, detail] = LOCK_IN_NMI;
+    let excused = console.contains(detail).then_some(title);
     console.lines().map(str::trim_end).find_map(|line| {
         if let Some((_, error)) = line.split_once(GUEST_ERROR) {
             return Some(error);
         }
         let (_timestamp, message) = line.split_once("] ")?;
         let complains = COMPLAINTS.iter().any(|start| message.starts_with(start));
-        complains.then_some(message)
+        (complains && Some(message) != excused).then_some(message)
     })
 }
 
@@ -68,6 +77,21 @@ mod tests {
             [    0.5] coresight_sluice: loading out-of-tree module taints kernel.\r\n\
             [    0.6] DEBUG: a message that only contains BUG: \r\n";
         assert_eq!(console_complaint(console), None);
+    }
+
+    #[test]
+    fn of_lockdeps_reports_only_a_lock_in_an_nmi_is_excused() {
+        let title = "[    1.0] WARNING: inconsistent lock state\r\n";
+        let in_nmi =
+            format!("{title}[    1.1] inconsistent {{INITIAL USE}} -> {{IN-NMI}} usage.\r\n");
+        let in_irq =
+            format!("{title}[    1.1] inconsistent {{HARDIRQ-ON-W}} -> {{IN-HARDIRQ-W}}\r\n");
+        assert_eq!(console_complaint(&in_nmi), None);
+        assert_eq!(console_complaint(&in_irq), Some(LOCK_IN_NMI[0]));
+        assert_eq!(
+            console_complaint(&format!("{in_nmi}[    2.0] BUG: KASAN\r\n")),
+            Some("BUG: KASAN")
+        );
     }
 
     #[test]

@@ -258,7 +258,7 @@ impl Survey<'_> {
             (
                 "wraps",
                 "its buffer has filled before it was drained",
-                "shorten flow/drain_period_us, or find what keeps interrupts off",
+                "raise flow/max_rate_mbps, or find what keeps interrupts off",
             ),
             (
                 "forced_switches",

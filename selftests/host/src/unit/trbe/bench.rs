@@ -12,10 +12,8 @@ use coresight_model::{
 
 use crate::{
     logic::{
-        port::{AuxRing, Barrier, Clock, Nanos},
-        record::Flags,
-        ring::{Ring, Window},
-        stall::{Patience, Progress},
+        hw::port::Barrier,
+        ring::{Handle, Ring},
     },
     trace_buffer::{ring_offset, Registers, Unit, PAGE},
 };
@@ -116,45 +114,12 @@ impl Registers for Port {
     }
 }
 
-impl AuxRing for Port {
-    fn window(&self) -> Option<Window> {
-        let core = self.0.borrow();
-        Some(Window {
-            head: core.head,
-            free: core.ring.size - 1 - (core.head - core.tail),
+impl Core {
+    pub fn handle(&self) -> Handle {
+        Handle {
+            head: self.head,
+            free: self.ring.size - 1 - (self.head - self.tail),
             wakeup: 0,
-        })
-    }
-
-    fn write(&mut self, offset: usize, bytes: &[u8]) {
-        assert!(offset + bytes.len() < self.window().unwrap().free);
-        let core = &mut *self.0.borrow_mut();
-        for (position, &byte) in (core.head + offset..).zip(bytes) {
-            *core.byte(position) = byte;
         }
-    }
-
-    fn skip(&mut self, len: usize) {
-        self.0.borrow_mut().head += len;
-    }
-
-    fn commit(&mut self, len: usize, _: Flags) {
-        self.skip(len);
-    }
-
-    fn reopen(&mut self) {}
-
-    fn with_progress<R>(&self, _: impl FnOnce(&mut Progress, &mut Patience) -> R) -> Option<R> {
-        None
-    }
-}
-
-impl Clock for Port {
-    fn now(&self) -> Nanos {
-        0
-    }
-
-    fn relax(&self) {
-        panic!("a TRBE is never waited for");
     }
 }

@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The kernel's primitives, for the logic.
+
+use super::{
+    session::RingState,
+    shared::Linux,
+    sink::{sink_warn, Sink},
+};
+use crate::{
+    logic::{
+        context::{Controls, Env, Running},
+        primitives::{Advice, Atomic as _, Cpu, Irq, Locker, Task},
+        stats::Stat,
+        time::{Clock, Nanos},
+    },
+    os::{
+        clock::Monotonic, cpu_call::Calls, event::Event, irqs_off::IrqsOff, log, raw_lock::RawLock,
+        task, trace,
+    },
+};
+use kernel::{cpu::CpuId, processor::cpu_relax, sync::atomic::Atomic};
+
+/// This CPU, for the length of one call into the logic.
+pub(super) struct ThisCpu<'a> {
+    pub(super) irqs_off: &'a IrqsOff,
+    pub(super) sink: &'a Sink,
+    pub(super) irq: &'a dyn Irq,
+    pub(super) calls: &'a Calls,
+    pub(super) event: Option<&'a Event<RingState>>,
+}
+
+impl Clock for ThisCpu<'_> {
+    fn now(&self) -> Nanos {
+        Monotonic.now()
+    }
+
+    fn relax(&self) {
+        cpu_relax();
+    }
+}
+
+impl Locker for ThisCpu<'_> {
+    type Kernel = Linux;
+
+    fn locked<T, R>(&self, lock: &RawLock<T>, f: impl FnOnce(&mut T) -> R) -> R {
+        lock.with(self.irqs_off, f)
+    }
+}
+
+impl Cpu for ThisCpu<'_> {
+    fn id(&self) -> usize {
+        CpuId::current().as_u32() as usize
+    }
+
+    fn spin_while(&self, word: &Atomic<u64>, value: u64, deadline: Nanos) {
+        while word.get() == value && self.now() < deadline {
+            cpu_relax();
+        }
+    }
+
+    fn start_timer(&self, expiry: Nanos) {
+        self.calls.start_timer(self.irqs_off, expiry);
+    }
+
+    fn cancel_timer(&self) {
+        self.calls.cancel_timer(self.irqs_off);
+    }
+
+    fn send_ipi(&self, cpu: usize) {
+        self.calls.send_ipi(self.irqs_off, cpu);
+    }
+
+    fn hook_scheduler(&self, on: bool) {
+        self.calls.hook_scheduler(self.irqs_off, on);
+    }
+
+    fn is_idle(&self) -> bool {
+        task::is_idle()
+    }
+
+    fn task(&self) -> Task {
+        task::describe(self.event.map(|event| &event.data().session.reader))
+    }
+
+    fn queue_task_work(&self) -> bool {
+        (self.event).is_some_and(|event| event.data().session.queue(self.irqs_off))
+    }
+
+    fn trace(&self, stat: Stat) {
+        trace::emit(&self.sink.name, stat);
+    }
+
+    fn log(&self, advice: Advice) {
+        match advice {
+            Advice::RingTooSmall { size, enough } => {
+                let (size, enough) = (size >> 10, enough >> 10);
+                sink_warn!(is_advice: true, self.sink, "this CPU cannot poll a ring of {size} KiB often enough for flow/max_rate_mbps, so trace may be lost: use {enough} KiB (perf record -m ,{enough}K)");
+            }
+            Advice::IrqFailed => {
+                sink_warn!(is_advice: true, self.sink, "the watermark interrupt did not come in time, so the timer takes over for this recording: if that recurs, write 1 to flow/force_timer")
+            }
+        }
+    }
+
+    fn warn(&self, what: &'static str) {
+        log::warn_once(what);
+    }
+}
+
+impl Env for ThisCpu<'_> {
+    type Event = Event<RingState>;
+
+    fn irq(&self) -> &dyn Irq {
+        self.irq
+    }
+
+    fn controls(&self) -> &RawLock<Controls> {
+        &self.sink.controls
+    }
+
+    fn running(&self) -> Option<Running<'_, Self::Event, Linux>> {
+        (self.event).map(|event| (event, &event.data().progress, &event.data().session.state))
+    }
+}

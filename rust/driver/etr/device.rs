@@ -1,0 +1,291 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The CoreSight device of an ETR. It serves one session at a time, or a capture through sysfs.
+
+use super::{
+    capture::Capture, route::Connection, state::Etr, stock_attrs::StockAttributes,
+    watermark::Watermark,
+};
+use crate::{
+    driver::{
+        session::{self, Owner, RingState},
+        sink::{sink_warn, Attributes, Sink},
+        streams::Streams,
+    },
+    logic::{
+        budget,
+        chunk::Extent,
+        etr::Input,
+        hw::port::TmcBuffer,
+        ring::Ring,
+        stream::Stop,
+        sysfs_capture::{self, Options, Stretch},
+    },
+    os::{
+        coresight::{self, Claim, Refusal, SinkDevice, User},
+        device_file::Contents,
+        etr_buf::EtrBuf,
+        event::Event,
+        irqs_off::IrqsOff,
+        mmio::Registers,
+        qos::CpuLatencyRequest,
+        ring_view::RingPages,
+        sysfs::Group,
+        task::Process,
+    },
+};
+use kernel::{
+    cpu::nr_cpu_ids,
+    new_condvar, new_mutex,
+    prelude::*,
+    sync::{Arc, CondVar, CondVarTimeoutResult, Mutex, MutexGuard},
+    time::msecs_to_jiffies,
+};
+
+/// How long a session waits for the sink. The rings of one that has just ended are freed from a
+/// workqueue.
+const BUSY_TIMEOUT_MS: u32 = 500;
+
+/// An idle CPU with a CPU-wide event must answer an IPI well within the time that a switch waits.
+const MAX_WAKE_LATENCY_US: i32 = 100;
+
+pub(super) type EtrStreams = Streams<Input<Arc<Etr>, EtrBuf>>;
+
+/// The session that has the sink, and what is claimed for it.
+struct Claimed {
+    owner: Owner,
+    route: Option<Connection>,
+    latency: Option<CpuLatencyRequest>,
+    _claim: Claim,
+}
+
+/// At most one of the two has the sink.
+struct Users {
+    session: Option<Claimed>,
+    capture: Capture,
+}
+
+#[pin_data]
+pub(super) struct EtrDevice {
+    etr: Arc<Etr>,
+    sink: Arc<Sink>,
+    streams: Arc<EtrStreams>,
+    watermark: Arc<Option<Watermark>>,
+    registers: Arc<Registers>,
+    #[pin]
+    users: Mutex<Users>,
+    #[pin]
+    released: CondVar,
+}
+
+impl EtrDevice {
+    pub(super) fn new(
+        etr: Arc<Etr>,
+        sink: Arc<Sink>,
+        streams: Arc<EtrStreams>,
+        watermark: Arc<Option<Watermark>>,
+        options: Options,
+    ) -> Result<Arc<Self>> {
+        let registers = etr.with(|etr| etr.tmc.port().registers().clone());
+        let users = Users {
+            session: None,
+            capture: Capture::new(etr.clone(), sink.clone(), options),
+        };
+        let device = pin_init!(Self {
+            etr,
+            sink,
+            streams,
+            watermark,
+            registers,
+            users <- new_mutex!(users),
+            released <- new_condvar!(),
+        });
+        Arc::pin_init(device, GFP_KERNEL)
+    }
+
+    fn claim(&self, device: SinkDevice<'_>, user: User) -> Result<Claim> {
+        (device.claim(user)).inspect_err(|_| {
+            sink_warn!(
+                self.sink,
+                "claimed by an external debugger: detach it first"
+            )
+        })
+    }
+
+    /// Waits briefly for the sink to have no session, other than one that `may_share` with us.
+    fn wait_for_turn(&self, may_share: fn(&Process) -> bool) -> Result<MutexGuard<'_, Users>> {
+        let mut users = self.users.lock();
+        let mut left = msecs_to_jiffies(BUSY_TIMEOUT_MS);
+        loop {
+            let reader = (users.session.as_ref()).map(|claimed| &claimed.owner.session().reader);
+            let Some(other) = reader.filter(|reader| !may_share(reader)) else {
+                return Ok(users);
+            };
+            if left == 0 {
+                sink_warn!(
+                    self.sink,
+                    "busy with the recording of {} (pid {}): wait for it to end, or choose another sink",
+                    &*other.name()?,
+                    other.pid()
+                );
+                return Err(EBUSY);
+            }
+            left = match self.released.wait_interruptible_timeout(&mut users, left) {
+                CondVarTimeoutResult::Woken { jiffies } => jiffies,
+                CondVarTimeoutResult::Timeout | CondVarTimeoutResult::Signal { .. } => 0,
+            };
+        }
+    }
+
+    fn begin_session(&self, device: SinkDevice<'_>, capture: &mut Capture) -> Result<Claimed> {
+        let owner = Owner::new(&self.sink, self.streams.clone())?;
+        let claim = self.claim(device, User::Perf)?;
+        capture.reclaim_buffer()?;
+        let watermark =
+            Option::as_ref(&self.watermark).filter(|_| !self.sink.settings().forces_timer());
+        let connected = watermark.and_then(|watermark| {
+            let connection = watermark.connect();
+            (connection.inspect_err(|why| sink_warn!(self.sink, "timer mode: {}", why.reason())))
+                .ok()
+        });
+        self.etr.with(|etr| etr.begin_session(connected.is_some()));
+        Ok(Claimed {
+            owner,
+            route: connected.flatten(),
+            latency: None,
+            _claim: claim,
+        })
+    }
+}
+
+impl Attributes for EtrDevice {
+    fn sink(&self) -> &Sink {
+        &self.sink
+    }
+
+    fn watermark(&self) -> Option<&'static str> {
+        Option::as_ref(&self.watermark)?.name()
+    }
+
+    fn settings_changed(&self) {
+        if let Some(claimed) = &self.users.lock().session {
+            (0..nr_cpu_ids()).for_each(|cpu| self.streams.kick(cpu));
+            claimed.owner.session().wake_all();
+        }
+    }
+}
+
+impl StockAttributes for EtrDevice {
+    fn registers(&self) -> &Registers {
+        &self.registers
+    }
+
+    fn with_options<R>(&self, f: impl FnOnce(&mut Options) -> R) -> R {
+        f(&mut self.users.lock().capture.options)
+    }
+}
+
+impl coresight::Sink for EtrDevice {
+    type Data = RingState;
+
+    const FORMAT: u64 = 0;
+    const GROUPS: &'static [Group<Self>] =
+        &[Self::FLOW, Self::STATS, Self::CAPTURE, Self::MANAGEMENT];
+
+    fn ring_mapped(
+        &self,
+        device: SinkDevice<'_>,
+        ring: Ring,
+        _pages: RingPages<'_>,
+    ) -> Result<RingState> {
+        session::check(&self.sink, ring, budget::MIN_RING)?;
+        let latency = (!ring.task_bound).then(|| CpuLatencyRequest::new(MAX_WAKE_LATENCY_US));
+        let latency = latency.transpose()?;
+        let users = &mut *self.wait_for_turn(Process::is_current)?;
+        if users.capture.has_sink() {
+            sink_warn!(
+                self.sink,
+                "busy with a capture through sysfs: write 0 to each source's enable_source"
+            );
+            return Err(EBUSY);
+        }
+        let claimed = match users.session.take() {
+            Some(claimed) => claimed,
+            None => self.begin_session(device, &mut users.capture)?,
+        };
+        let claimed = users.session.insert(claimed);
+        claimed.latency = claimed.latency.take().or(latency);
+        Ok(claimed.owner.add_ring(None))
+    }
+
+    fn ring_unmapped(&self, ring: &RingState) {
+        let session = &mut self.users.lock().session;
+        if let Some(ended) = session.take_if(|claimed| !claimed.owner.remove_ring(ring)) {
+            if let Some(watermark) = &*self.watermark {
+                watermark.disconnect(ended.route);
+            }
+            self.released.notify_all();
+        }
+    }
+
+    fn source_starting(&self, irqs_off: &IrqsOff, event: &Event<RingState>) {
+        self.streams.start(irqs_off, event);
+    }
+
+    fn source_stopped(&self, irqs_off: &IrqsOff, event: &Event<RingState>, why: Stop) {
+        self.streams.stop(irqs_off, event, why);
+    }
+
+    fn source_refused(&self, irqs_off: &IrqsOff, refusal: Refusal) {
+        self.streams.refuse(irqs_off, refusal);
+    }
+
+    fn sysfs_source_starting(&self, device: SinkDevice<'_>) -> Result {
+        let capture = &mut self.wait_for_turn(|_| false)?.capture;
+        capture.add_source(&self.registers, || self.claim(device, User::Sysfs))
+    }
+
+    fn sysfs_source_stopped(&self) {
+        self.users.lock().capture.remove_source();
+    }
+}
+
+/// The open `/dev/tmc_etrN`.
+pub(super) struct Readout {
+    device: Arc<EtrDevice>,
+    /// Here, and not under the mutex: a read can fault, and perf takes that under `mmap_lock`.
+    buffer: Option<EtrBuf>,
+    extent: Extent,
+}
+
+impl Contents for Readout {
+    type Owner = EtrDevice;
+
+    fn open(device: &Arc<EtrDevice>) -> Result<Self> {
+        let (buffer, extent) = device.users.lock().capture.open()?;
+        Ok(Self {
+            device: device.clone(),
+            buffer: Some(buffer),
+            extent,
+        })
+    }
+
+    fn read(&self, position: usize, len: usize, reader: impl FnOnce(&[u8])) {
+        match (
+            sysfs_capture::stretch(self.extent, position, len),
+            &self.buffer,
+        ) {
+            (Some(Stretch::Literal(bytes)), _) => reader(bytes),
+            (Some(Stretch::Buffer(range)), Some(buffer)) => buffer.read(range, reader),
+            _ => {}
+        }
+    }
+}
+
+impl Drop for Readout {
+    fn drop(&mut self) {
+        if let Some(buffer) = self.buffer.take() {
+            self.device.users.lock().capture.close(buffer);
+        }
+    }
+}

@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The stream of each CPU, and every way into it.
+
+use super::{
+    cpu::ThisCpu,
+    session::{Look, RingState, Session},
+    sink::{sink_warn, Sink},
+};
+use crate::{
+    logic::{
+        primitives::Irq,
+        sink,
+        stream::{Stop, Stream},
+        throttle::Waiter,
+        time::Nanos,
+    },
+    os::{
+        coresight::Refusal,
+        cpu_call::{self, WithCalls},
+        event::{Event, Events},
+        irq,
+        irqs_off::IrqsOff,
+        percpu::PerCpu,
+    },
+};
+use kernel::{prelude::*, sync::Arc};
+
+/// A CPU's end of a sink, on the kernel.
+pub(super) trait End: for<'a> sink::Sink<ThisCpu<'a>> + Send + 'static {}
+
+impl<S: for<'a> sink::Sink<ThisCpu<'a>> + Send + 'static> End for S {}
+
+struct Local<S> {
+    stream: Stream<S>,
+    sink: Arc<Sink>,
+    /// Why the last event was refused, if that is yet to be logged.
+    refusal: Option<Refusal>,
+}
+
+pub(super) struct Table<S> {
+    cpus: PerCpu<Local<S>>,
+    pub(super) events: Arc<Events<RingState>>,
+    irq: Arc<dyn Irq + Send + Sync>,
+}
+
+/// The streams into the sinks between which an event can move: one ETR, or all the TRBEs.
+pub(super) type Streams<S> = WithCalls<Table<S>>;
+
+/// Creates them. `make` gives each CPU's sink, and its end of that.
+pub(super) fn new<S: End>(
+    irq: Arc<dyn Irq + Send + Sync>,
+    mut make: impl FnMut(u32) -> Result<(Arc<Sink>, S)>,
+) -> Result<Arc<Streams<S>>> {
+    let cpus = PerCpu::new(|cpu| {
+        let (sink, end) = make(cpu)?;
+        Ok(Local {
+            stream: Stream::new(end),
+            sink,
+            refusal: None,
+        })
+    })?;
+    let events = Events::new()?;
+    WithCalls::new(Table { cpus, events, irq })
+}
+
+impl<S: End> Streams<S> {
+    /// Lends `f` this CPU's end of its sink.
+    pub(super) fn with_end<R>(&self, irqs_off: &IrqsOff, f: impl FnOnce(&mut S) -> R) -> Option<R> {
+        self.cpus.with(irqs_off, |local| f(&mut local.stream.sink))
+    }
+
+    pub(super) fn start(&self, irqs_off: &IrqsOff, event: &Event<RingState>) {
+        self.enter(irqs_off, Some(event), |stream, _, cpu| stream.start(cpu));
+    }
+
+    pub(super) fn stop(&self, irqs_off: &IrqsOff, event: &Event<RingState>, why: Stop) {
+        self.enter(irqs_off, Some(event), |stream, _, cpu| {
+            stream.stop(cpu, why)
+        });
+    }
+
+    /// Has the timer log `refusal`: printing could wake a task under the scheduler's lock.
+    pub(super) fn refuse(&self, irqs_off: &IrqsOff, refusal: Refusal) {
+        self.enter(irqs_off, None, |stream, pending, cpu| {
+            *pending = Some(refusal);
+            stream.poll_soon(cpu);
+        });
+    }
+
+    /// Has the stream of `cpu` polled.
+    pub(super) fn kick(&self, cpu: u32) {
+        IrqsOff::with(|irqs_off| self.calls().send_ipi(irqs_off, cpu as usize));
+    }
+
+    fn enter<R>(
+        &self,
+        irqs_off: &IrqsOff,
+        event: Option<&Event<RingState>>,
+        f: impl FnOnce(&mut Stream<S>, &mut Option<Refusal>, &ThisCpu<'_>) -> R,
+    ) -> Option<R> {
+        self.cpus.with(irqs_off, |local| {
+            let cpu = ThisCpu {
+                irqs_off,
+                sink: &local.sink,
+                irq: &*self.irq,
+                calls: self.calls(),
+                event,
+            };
+            f(&mut local.stream, &mut local.refusal, &cpu)
+        })
+    }
+
+    /// The same from outside perf's own calls.
+    fn enter_running<R>(
+        &self,
+        irqs_off: &IrqsOff,
+        f: impl FnOnce(&mut Stream<S>, &mut Option<Refusal>, &ThisCpu<'_>) -> R,
+    ) -> Option<R> {
+        (self.events).with_then_stop_if_closed(irqs_off, |event| self.enter(irqs_off, event, f))?
+    }
+}
+
+impl<S: End> cpu_call::Handler for Table<S> {
+    fn call(streams: &Streams<S>, irqs_off: &IrqsOff) {
+        streams.enter_running(irqs_off, |stream, refusal, cpu| {
+            match refusal.take() {
+                Some(Refusal::SourceInUse) => sink_warn!(cpu.sink, "this CPU is being traced through sysfs: write 0 to its source's enable_source"),
+                Some(Refusal::ForeignRing) => sink_warn!(cpu.sink, "this sink was busy, claimed, unpowered or out of memory when the ring was mapped: try again, or name a sink, as in cs_etm/@tmc_etr0/"),
+                None => {}
+            }
+            stream.poll(cpu);
+        });
+    }
+}
+
+impl<S: End> irq::Handler for Streams<S> {
+    fn interrupt(&self, irqs_off: &IrqsOff) {
+        self.enter_running(irqs_off, |stream, _, cpu| stream.interrupt(cpu));
+    }
+}
+
+impl<S: End> Look for Streams<S> {
+    fn look(&self, irqs_off: &IrqsOff, waiter: &mut Waiter, session: &Session) -> Option<Nanos> {
+        self.enter_running(irqs_off, |stream, _, cpu| {
+            waiter.look(cpu, stream, &session.state)
+        })?
+    }
+}

@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a stream needs from its sink.
+
+use super::{
+    budget::Level,
+    context::{Context, Env},
+    ring::FRAME,
+};
+
+/// One CPU's end of a sink.
+///
+/// Whether other CPUs share the sink, and whether it copies or writes straight into the ring, is
+/// its own business.
+pub(crate) trait Sink<E: Env> {
+    /// Bytes that a decoder of its trace discards.
+    const FILLER: [u8; FRAME];
+
+    /// Adds this CPU's source, which starts once perf is done. This never waits for another CPU.
+    fn start(&mut self, cx: &Context<'_, E>) -> Level;
+
+    /// Removes the source, which has stopped, and makes sure that its trace reaches a ring.
+    /// `leaves_gap` says that its task runs on untraced. This may close the handle.
+    fn stop(&mut self, cx: &Context<'_, E>, leaves_gap: bool);
+
+    /// Goes on with the sink's own work, and learns what the reader has freed. This may close the
+    /// handle.
+    fn catch_up(&mut self, cx: &Context<'_, E>);
+
+    /// Looks at the chunk.
+    fn level(&mut self, cx: &Context<'_, E>) -> Level;
+
+    /// Notes whether this CPU can run traced code. A chunk in which none could is dropped: it holds
+    /// only the syncs of throttled tasks that woke to look at their ring.
+    fn set_producing(&mut self, cx: &Context<'_, E>, is_producing: bool);
+
+    /// Ends the chunk and starts the next. With `force`, that may cost trace of a CPU that does
+    /// not answer. After a TRUNCATED record the source is removed, and stays paused.
+    fn switch(&mut self, cx: &Context<'_, E>, force: bool);
+
+    /// Returns the most that a new chunk could put in the ring.
+    fn room(&self, cx: &Context<'_, E>) -> usize;
+
+    /// Counts an interrupt, and returns whether the chunk has had too many.
+    fn count_irq(&mut self, env: &E) -> bool;
+
+    /// Notes that this CPU has masked the interrupt.
+    fn irq_masked(&mut self, env: &E);
+}

@@ -1,0 +1,269 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Runs one callback on a CPU: from its hrtimer, from an IPI, or as a task leaves its scheduler.
+//!
+//! The `kernel` crate's hrtimer can only be cancelled by waiting for it, and it has no cross-CPU
+//! call and no tracepoint probe.
+
+use super::{ffi, irqs_off::IrqsOff};
+use core::{cell::UnsafeCell, ops::Deref};
+use kernel::{
+    container_of,
+    cpu::{nr_cpu_ids, CpuId},
+    error::to_result,
+    prelude::*,
+    sync::{
+        atomic::{Acquire, Atomic, AtomicFlag, Full, Relaxed},
+        rcu::synchronize_rcu,
+        Arc,
+    },
+    types::Opaque,
+};
+
+const TIMER_MODE: ffi::hrtimer_mode = ffi::hrtimer_mode_HRTIMER_MODE_ABS_PINNED_HARD;
+
+/// The callback.
+pub(crate) trait Handler: Send + Sync + Sized + 'static {
+    /// Called with none of the scheduler's locks held. It may be called when nobody asked.
+    fn call(this: &WithCalls<Self>, irqs_off: &IrqsOff);
+}
+
+/// Aligned as `call_single_data_t` asks, and to a cache line of its own.
+#[repr(C, align(128))]
+struct Slot {
+    ipi: Opaque<ffi::__call_single_data>,
+    timer: Opaque<ffi::hrtimer>,
+    /// Set by whoever may submit `ipi`, until its callback starts.
+    ipi_pending: AtomicFlag,
+    hooked: Atomic<u32>,
+    cpu: u32,
+    /// The [`WithCalls`] that this is part of. Written once, before that is shared.
+    owner: UnsafeCell<*const c_void>,
+}
+
+impl Slot {
+    fn send_ipi(&self) {
+        if self.ipi_pending.xchg(true, Full) {
+            return;
+        }
+        // SAFETY: The call is set up, `ipi_pending` makes it ours, and its owner waits for it.
+        if unsafe { ffi::smp_call_function_single_async(self.cpu as c_int, self.ipi.get()) } != 0 {
+            self.ipi_pending.xchg(false, Full);
+        }
+    }
+}
+
+/// The ways to ask for the callback.
+///
+/// # Invariants
+///
+/// There is one slot per possible CPU. Each is set up to call its owner, and never moves.
+pub(crate) struct Calls(KVec<Slot>);
+
+// SAFETY: The timers and IPIs are made for use from any CPU.
+unsafe impl Send for Calls {}
+// SAFETY: The timers lock themselves, and `ipi_pending` guards each IPI.
+unsafe impl Sync for Calls {}
+
+impl Calls {
+    /// Asks for it on this CPU at `expiry_ns` of `CLOCK_MONOTONIC`, in place of any earlier request.
+    pub(crate) fn start_timer(&self, _irqs_off: &IrqsOff, expiry_ns: u64) {
+        if let Some(slot) = self.own() {
+            let expiry = i64::try_from(expiry_ns).unwrap_or(i64::MAX);
+            // SAFETY: The timer is set up, and its owner cancels it. Starting it from its own
+            // callback is allowed, since that does not ask for a restart.
+            unsafe { ffi::hrtimer_start_range_ns(slot.timer.get(), expiry, 0, TIMER_MODE) }
+        }
+    }
+
+    /// Withdraws that request, except in an NMI, which may have interrupted the timer core.
+    pub(crate) fn cancel_timer(&self, _irqs_off: &IrqsOff) {
+        // SAFETY: The timer is set up.
+        unsafe {
+            if let Some(slot) = self.own().filter(|_| !ffi::sluice_in_nmi()) {
+                ffi::hrtimer_try_to_cancel(slot.timer.get());
+            }
+        }
+    }
+
+    /// Asks for it on `cpu`, as soon as that takes interrupts. On this CPU it runs at once.
+    pub(crate) fn send_ipi(&self, _irqs_off: &IrqsOff, cpu: usize) {
+        self.0.get(cpu).inspect(|slot| slot.send_ipi());
+    }
+
+    /// Sets whether it runs in each task that leaves this CPU's scheduler, with preemption off.
+    pub(crate) fn hook_scheduler(&self, _irqs_off: &IrqsOff, on: bool) {
+        self.own()
+            .inspect(|slot| slot.hooked.store(on.into(), Relaxed));
+    }
+
+    fn own(&self) -> Option<&Slot> {
+        self.0.get(CpuId::current().as_u32() as usize)
+    }
+
+    /// Stops every timer and waits for every IPI. Returns whether there was any.
+    fn cancel_all(&self) -> bool {
+        let mut any = false;
+        for slot in &self.0 {
+            // SAFETY: The timer is set up.
+            any |= unsafe { ffi::hrtimer_cancel(slot.timer.get()) } != 0;
+            while slot.ipi_pending.load(Acquire) {
+                any = true;
+                kernel::processor::cpu_relax();
+            }
+        }
+        any
+    }
+}
+
+/// A `T` with its [`Calls`]. It must be dropped where sleeping is allowed.
+pub(crate) struct WithCalls<T: Handler> {
+    calls: Calls,
+    has_probe: AtomicFlag,
+    inner: T,
+}
+
+impl<T: Handler> WithCalls<T> {
+    /// This takes the CPU hotplug lock, so it cannot be done while a ring is being mapped.
+    pub(crate) fn new(inner: T) -> Result<Arc<Self>> {
+        let mut slots = KVec::with_capacity(nr_cpu_ids() as usize, GFP_KERNEL)?;
+        for cpu in 0..nr_cpu_ids() {
+            let slot = Slot {
+                ipi: Opaque::zeroed(),
+                timer: Opaque::zeroed(),
+                ipi_pending: AtomicFlag::new(false),
+                hooked: Atomic::new(0),
+                cpu,
+                owner: UnsafeCell::new(core::ptr::null()),
+            };
+            slots.push(slot, GFP_KERNEL)?;
+        }
+        for slot in &slots {
+            // SAFETY: Nobody else can reach the slot yet, and it is at its final address.
+            unsafe {
+                (*slot.ipi.get()).func = Some(Self::ipi_arrived);
+                (*slot.ipi.get()).info = core::ptr::from_ref(slot).cast_mut().cast();
+                let clock = ffi::CLOCK_MONOTONIC as ffi::clockid_t;
+                ffi::hrtimer_setup(
+                    slot.timer.get(),
+                    Some(Self::timer_expired),
+                    clock,
+                    TIMER_MODE,
+                );
+            }
+        }
+        let calls = Calls(slots);
+        let this = Arc::new(
+            Self {
+                calls,
+                has_probe: AtomicFlag::new(false),
+                inner,
+            },
+            GFP_KERNEL,
+        )?;
+        // SAFETY: Nobody else can reach the slots yet. The probe's data is the `Self` that it
+        // expects, which `drop` keeps until no probe can be running.
+        // INVARIANT: This completes each slot.
+        unsafe {
+            (this.calls.0.iter()).for_each(|slot| *slot.owner.get() = this.data());
+            to_result(ffi::sluice_register_sched_exit(
+                Some(Self::scheduled),
+                this.data(),
+            ))?;
+        }
+        this.has_probe.store(true, Relaxed);
+        Ok(this)
+    }
+
+    /// Returns the ways to ask for the callback.
+    pub(crate) fn calls(&self) -> &Calls {
+        &self.calls
+    }
+
+    fn data(&self) -> *mut c_void {
+        core::ptr::from_ref(self).cast_mut().cast()
+    }
+
+    /// # Safety
+    ///
+    /// `slot` must belong to a live `Self`, and interrupts must be off.
+    unsafe fn call(slot: &Slot) {
+        // SAFETY: The caller guarantees both, and `owner` is no longer written.
+        unsafe {
+            let this = &*(*slot.owner.get()).cast::<Self>();
+            IrqsOff::assume(|irqs_off| T::call(this, irqs_off));
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only as the function of the `ipi` of a slot.
+    unsafe extern "C" fn ipi_arrived(info: *mut c_void) {
+        // SAFETY: `info` is the slot, which `drop` keeps until this has returned. Cross-CPU calls
+        // run with interrupts off.
+        unsafe {
+            let slot = &*info.cast::<Slot>();
+            slot.ipi_pending.xchg(false, Full);
+            Self::call(slot);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only as the function of the `timer` of a slot.
+    unsafe extern "C" fn timer_expired(timer: *mut ffi::hrtimer) -> ffi::hrtimer_restart {
+        // SAFETY: The timer is that of a slot, which `drop` keeps until this has returned. Hard
+        // timers run with interrupts off.
+        unsafe {
+            let slot = &*container_of!(Opaque::cast_from(timer), Slot, timer);
+            match slot.cpu == CpuId::current().as_u32() {
+                true => Self::call(slot),
+                // It moved here when its CPU went offline, and that may be back.
+                false => slot.send_ipi(),
+            }
+        }
+        ffi::hrtimer_restart::HRTIMER_NORESTART
+    }
+
+    /// # Safety
+    ///
+    /// Only as the probe that [`WithCalls::new`] registers.
+    unsafe extern "C" fn scheduled(data: *mut c_void, _is_switch: bool) {
+        // SAFETY: `data` is a live `Self`.
+        let this = unsafe { &*data.cast::<Self>() };
+        // This runs at every task switch in the system, where `Atomic::load` would be a call to C.
+        let is_hooked = this.calls.own().is_some_and(|slot| {
+            // SAFETY: The word is live. To the kernel's memory model this is a relaxed load.
+            unsafe { slot.hooked.as_ptr().read_volatile() != 0 }
+        });
+        if is_hooked {
+            IrqsOff::with(|irqs_off| T::call(this, irqs_off));
+        }
+    }
+}
+
+impl<T: Handler> Deref for WithCalls<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.inner
+    }
+}
+
+impl<T: Handler> Drop for WithCalls<T> {
+    fn drop(&mut self) {
+        if self.has_probe.load(Relaxed) {
+            // SAFETY: It is registered with this data.
+            unsafe { ffi::sluice_unregister_sched_exit(Some(Self::scheduled), self.data()) };
+        }
+        // A callback that is still running may ask again. It has interrupts off, so a grace period
+        // outlasts it.
+        self.calls.cancel_all();
+        loop {
+            synchronize_rcu();
+            if !self.calls.cancel_all() {
+                break;
+            }
+        }
+    }
+}

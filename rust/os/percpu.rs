@@ -1,0 +1,41 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A variable for each CPU.
+
+use super::{irqs_off::IrqsOff, log};
+use core::cell::RefCell;
+use kernel::{
+    cpu::{nr_cpu_ids, CpuId},
+    prelude::*,
+};
+
+/// No two CPUs share a cache line.
+#[repr(align(128))]
+struct Slot<T>(RefCell<T>);
+
+/// A `T` for each possible CPU, which only that CPU can reach.
+pub(crate) struct PerCpu<T>(KVec<Slot<T>>);
+
+// SAFETY: Each CPU reaches only its own element, and nothing interrupts it meanwhile.
+unsafe impl<T: Send> Sync for PerCpu<T> {}
+
+impl<T> PerCpu<T> {
+    /// Calls `make` with the number of each CPU.
+    pub(crate) fn new(mut make: impl FnMut(u32) -> Result<T>) -> Result<Self> {
+        let mut slots = KVec::with_capacity(nr_cpu_ids() as usize, GFP_KERNEL)?;
+        for cpu in 0..nr_cpu_ids() {
+            slots.push(Slot(RefCell::new(make(cpu)?)), GFP_KERNEL)?;
+        }
+        Ok(Self(slots))
+    }
+
+    /// Lends `f` the element of this CPU. If that is on loan already, this warns.
+    pub(crate) fn with<R>(&self, _irqs_off: &IrqsOff, f: impl FnOnce(&mut T) -> R) -> Option<R> {
+        let slot = self.0.get(CpuId::current().as_u32() as usize);
+        let Some(mut own) = slot.and_then(|slot| slot.0.try_borrow_mut().ok()) else {
+            log::warn_once("per-CPU state was entered twice");
+            return None;
+        };
+        Some(f(&mut own))
+    }
+}

@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Several CPUs on one ETR.
+
+use super::{full_size, played, WAIT};
+use crate::{
+    cost::BUS_RATE,
+    logic::time::Nanos,
+    machine::{run, Board, Ending, Machine, Mode, Setup, Step, Step::*, NO_TICKS},
+    KIB, MIB, MICROSECOND, MILLISECOND,
+};
+
+#[track_caller]
+fn assert_complete(setup: &Setup, steps: &[(Step, Nanos)]) -> Machine {
+    let mut machine = played(setup.clone(), steps);
+    machine.finish(Ending::Read, &mut fastrand::Rng::with_seed(0));
+    assert!(machine.is_promised_complete());
+    assert_eq!(machine.stats().partial_records, 0);
+    machine
+}
+
+/// Returns a machine with a chunk that is due, of which no CPU knows yet.
+fn due(cpus: usize) -> Machine {
+    let mut steps = vec![NO_TICKS];
+    steps.extend((0..cpus).map(|cpu| (run(cpu, cpu, 64), 40 * MILLISECOND)));
+    steps.push((WAIT, 40 * MILLISECOND));
+    let setup = Setup {
+        cpus,
+        tasks: cpus,
+        ..Setup::default()
+    };
+    played(setup, &steps)
+}
+
+fn late(cpu: usize, time: Nanos) -> (Step, Nanos) {
+    (Late { cpu, time }, 0)
+}
+
+#[test]
+fn a_round_that_times_out_is_not_tried_again_until_the_late_cpu_answers() {
+    let mut machine = due(3);
+    machine.play(&[late(2, MILLISECOND), (Ipi { cpu: 0 }, 600 * MICROSECOND)]);
+    machine.play(&[(Ipi { cpu: 0 }, 10 * MICROSECOND)]);
+    assert!(machine.is_at_rest() && machine.stats().switches == 0);
+    machine.play(&[(WAIT, 400 * MICROSECOND)]);
+    assert_eq!(machine.stats().switches, 1);
+}
+
+#[test]
+fn a_round_stops_waiting_when_the_late_source_leaves() {
+    let mut machine = due(2);
+    machine.play(&[
+        late(1, MILLISECOND),
+        (Ipi { cpu: 0 }, 10 * MICROSECOND),
+        (Block { task: 1 }, 10 * MICROSECOND),
+    ]);
+    assert_eq!(machine.stats().switches, 1);
+}
+
+#[test]
+fn a_task_waits_for_a_cpu_with_interrupts_off_that_is_about_to_leave() {
+    let setup = Setup {
+        source_drain: 3 * MICROSECOND,
+        ..Setup::default()
+    };
+    for time in (500..600).map(|time| time * MICROSECOND) {
+        let steps = [
+            (run(0, 0, 0), 0),
+            (run(1, 1, 4 * KIB), 3 * MICROSECOND),
+            (Absent { cpu: 1, time }, 0),
+            (Block { task: 1 }, 0),
+            (run(0, 0, 60 * KIB), 0),
+        ];
+        assert_complete(&setup, &steps);
+    }
+}
+
+#[test]
+fn with_a_watermark_a_long_period_keeps_several_slow_cpus_complete() {
+    for cpus in [2, 4, 8] {
+        let setup = Setup {
+            board: Board::soc400(true),
+            mode: Mode::Snapshot,
+            cpus,
+            tasks: cpus,
+            slowness: 100,
+            rate: BUS_RATE,
+            ..Setup::default()
+        };
+        let mut steps = vec![NO_TICKS];
+        steps.extend((0..cpus).map(|cpu| (run(cpu, cpu, 256 * KIB), 0)));
+        assert_complete(&setup, &steps);
+    }
+}
+
+#[test]
+fn records_stay_in_one_ring_while_it_has_room() {
+    let setup = Setup {
+        board: full_size(false),
+        ring_size: 4 * MIB,
+        cpus: 3,
+        tasks: 3,
+        ..Setup::default()
+    };
+    let start = |bytes| [0, 1, 2].map(|cpu| (run(cpu, cpu, bytes), 0));
+    let mut machine = played(setup, &start(800 * KIB));
+    let used = |machine: &Machine| (0..3).filter(|&ring| machine.head(ring) > 0).count();
+    machine.play(&[(WAIT, 5 * MILLISECOND)]);
+    assert!(machine.stats().records > 1 && used(&machine) == 1);
+    machine.play(&start(600 * KIB));
+    machine.play(&[(WAIT, 5 * MILLISECOND)]);
+    assert_eq!((used(&machine), machine.stats().throttles), (2, 0));
+}
+
+#[test]
+fn a_perf_throttle_from_an_nmi_is_flagged_where_it_falls() {
+    let (cpu, time) = (1, MILLISECOND);
+    let steps = [
+        (run(0, 0, 64), 0),
+        (run(1, cpu, 64), MICROSECOND),
+        (Absent { cpu, time }, 0),
+        (PerfThrottle { cpu, time }, 10 * MICROSECOND),
+    ];
+    let stats = played(Setup::default(), &steps).stats();
+    assert_eq!((stats.perf_throttles, stats.partial_records), (1, 1));
+}
+
+#[test]
+fn cpus_with_unlike_rings_agree_on_a_leader() {
+    for unread in (32..80).step_by(4) {
+        let setup = Setup {
+            board: full_size(false),
+            doubles_first_ring: true,
+            backlog: vec![(0, unread * KIB)],
+            ..Setup::default()
+        };
+        let steps = [(0, 64), (1, 64), (0, 64 * KIB)];
+        let steps = steps.map(|(cpu, bytes)| (run(cpu, cpu, bytes), 10 * MICROSECOND));
+        assert_complete(&setup, &steps);
+    }
+}
+
+#[test]
+fn a_lost_interrupt_is_noticed_although_an_idle_cpu_leads() {
+    let setup = Setup {
+        board: full_size(true),
+        mode: Mode::CpuWide,
+        ring_size: 4 * MIB,
+        prompt_reader: true,
+        ..Setup::default()
+    };
+    let burst = (run(1, 1, 3 * MIB), 150 * MILLISECOND);
+    let idle = [
+        (run(0, 0, 64), MILLISECOND),
+        (Block { task: 0 }, 150 * MILLISECOND),
+    ];
+    let steps = [
+        &idle[..],
+        &[(LoseLine(Nanos::from(u32::MAX)), 0)],
+        &[burst; 6],
+    ]
+    .concat();
+    assert_eq!(played(setup, &steps).stats().wraps, 1);
+}
