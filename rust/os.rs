@@ -39,3 +39,14 @@ pub(crate) mod task_work;
 pub(crate) mod tmc;
 pub(crate) mod trace;
 pub(crate) mod trbe;
+
+use kernel::prelude::*;
+
+/// Collects `items`, which the `kernel` crate's vector cannot do by itself.
+fn try_collect<T>(items: impl Iterator<Item = Result<T>>) -> Result<KVec<T>> {
+    let mut all = KVec::new();
+    for item in items {
+        all.push(item?, GFP_KERNEL)?;
+    }
+    Ok(all)
+}

@@ -11,7 +11,8 @@ const STOCK_SINKS: [(&str, &str); 2] = [("tmc_etr", "coresight-tmc"), ("trbe", "
 /// Logs one line for each device whose sinks could have been ours.
 pub(crate) fn report() {
     // It is only advice, so it can be left out when memory is short.
-    for device in bus::amba_and_platform_devices().iter().flatten().flatten() {
+    let buses = [bus::amba_devices(), bus::platform_devices()];
+    for device in buses.iter().flatten().flatten() {
         let children = bus::children(device).unwrap_or_default();
         for (prefix, module) in STOCK_SINKS {
             let mut names = children.iter().map(|child| child.name());

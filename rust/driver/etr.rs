@@ -22,7 +22,7 @@ use crate::{
     },
     os::{
         self,
-        amba::{self, IdTable},
+        amba::{self, DeviceId},
         clock::Monotonic,
         coresight::{self, Place},
         device_file::DeviceFile,
@@ -34,7 +34,11 @@ use crate::{
     },
 };
 use device::{EtrDevice, EtrStreams, Readout};
-use kernel::{acpi, cpu::nr_cpu_ids, device::Core, platform, prelude::*, sizes::SZ_2M, sync::Arc};
+use identify::{SOC400_TMC, SOC600_ETR};
+use kernel::{
+    acpi, cpu::nr_cpu_ids, device::Core, device_id::IdArray, platform, prelude::*, sizes::SZ_2M,
+    sync::Arc,
+};
 use state::Etr;
 use watermark::Watermark;
 
@@ -45,7 +49,7 @@ const BUFFER_SIZE: usize = SZ_2M;
 pub(crate) struct EtrDriver {
     _file: Pin<KBox<DeviceFile<Readout>>>,
     _registration: coresight::Registration<EtrDevice>,
-    _interrupt: Option<irq::Request<EtrStreams>>,
+    _interrupt: Option<irq::Registration<EtrStreams>>,
     etr: Arc<Etr>,
 }
 
@@ -58,8 +62,11 @@ fn allocate(registers: Registers, caps: tmc::Caps) -> Result<Arc<Etr>> {
     Ok(Arc::new(etr, GFP_KERNEL)?)
 }
 
-impl EtrDriver {
-    fn new(registers: Registers, interrupt: Option<Interrupt>) -> Result<Self> {
+impl amba::Driver for EtrDriver {
+    const IDS: amba::IdTable =
+        &IdArray::new_without_index([DeviceId::new(SOC400_TMC), DeviceId::new(SOC600_ETR)]);
+
+    fn probe(registers: Registers, interrupt: Option<Interrupt>) -> Result<Self> {
         let parent = kernel::sync::aref::ARef::from(registers.device());
         let node = parent.fwnode().ok_or(ENODEV)?;
         let clock_hz = coresight::enable_clocks(&registers)?;
@@ -74,18 +81,14 @@ impl EtrDriver {
         let name = coresight::device_name(&registers, c"tmc_etr")?;
         let sink = Sink::new(name, caps.max_rate(clock_hz).unwrap_or(DEFAULT_MAX_RATE))?;
 
-        let (watermark, no_route) = match Watermark::find(node, interrupt) {
-            Ok(watermark) => (Some(watermark), None),
-            Err(no_route) => (None, Some(no_route)),
-        };
-        let watermark = Arc::new(watermark, GFP_KERNEL)?;
+        let watermark = Watermark::find(node, interrupt)?;
         let streams = streams::new(watermark.clone(), |_| {
             Ok((sink.clone(), Input::new(etr.clone())))
         })?;
-        let line = Option::as_ref(&watermark).map(|watermark| watermark.line.clone());
-        let interrupt =
-            line.and_then(|line| irq::Request::new(line, streams.clone(), c"sluice").ok());
-        let why_timer = no_route.or_else(|| Option::as_ref(&watermark)?.obstacle());
+        let interrupt = watermark.interrupt.ok().and_then(|interrupt| {
+            irq::Registration::new(interrupt, watermark.line.clone(), streams.clone()).ok()
+        });
+        let why_timer = watermark.connect().err();
 
         let (events, options) = (streams.events.clone(), identify::options(node, &caps));
         let device = EtrDevice::new(etr.clone(), sink.clone(), streams, watermark, options)?;
@@ -110,20 +113,8 @@ impl EtrDriver {
         })
     }
 
-    fn shut_down(&self) {
-        self.etr.with(|etr| etr.tmc.shut_down(&Monotonic));
-    }
-}
-
-impl amba::Driver for EtrDriver {
-    const IDS: &'static IdTable = &IdTable::<[_; 3]>::new(&identify::PARTS);
-
-    fn probe(device: amba::Probing<'_>) -> Result<Self> {
-        Self::new(device.map()?, device.interrupt())
-    }
-
     fn shutdown(&self) {
-        self.shut_down();
+        self.etr.with(|etr| etr.tmc.shut_down(&Monotonic));
     }
 }
 
@@ -145,14 +136,12 @@ impl platform::Driver for EtrDriver {
         device: &'bound platform::Device<Core<'_>>,
         _: Option<&'bound ()>,
     ) -> impl PinInit<Self, Error> + 'bound {
-        os::platform::manage_power(device).and_then(|_powered| {
-            Self::new(os::platform::map(device)?, os::platform::interrupt(device))
-        })
+        os::platform::probe_as_amba::<Self>(device)
     }
 }
 
 impl os::platform::Driver for EtrDriver {
     fn shutdown(this: Pin<&Self>) {
-        this.shut_down();
+        amba::Driver::shutdown(&*this);
     }
 }

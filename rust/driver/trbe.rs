@@ -18,7 +18,7 @@ use crate::{
         hotplug::{self, Hotplug},
         irqs_off::IrqsOff,
         percpu_irq::{self, Lines},
-        platform::NameTable,
+        platform::{DeviceId, IdTable},
         trbe::{AllTraceBuffers, TraceBuffer},
     },
 };
@@ -26,6 +26,7 @@ use device::{Common, TrbeDevice, TrbeStreams};
 use kernel::{
     cpu::CpuId,
     device::{Core, Device},
+    device_id::IdArray,
     new_mutex, of, platform,
     prelude::*,
     str::CString,
@@ -107,7 +108,7 @@ impl Hotplug for Cpus {
 /// The bound device. The fields are dropped in order.
 pub(crate) struct TrbeDriver {
     _cpus: hotplug::Registration<Cpus>,
-    _interrupt: percpu_irq::Request<TrbeStreams>,
+    _interrupt: percpu_irq::Registration<TrbeStreams>,
 }
 
 impl TrbeDriver {
@@ -131,7 +132,7 @@ impl TrbeDriver {
             sinks.push(sink.clone(), GFP_KERNEL)?;
             Ok((sink, TrbeSink::new(TraceBuffer::next(&all))))
         })?;
-        let interrupt = percpu_irq::Request::new(lines.clone(), streams.clone(), c"sluice")
+        let interrupt = percpu_irq::Registration::new(lines.clone(), streams.clone())
             .inspect_err(|error| dev_err!(parent, "cannot request the interrupt: {error:?}\n"))?;
         let cpus = Cpus {
             parent: parent.into(),
@@ -168,5 +169,5 @@ impl platform::Driver for TrbeDriver {
 
 impl os::platform::Driver for TrbeDriver {
     /// What the kernel makes of the TRBE interrupt in ACPI's MADT.
-    const NAMES: Option<&'static NameTable> = Some(&NameTable::new(c"arm,trbe"));
+    const NAMES: Option<IdTable> = Some(&IdArray::new_without_index([DeviceId::new(c"arm,trbe")]));
 }

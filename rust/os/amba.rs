@@ -3,13 +3,15 @@
 //! The AMBA bus.
 
 use super::{
-    bus, ffi,
+    bus, ffi, firmware,
     irq::Interrupt,
     mmio::{Registers, PART_MASK},
+    try_collect,
 };
 use core::{marker::PhantomData, mem::offset_of};
 use kernel::{
     device::{self, property::FwNode},
+    device_id::{self, RawDeviceId},
     driver::{self, DriverLayout, RegistrationOps},
     error::{from_result, to_result},
     prelude::*,
@@ -17,46 +19,34 @@ use kernel::{
     types::Opaque,
 };
 
-/// The parts that a driver takes.
-///
-/// # Invariants
-///
-/// The last entry has a mask of zero, and no entry has data.
-pub(crate) struct IdTable<T: ?Sized = [ffi::amba_id]>(T);
+/// A part that a driver takes.
+#[repr(transparent)]
+pub(crate) struct DeviceId(ffi::amba_id);
 
-// SAFETY: The only pointers are null, and nothing writes to the table.
-unsafe impl<T: ?Sized> Sync for IdTable<T> {}
+// SAFETY: It is transparent, and all zeroes ends a table.
+unsafe impl RawDeviceId for DeviceId {
+    type RawType = ffi::amba_id;
+}
 
-impl<const N: usize> IdTable<[ffi::amba_id; N]> {
-    /// Lists `parts`, which must be fewer than `N`.
-    #[expect(clippy::indexing_slicing, reason = "evaluated at build time")]
-    #[allow(clippy::disallowed_macros, reason = "evaluated at build time")]
-    pub(crate) const fn new(parts: &[u32]) -> Self {
-        assert!(parts.len() < N);
-        const END: ffi::amba_id = ffi::amba_id {
-            id: 0,
-            mask: 0,
-            data: core::ptr::null_mut(),
-        };
-        let mut table = [END; N];
-        let mut index = 0;
-        while index < parts.len() {
-            table[index].id = parts[index];
-            table[index].mask = PART_MASK;
-            index = index.wrapping_add(1);
-        }
-        // INVARIANT: The last entry is still `END`.
-        Self(table)
+impl DeviceId {
+    /// Matches any revision of the part `id`.
+    pub(crate) const fn new(id: u32) -> Self {
+        let (mask, data) = (PART_MASK, core::ptr::null_mut());
+        Self(ffi::amba_id { id, mask, data })
     }
 }
+
+/// The parts that a driver takes.
+pub(crate) type IdTable = &'static dyn device_id::IdTable<DeviceId, ()>;
 
 /// A driver of AMBA devices. Its devices cannot be unbound through sysfs.
 pub(crate) trait Driver: Send + Sync + Sized + 'static {
     /// The parts that it takes.
-    const IDS: &'static IdTable;
+    const IDS: IdTable;
 
-    /// Binds `device`. It is powered during this call, but not when `Self` is dropped.
-    fn probe(device: Probing<'_>) -> Result<Self>;
+    /// Binds the device that has these `registers`, and this first `interrupt`. It is powered during
+    /// this call, but not when `Self` is dropped.
+    fn probe(registers: Registers, interrupt: Option<Interrupt>) -> Result<Self>;
 
     /// Stops the device before a reboot.
     fn shutdown(&self) {}
@@ -68,21 +58,10 @@ pub(crate) type Registration<T> = driver::Registration<Adapter<T>>;
 /// Connects `T` to the bus.
 pub(crate) struct Adapter<T>(PhantomData<T>);
 
-/// A `struct amba_driver`.
-#[repr(transparent)]
-pub(crate) struct RawDriver(ffi::amba_driver);
-
-impl Default for RawDriver {
-    fn default() -> Self {
-        // SAFETY: All zeroes is a valid driver with no name and no callbacks.
-        Self(unsafe { core::mem::zeroed() })
-    }
-}
-
-// SAFETY: `RawDriver` is a `struct amba_driver`, which has its `struct device_driver` at this
-// offset, and `probe` stores the stated driver data.
+// SAFETY: A `struct amba_driver` has its `struct device_driver` at this offset, and `probe` stores
+// the stated driver data.
 unsafe impl<T: Driver> DriverLayout for Adapter<T> {
-    type DriverType = RawDriver;
+    type DriverType = ffi::amba_driver;
     type DriverData<'bound> = T;
     const DEVICE_DRIVER_OFFSET: usize = offset_of!(ffi::amba_driver, drv);
 }
@@ -90,18 +69,18 @@ unsafe impl<T: Driver> DriverLayout for Adapter<T> {
 // SAFETY: `unregister` undoes exactly what a successful `register` did.
 unsafe impl<T: Driver> RegistrationOps for Adapter<T> {
     unsafe fn register(
-        driver: &Opaque<RawDriver>,
+        driver: &Opaque<ffi::amba_driver>,
         name: &'static CStr,
         module: &'static ThisModule,
     ) -> Result {
-        let driver = driver.get().cast::<ffi::amba_driver>();
+        let driver = driver.get();
         // SAFETY: The driver is ours alone until it is registered. The caller keeps it in place
         // until `unregister`, and all that it points to is static.
         unsafe {
             (*driver).drv.name = name.as_char_ptr();
             // A CoreSight path pins the module and the device, but not the binding between them.
             (*driver).drv.suppress_bind_attrs = true;
-            (*driver).id_table = T::IDS.0.as_ptr();
+            (*driver).id_table = T::IDS.as_ptr();
             (*driver).probe = Some(Self::probe);
             (*driver).remove = Some(Self::remove);
             (*driver).shutdown = Some(Self::shutdown);
@@ -109,9 +88,9 @@ unsafe impl<T: Driver> RegistrationOps for Adapter<T> {
         }
     }
 
-    unsafe fn unregister(driver: &Opaque<RawDriver>) {
+    unsafe fn unregister(driver: &Opaque<ffi::amba_driver>) {
         // SAFETY: The caller guarantees that the driver is registered.
-        unsafe { ffi::amba_driver_unregister(driver.get().cast()) }
+        unsafe { ffi::amba_driver_unregister(driver.get()) }
     }
 }
 
@@ -121,9 +100,10 @@ impl<T: Driver> Adapter<T> {
     /// Only for the bus to call, as the `probe` of the driver of `T`.
     unsafe extern "C" fn probe(raw: *mut ffi::amba_device, _id: *const ffi::amba_id) -> c_int {
         // SAFETY: The bus passes a live device.
-        let device = unsafe { Device::get(raw) };
+        // INVARIANT: It is on the AMBA bus.
+        let device = Device(unsafe { device::Device::get_device(&raw mut (*raw).dev) });
         from_result(|| {
-            let data = T::probe(Probing(&device))?;
+            let data = T::probe(device.map()?, device.interrupt(0))?;
             // SAFETY: This is the context of a bus callback, in which the device is locked.
             let core =
                 unsafe { device::Device::<device::CoreInternal<'_>>::from_raw(device.raw()) };
@@ -157,21 +137,6 @@ impl<T: Driver> Adapter<T> {
     }
 }
 
-/// A device that the bus is offering to this module.
-pub(crate) struct Probing<'a>(&'a Device);
-
-impl Probing<'_> {
-    /// Maps its registers.
-    pub(crate) fn map(&self) -> Result<Registers> {
-        self.0.map()
-    }
-
-    /// Returns its first interrupt, if firmware describes one.
-    pub(crate) fn interrupt(&self) -> Option<Interrupt> {
-        self.0.interrupt(0)
-    }
-}
-
 /// A counted reference to an AMBA device.
 ///
 /// # Invariants
@@ -181,24 +146,18 @@ impl Probing<'_> {
 pub(crate) struct Device(ARef<device::Device>);
 
 impl Device {
-    /// # Safety
-    ///
-    /// `raw` must be a live AMBA device.
-    unsafe fn get(raw: *mut ffi::amba_device) -> Self {
-        // SAFETY: The device is live, so a reference can be taken.
-        // INVARIANT: It is the `dev` field of `raw`.
-        Self(unsafe { device::Device::get_device(&raw mut (*raw).dev) })
+    /// Lists the devices on the bus that firmware describes as `compatible`.
+    pub(crate) fn all(compatible: &CStr) -> Result<KVec<Self>> {
+        // INVARIANT: They are on the AMBA bus.
+        let all = bus::amba_devices()?.into_iter().map(Self);
+        try_collect(
+            all.filter(|device| device.is_compatible(compatible))
+                .map(Ok),
+        )
     }
 
-    /// Lists the devices on the bus.
-    pub(crate) fn all() -> Result<KVec<Self>> {
-        let mut all = KVec::new();
-        // SAFETY: The AMBA bus is built in, and registered early.
-        for device in unsafe { bus::devices(&raw const ffi::amba_bustype) }? {
-            // INVARIANT: It is on the AMBA bus.
-            all.push(Self(device), GFP_KERNEL)?;
-        }
-        Ok(all)
+    pub(super) fn is_compatible(&self, name: &CStr) -> bool {
+        (self.node()).is_some_and(|node| firmware::is_compatible(node, name))
     }
 
     pub(super) fn raw(&self) -> *mut ffi::device {
@@ -227,21 +186,12 @@ impl Device {
     pub(crate) fn interrupt(&self, index: usize) -> Option<Interrupt> {
         // SAFETY: The device is live, and the bus fills in the array before it calls `probe`.
         let numbers = unsafe { (*self.raw_amba()).irq };
-        numbers
-            .get(index)
-            .copied()
-            .filter(|&number| number != 0)
-            .map(Interrupt)
+        let number = *numbers.get(index)?;
+        (number != 0).then_some(Interrupt(number))
     }
 
     /// Returns the firmware's description of the device.
     pub(crate) fn node(&self) -> Option<&FwNode> {
         self.0.fwnode()
-    }
-}
-
-impl AsRef<device::Device> for Device {
-    fn as_ref(&self) -> &device::Device {
-        &self.0
     }
 }

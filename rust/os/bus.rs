@@ -5,43 +5,39 @@
 use super::ffi;
 use kernel::{device::Device, error::to_result, prelude::*, sync::aref::ARef};
 
+type Devices = KVec<ARef<Device>>;
+
 /// Returns a reference to each device on `bus`.
 ///
 /// # Safety
 ///
 /// `bus` must be a registered bus.
-pub(super) unsafe fn devices(bus: *const ffi::bus_type) -> Result<KVec<ARef<Device>>> {
-    let mut found = KVec::new();
+pub(super) unsafe fn devices(bus: *const ffi::bus_type) -> Result<Devices> {
+    let mut found = Devices::new();
+    let (start, data) = (core::ptr::null_mut(), (&raw mut found).cast());
     // SAFETY: The bus is registered, and the data is the vector that `visit` expects.
-    to_result(unsafe {
-        ffi::bus_for_each_dev(
-            bus,
-            core::ptr::null_mut(),
-            (&raw mut found).cast(),
-            Some(visit),
-        )
-    })?;
+    to_result(unsafe { ffi::bus_for_each_dev(bus, start, data, Some(visit)) })?;
     Ok(found)
 }
 
-/// Lists the devices on the AMBA and platform buses.
-pub(crate) fn amba_and_platform_devices() -> Result<[KVec<ARef<Device>>; 2]> {
-    // SAFETY: Both buses are built in, and registered early.
-    unsafe {
-        Ok([
-            devices(&raw const ffi::amba_bustype)?,
-            devices(&raw const ffi::platform_bus_type)?,
-        ])
-    }
+/// Lists the devices on the AMBA bus.
+pub(crate) fn amba_devices() -> Result<Devices> {
+    // SAFETY: The bus is built in, and registered early.
+    unsafe { devices(&raw const ffi::amba_bustype) }
+}
+
+/// Lists the devices on the platform bus.
+pub(crate) fn platform_devices() -> Result<Devices> {
+    // SAFETY: The bus is built in, and registered early.
+    unsafe { devices(&raw const ffi::platform_bus_type) }
 }
 
 /// Lists the children of `device`.
-pub(crate) fn children(device: &Device) -> Result<KVec<ARef<Device>>> {
-    let mut found = KVec::new();
+pub(crate) fn children(device: &Device) -> Result<Devices> {
+    let mut found = Devices::new();
+    let data = (&raw mut found).cast();
     // SAFETY: The device is live, and the data is the vector that `visit` expects.
-    to_result(unsafe {
-        ffi::device_for_each_child(raw(device), (&raw mut found).cast(), Some(visit))
-    })?;
+    to_result(unsafe { ffi::device_for_each_child(raw(device), data, Some(visit)) })?;
     Ok(found)
 }
 
@@ -62,15 +58,8 @@ pub(crate) fn has_foreign_driver(device: &Device) -> bool {
 /// Only as the callback of the walks in this file.
 unsafe extern "C" fn visit(device: *mut ffi::device, found: *mut c_void) -> c_int {
     // SAFETY: The bus keeps the device alive during the call, and the walk passes its vector.
-    let (device, found) = unsafe {
-        (
-            Device::get_device(device),
-            &mut *found.cast::<KVec<ARef<Device>>>(),
-        )
-    };
-    found
-        .push(device, GFP_KERNEL)
-        .map_or(ENOMEM.to_errno(), |()| 0)
+    let (device, found) = unsafe { (Device::get_device(device), &mut *found.cast::<Devices>()) };
+    (found.push(device, GFP_KERNEL)).map_or(ENOMEM.to_errno(), |()| 0)
 }
 
 /// Returns the `struct device` behind `device`.

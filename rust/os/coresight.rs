@@ -169,9 +169,10 @@ impl<T: Sink> Drop for Registration<T> {
 
 impl Place {
     fn describe(&self) -> Result<ffi::coresight_desc> {
-        // SAFETY: All zeroes is a valid description.
-        let mut desc: ffi::coresight_desc = unsafe { core::mem::zeroed() };
-        desc.type_ = ffi::coresight_dev_type_CORESIGHT_DEV_TYPE_SINK;
+        let mut desc = ffi::coresight_desc {
+            type_: ffi::coresight_dev_type_CORESIGHT_DEV_TYPE_SINK,
+            ..Default::default()
+        };
         desc.subtype.__bindgen_anon_1.sink_subtype = match self {
             Self::Bus(registers) => {
                 desc.dev = registers.raw_device();

@@ -7,38 +7,36 @@
 //! `coresight-cti` off them, and has the bus look after their clocks and power domains.
 
 use super::{
-    amba::{self, IdTable},
-    ffi, firmware,
+    amba, ffi,
+    irq::Interrupt,
     mmio::{Powered, Registers},
 };
 use crate::logic::hw::port::{ReadRegs, Regs};
-use kernel::{error::to_result, prelude::*, sync::Arc};
+use kernel::{device_id::IdArray, error::to_result, prelude::*, sync::Arc};
 
 /// The name to register [`CtiDriver`] under.
 pub(crate) const DRIVER_NAME: &CStr = c"coresight-sluice-cti";
+
+/// What firmware calls a CTI.
+pub(crate) const COMPATIBLE: &CStr = c"arm,coresight-cti";
 
 /// The driver of the CTIs that [`Cti::attach`] takes. It must outlive them.
 pub(crate) struct CtiDriver;
 
 impl amba::Driver for CtiDriver {
-    const IDS: &'static IdTable = &IdTable::<[_; 1]>::new(&[]);
+    const IDS: amba::IdTable = &IdArray::new_without_index([]);
 
-    fn probe(_device: amba::Probing<'_>) -> Result<Self> {
+    fn probe(_: Registers, _: Option<Interrupt>) -> Result<Self> {
         Ok(Self)
     }
-}
-
-/// Returns whether firmware describes `device` as a CTI.
-pub(crate) fn is_cti(device: &amba::Device) -> bool {
-    (device.node()).is_some_and(|node| firmware::is_compatible(node, c"arm,coresight-cti"))
 }
 
 /// # Invariants
 ///
 /// The device is bound to [`CtiDriver`].
-struct Binding(amba::Device);
+struct Attached(amba::Device);
 
-impl Drop for Binding {
+impl Drop for Attached {
     fn drop(&mut self) {
         // SAFETY: The device is live, and the binding is ours.
         unsafe { ffi::device_release_driver(self.0.raw()) }
@@ -52,13 +50,13 @@ impl Drop for Binding {
 /// The registers are those of a CTI.
 pub(crate) struct Cti {
     registers: Registers,
-    _binding: Binding,
+    _attached: Attached,
 }
 
 impl Cti {
     /// Binds `device`. Fails with `EBUSY` if it has a driver.
     pub(crate) fn attach(device: &amba::Device) -> Result<Arc<Self>> {
-        if !is_cti(device) {
+        if !device.is_compatible(COMPATIBLE) {
             return Err(ENODEV);
         }
         // SAFETY: The name is terminated and the bus is static. The driver belongs to this module,
@@ -71,16 +69,14 @@ impl Cti {
             to_result(ffi::device_driver_attach(driver, device.raw()))?;
         }
         // INVARIANT: Bound above.
-        let binding = Binding(device.clone());
-        // INVARIANT: Checked above.
+        let _attached = Attached(device.clone());
         let registers = device.map()?;
-        Ok(Arc::new(
-            Self {
-                registers,
-                _binding: binding,
-            },
-            GFP_KERNEL,
-        )?)
+        // INVARIANT: Checked above.
+        let cti = Self {
+            registers,
+            _attached,
+        };
+        Ok(Arc::new(cti, GFP_KERNEL)?)
     }
 
     /// Keeps it powered, which any access needs.

@@ -9,10 +9,13 @@ use kernel::{
     error::to_result,
     prelude::*,
     sync::{
-        atomic::{AtomicFlag, Full, Relaxed},
+        atomic::{Atomic, AtomicFlag, Full, Relaxed},
         Arc,
     },
 };
+
+/// What `/proc/interrupts` calls the module's handlers.
+pub(super) const NAME: &CStr = c"sluice";
 
 /// The number of an interrupt that belongs to one of our devices.
 #[derive(Clone, Copy)]
@@ -25,55 +28,50 @@ pub(crate) trait Handler: Send + Sync + 'static {
 }
 
 /// An interrupt line. Only [`Line::is_local`] may be called under a scheduler lock.
+///
+/// Its methods do nothing while it has no [`Registration`].
 pub(crate) struct Line {
-    number: u32,
+    /// The interrupt of its registration, or 0.
+    number: Atomic<u32>,
     masked: AtomicFlag,
-    requested: AtomicFlag,
 }
 
 impl Line {
-    /// Describes `interrupt`, which a [`Request`] then enables.
-    pub(crate) fn new(interrupt: Interrupt) -> Result<Arc<Self>> {
-        let line = Self {
-            number: interrupt.0,
-            masked: AtomicFlag::new(false),
-            requested: AtomicFlag::new(false),
-        };
-        Ok(Arc::new(line, GFP_KERNEL)?)
+    /// Creates one with no handler.
+    pub(crate) fn new() -> Result<Arc<Self>> {
+        let (number, masked) = (Atomic::new(0), AtomicFlag::new(false));
+        Ok(Arc::new(Self { number, masked }, GFP_KERNEL)?)
     }
 
-    /// Returns whether it has a handler.
-    pub(crate) fn is_requested(&self) -> bool {
-        self.requested.load(Relaxed)
+    /// Returns its number, if it has a handler.
+    pub(crate) fn number(&self) -> Option<u32> {
+        Some(self.number.load(Relaxed)).filter(|&number| number != 0)
     }
 
     /// Returns whether it is routed to this CPU.
     pub(crate) fn is_local(&self) -> bool {
         // SAFETY: The function checks the number.
-        unsafe { ffi::sluice_irq_is_local(self.number) }
+        (self.number()).is_some_and(|number| unsafe { ffi::sluice_irq_is_local(number) })
     }
 
     /// Routes it to this CPU. If that fails, it stays where it is.
     pub(crate) fn make_local(&self) {
-        if self.is_requested() {
+        if let Some(number) = self.number() {
             // SAFETY: The function checks the number.
-            unsafe { ffi::sluice_irq_make_local(self.number) }
+            unsafe { ffi::sluice_irq_make_local(number) }
         }
     }
 
-    /// Masks it, without waiting for its handler.
-    pub(crate) fn mask(&self) {
-        if self.is_requested() && !self.masked.xchg(true, Full) {
-            // SAFETY: The interrupt is ours.
-            unsafe { ffi::disable_irq_nosync(self.number) }
-        }
-    }
-
-    /// Undoes a [`Line::mask`] that has returned.
-    pub(crate) fn unmask(&self) {
-        if self.is_requested() && self.masked.xchg(false, Full) {
-            // SAFETY: The interrupt is ours.
-            unsafe { ffi::enable_irq(self.number) }
+    /// Masks it, without waiting for its handler, or undoes such a call that has returned.
+    pub(crate) fn set_masked(&self, masked: bool) {
+        let changes = |_: &u32| self.masked.xchg(masked, Full) != masked;
+        // SAFETY: The interrupt is ours.
+        unsafe {
+            match self.number().filter(changes) {
+                Some(number) if masked => ffi::disable_irq_nosync(number),
+                Some(number) => ffi::enable_irq(number),
+                None => {}
+            }
         }
     }
 }
@@ -82,42 +80,44 @@ impl Line {
 ///
 /// # Invariants
 ///
-/// The line is requested, with the address of `*handler` as its cookie.
-pub(crate) struct Request<T: Handler> {
+/// Interrupt `number` is requested, with the address of `*handler` as its cookie.
+pub(crate) struct Registration<T: Handler> {
+    number: u32,
     line: Arc<Line>,
     handler: Arc<T>,
 }
 
-impl<T: Handler> Request<T> {
-    /// Installs `handler`. As with a PMU's interrupt, user space cannot then move the line.
-    pub(crate) fn new(line: Arc<Line>, handler: Arc<T>, name: &'static CStr) -> Result<Self> {
+impl<T: Handler> Registration<T> {
+    /// Makes `line` that of `interrupt`, and installs `handler`. As with a PMU's interrupt, user
+    /// space cannot then move the line.
+    pub(crate) fn new(interrupt: Interrupt, line: Arc<Line>, handler: Arc<T>) -> Result<Self> {
         let flags = (ffi::IRQF_NO_THREAD | ffi::IRQF_NOBALANCING) as c_ulong;
-        let (name, cookie) = (name.as_char_ptr(), Arc::as_ptr(&handler).cast_mut().cast());
+        let (number, name) = (interrupt.0, NAME.as_char_ptr());
+        let cookie = Arc::as_ptr(&handler).cast_mut().cast();
         // SAFETY: The cookie is the `T` that `handle` expects, and lives until `drop` has freed the
         // interrupt. The name is static.
         unsafe {
-            if ffi::sluice_irq_is_percpu_devid(line.number) {
+            if ffi::sluice_irq_is_percpu_devid(number) {
                 return Err(EINVAL);
             }
-            to_result(ffi::request_threaded_irq(
-                line.number,
-                Some(Self::handle),
-                None,
-                flags,
-                name,
-                cookie,
-            ))?;
+            let errno =
+                ffi::request_threaded_irq(number, Some(Self::handle), None, flags, name, cookie);
+            to_result(errno)?;
             // A lazy mask would let a level interrupt come once more.
-            ffi::sluice_irq_set_unlazy(line.number, true);
+            ffi::sluice_irq_set_unlazy(number, true);
         }
-        line.requested.store(true, Relaxed);
+        line.number.store(number, Relaxed);
         // INVARIANT: Requested above.
-        Ok(Self { line, handler })
+        Ok(Self {
+            number,
+            line,
+            handler,
+        })
     }
 
     /// # Safety
     ///
-    /// Only as the handler that [`Request::new`] installs.
+    /// Only as the handler that [`Registration::new`] installs.
     unsafe extern "C" fn handle(_number: c_int, cookie: *mut c_void) -> ffi::irqreturn_t {
         // SAFETY: By the type invariant, the cookie is a live `T`. A handler that is not threaded
         // runs with interrupts off.
@@ -126,16 +126,14 @@ impl<T: Handler> Request<T> {
     }
 }
 
-impl<T: Handler> Drop for Request<T> {
+impl<T: Handler> Drop for Registration<T> {
     fn drop(&mut self) {
+        let cookie = Arc::as_ptr(&self.handler).cast_mut().cast();
         // SAFETY: By the type invariant, this is our request. It waits for a running handler.
         unsafe {
-            ffi::sluice_irq_set_unlazy(self.line.number, false);
-            ffi::free_irq(
-                self.line.number,
-                Arc::as_ptr(&self.handler).cast_mut().cast(),
-            );
+            ffi::sluice_irq_set_unlazy(self.number, false);
+            ffi::free_irq(self.number, cookie);
         }
-        self.line.requested.store(false, Relaxed);
+        self.line.number.store(0, Relaxed);
     }
 }

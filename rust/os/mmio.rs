@@ -118,11 +118,10 @@ impl Registers {
 
     /// Describes the registers to the CoreSight core. The result must not outlive `self`.
     pub(super) fn access(&self) -> ffi::csdev_access {
-        // SAFETY: All zeroes is a valid `csdev_access`.
-        let mut access: ffi::csdev_access = unsafe { core::mem::zeroed() };
-        access.io_mem = true;
-        access.__bindgen_anon_1.base = self.base;
-        access
+        ffi::csdev_access {
+            io_mem: true,
+            __bindgen_anon_1: ffi::csdev_access__bindgen_ty_1 { base: self.base },
+        }
     }
 
     fn io(&self) -> Result<Mmio<'_, Region<SIZE>>> {

@@ -2,7 +2,11 @@
 
 //! A level interrupt that each CPU has one of.
 
-use super::{ffi, irq::Handler, irqs_off::IrqsOff};
+use super::{
+    ffi,
+    irq::{Handler, NAME},
+    irqs_off::IrqsOff,
+};
 use crate::logic::primitives::Irq;
 use kernel::{
     cpu::CpuId,
@@ -93,20 +97,20 @@ impl Irq for Lines {
 /// # Invariants
 ///
 /// The interrupt is requested with `cookies`, a per-CPU variable that points to `*_handler`.
-pub(crate) struct Request<T: Handler> {
+pub(crate) struct Registration<T: Handler> {
     lines: Arc<Lines>,
     cookies: *mut c_void,
     _handler: Arc<T>,
 }
 
 // SAFETY: The interrupt can be freed on any CPU, and `T` is `Send`.
-unsafe impl<T: Handler> Send for Request<T> {}
+unsafe impl<T: Handler> Send for Registration<T> {}
 // SAFETY: There is no method that takes `&self`.
-unsafe impl<T: Handler> Sync for Request<T> {}
+unsafe impl<T: Handler> Sync for Registration<T> {}
 
-impl<T: Handler> Request<T> {
+impl<T: Handler> Registration<T> {
     /// Installs `handler`. Every line is masked at first.
-    pub(crate) fn new(lines: Arc<Lines>, handler: Arc<T>, name: &'static CStr) -> Result<Self> {
+    pub(crate) fn new(lines: Arc<Lines>, handler: Arc<T>) -> Result<Self> {
         // SAFETY: Each possible CPU's cookie is set to the `T` that `handle` expects, which lives
         // until `drop` has freed the interrupt. The name is static.
         let cookies = unsafe {
@@ -117,7 +121,7 @@ impl<T: Handler> Request<T> {
             to_result(ffi::request_percpu_irq_affinity(
                 lines.number,
                 Some(Self::handle),
-                name.as_char_ptr(),
+                NAME.as_char_ptr(),
                 lines.affinity,
                 cookies,
             ))
@@ -135,7 +139,7 @@ impl<T: Handler> Request<T> {
 
     /// # Safety
     ///
-    /// Only as the handler that [`Request::new`] installs.
+    /// Only as the handler that [`Registration::new`] installs.
     unsafe extern "C" fn handle(_number: c_int, cookie: *mut c_void) -> ffi::irqreturn_t {
         // SAFETY: By the type invariant, the cookie points to a live `T`. A per-CPU handler runs
         // with interrupts off.
@@ -144,17 +148,15 @@ impl<T: Handler> Request<T> {
     }
 }
 
-impl<T: Handler> Drop for Request<T> {
+impl<T: Handler> Drop for Registration<T> {
     fn drop(&mut self) {
         self.lines.requested.xchg(false, Full);
+        let (number, cpus) = (self.lines.number, self.lines.affinity);
         // SAFETY: By the type invariant, this is our request.
         unsafe {
             // The kernel would keep the handler if any line were unmasked.
-            ffi::sluice_disable_percpu_irq_everywhere(
-                self.lines.number as c_ulong,
-                self.lines.affinity,
-            );
-            ffi::free_percpu_irq(self.lines.number, self.cookies);
+            ffi::sluice_disable_percpu_irq_everywhere(number as c_ulong, cpus);
+            ffi::free_percpu_irq(number, self.cookies);
             // A handler that is still running has interrupts off, so a grace period outlasts it.
             synchronize_rcu();
             ffi::free_percpu(self.cookies);

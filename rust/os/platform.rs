@@ -3,13 +3,14 @@
 //! The `kernel` crate's platform bus, with what a sink needs beyond it.
 
 use super::{
-    bus, ffi,
+    amba, bus, ffi,
     irq::Interrupt,
     mmio::{Powered, Registers},
 };
 use core::marker::PhantomData;
 use kernel::{
-    device,
+    device::{Core, CoreInternal, Device},
+    device_id::{self, RawDeviceId},
     driver::{self, DriverLayout, RegistrationOps},
     error::to_result,
     platform,
@@ -21,64 +22,55 @@ pub(super) fn raw(device: &platform::Device) -> *mut ffi::platform_device {
     core::ptr::from_ref(device).cast_mut().cast()
 }
 
-/// Turns on runtime PM for a probing `device`, as the AMBA bus would, until it is unbound.
-pub(crate) fn manage_power(device: &platform::Device) -> Result<Powered> {
+/// Probes `device` as the AMBA bus would, which turns on its runtime PM until it is unbound.
+pub(crate) fn probe_as_amba<T: amba::Driver>(device: &platform::Device<Core<'_>>) -> Result<T> {
     let base = bus::raw(device.as_ref());
+    // SAFETY: The device is live.
+    unsafe { ffi::sluice_pm_runtime_get_noresume(base) };
+    // INVARIANT: Taken above.
+    let _powered = Powered(device.as_ref().into());
     // SAFETY: The device is live and has a driver.
-    unsafe {
-        ffi::sluice_pm_runtime_get_noresume(base);
-        // INVARIANT: Taken above.
-        let powered = Powered(device.as_ref().into());
-        to_result(ffi::devm_pm_runtime_set_active_enabled(base))?;
-        Ok(powered)
-    }
-}
-
-/// Maps the registers of the powered `device`, which is being probed.
-pub(crate) fn map(device: &platform::Device<device::Core<'_>>) -> Result<Registers> {
-    let resource = device.resource_by_index(0).ok_or(ENXIO)?;
+    to_result(unsafe { ffi::devm_pm_runtime_set_active_enabled(base) })?;
+    let memory = device.resource_by_index(0).ok_or(ENXIO)?;
+    let (start, size) = (memory.start(), memory.size());
     // SAFETY: This is the device's memory resource.
-    unsafe { Registers::map(device.as_ref(), resource.start(), resource.size(), None) }
-}
-
-/// Returns the first interrupt of `device`, if firmware describes one.
-pub(crate) fn interrupt(device: &platform::Device) -> Option<Interrupt> {
+    let registers = unsafe { Registers::map(device.as_ref(), start, size, None) }?;
     // SAFETY: The device is live.
     let number = unsafe { ffi::platform_get_irq_optional(raw(device), 0) };
-    u32::try_from(number).ok().map(Interrupt)
+    T::probe(registers, u32::try_from(number).ok().map(Interrupt))
 }
 
-/// A list of one device name.
-///
-/// # Invariants
-///
-/// The name is terminated, and the last entry has none.
-pub(crate) struct NameTable([ffi::platform_device_id; 2]);
+/// The name of a device that a driver takes.
+#[repr(transparent)]
+pub(crate) struct DeviceId(ffi::platform_device_id);
 
-// SAFETY: The only pointers are null, and nothing writes to the table.
-unsafe impl Sync for NameTable {}
+// SAFETY: It is transparent, and all zeroes ends a table.
+unsafe impl RawDeviceId for DeviceId {
+    type RawType = ffi::platform_device_id;
+}
 
-impl NameTable {
-    /// Lists `name`, which must be short enough.
+impl DeviceId {
+    /// Matches `name`, which must be short enough.
     #[expect(clippy::indexing_slicing, reason = "evaluated at build time")]
     pub(crate) const fn new(name: &CStr) -> Self {
-        // SAFETY: All zeroes is a valid entry, which ends the table.
-        let mut table: [ffi::platform_device_id; 2] = unsafe { core::mem::zeroed() };
+        let mut id: ffi::platform_device_id = pin_init::zeroed();
         let name = name.to_bytes_with_nul();
         let mut index = 0;
         while index < name.len() {
-            table[0].name[index] = name[index];
+            id.name[index] = name[index];
             index = index.wrapping_add(1);
         }
-        // INVARIANT: The terminator was copied too.
-        Self(table)
+        Self(id)
     }
 }
+
+/// The names that a driver takes.
+pub(crate) type IdTable = &'static dyn device_id::IdTable<DeviceId, ()>;
 
 /// A platform driver whose devices cannot be unbound through sysfs.
 pub(crate) trait Driver: platform::Driver + 'static {
     /// Matches a device that has no firmware node.
-    const NAMES: Option<&'static NameTable> = None;
+    const NAMES: Option<IdTable> = None;
 
     /// Stops the device before a reboot.
     fn shutdown(_this: Pin<&Self::Data<'_>>) {}
@@ -98,7 +90,7 @@ impl<T: Driver> Adapter<T> {
         // SAFETY: The bus passes a locked device that is bound to this driver, so its probe has
         // stored the data.
         T::shutdown(unsafe {
-            device::Device::<device::CoreInternal<'_>>::from_raw(&raw mut (*raw).dev)
+            Device::<CoreInternal<'_>>::from_raw(&raw mut (*raw).dev)
                 .drvdata_borrow::<T::Data<'_>>()
         });
     }
@@ -123,7 +115,7 @@ unsafe impl<T: Driver> RegistrationOps for Adapter<T> {
         unsafe {
             // A CoreSight path pins the module and the device, but not the binding between them.
             (*driver.get()).driver.suppress_bind_attrs = true;
-            (*driver.get()).id_table = T::NAMES.map_or(core::ptr::null(), |names| names.0.as_ptr());
+            (*driver.get()).id_table = T::NAMES.map_or(core::ptr::null(), |names| names.as_ptr());
             (*driver.get()).shutdown = Some(Self::shutdown);
             platform::Adapter::<T>::register(driver, name, module)
         }

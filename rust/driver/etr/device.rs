@@ -3,7 +3,10 @@
 //! The CoreSight device of an ETR. It serves one session at a time, or a capture through sysfs.
 
 use super::{
-    capture::Capture, route::Connection, state::Etr, stock_attrs::StockAttributes,
+    capture::Capture,
+    route::{Connected, NoRoute},
+    state::Etr,
+    stock_attrs::StockAttributes,
     watermark::Watermark,
 };
 use crate::{
@@ -51,10 +54,10 @@ const MAX_WAKE_LATENCY_US: i32 = 100;
 
 pub(super) type EtrStreams = Streams<Input<Arc<Etr>, EtrBuf>>;
 
-/// The session that has the sink, and what is claimed for it.
+/// The session that has the sink, and what is claimed for it. The fields are dropped in order.
 struct Claimed {
+    _route: Option<Connected>,
     owner: Owner,
-    route: Option<Connection>,
     latency: Option<CpuLatencyRequest>,
     _claim: Claim,
 }
@@ -70,7 +73,7 @@ pub(super) struct EtrDevice {
     etr: Arc<Etr>,
     sink: Arc<Sink>,
     streams: Arc<EtrStreams>,
-    watermark: Arc<Option<Watermark>>,
+    watermark: Arc<Watermark>,
     registers: Arc<Registers>,
     #[pin]
     users: Mutex<Users>,
@@ -83,7 +86,7 @@ impl EtrDevice {
         etr: Arc<Etr>,
         sink: Arc<Sink>,
         streams: Arc<EtrStreams>,
-        watermark: Arc<Option<Watermark>>,
+        watermark: Arc<Watermark>,
         options: Options,
     ) -> Result<Arc<Self>> {
         let registers = etr.with(|etr| etr.tmc.port().registers().clone());
@@ -141,17 +144,14 @@ impl EtrDevice {
         let owner = Owner::new(&self.sink, self.streams.clone())?;
         let claim = self.claim(device, User::Perf)?;
         capture.reclaim_buffer()?;
-        let watermark =
-            Option::as_ref(&self.watermark).filter(|_| !self.sink.settings().forces_timer());
-        let connected = watermark.and_then(|watermark| {
-            let connection = watermark.connect();
-            (connection.inspect_err(|why| sink_warn!(self.sink, "timer mode: {}", why.reason())))
-                .ok()
-        });
+        let wants_irq = self.watermark.interrupt.is_ok() && !self.sink.settings().forces_timer();
+        let log = |why: &NoRoute| sink_warn!(self.sink, "timer mode: {}", why.reason());
+        let connected = wants_irq.then(|| self.watermark.connect().inspect_err(log).ok());
+        let connected = connected.flatten();
         self.etr.with(|etr| etr.begin_session(connected.is_some()));
         Ok(Claimed {
             owner,
-            route: connected.flatten(),
+            _route: connected.flatten(),
             latency: None,
             _claim: claim,
         })
@@ -164,7 +164,7 @@ impl Attributes for EtrDevice {
     }
 
     fn watermark(&self) -> Option<&'static str> {
-        Option::as_ref(&self.watermark)?.name()
+        self.watermark.name()
     }
 
     fn settings_changed(&self) {
@@ -220,10 +220,7 @@ impl coresight::Sink for EtrDevice {
 
     fn ring_unmapped(&self, ring: &RingState) {
         let session = &mut self.users.lock().session;
-        if let Some(ended) = session.take_if(|claimed| !claimed.owner.remove_ring(ring)) {
-            if let Some(watermark) = &*self.watermark {
-                watermark.disconnect(ended.route);
-            }
+        if (session.take_if(|claimed| !claimed.owner.remove_ring(ring))).is_some() {
             self.released.notify_all();
         }
     }

@@ -12,9 +12,8 @@ use crate::{
 use kernel::{device::property::FwNode, prelude::*, sizes::SZ_1M};
 
 /// An ETB, an ETF or an ETR.
-const SOC400_TMC: u32 = tmc::SOC400;
-const SOC600_ETR: u32 = 0x000b_b9e8;
-pub(super) const PARTS: [u32; 2] = [SOC400_TMC, SOC600_ETR];
+pub(super) const SOC400_TMC: u32 = tmc::SOC400;
+pub(super) const SOC600_ETR: u32 = 0x000b_b9e8;
 
 /// The one device after an ETR whose stock driver does not take the sink for `coresight-tmc`'s.
 const TRACE_ID_FILTER: &CStr = c"qcom,sa8775p-ctcu";

@@ -5,16 +5,23 @@
 //! See `Documentation/devicetree/bindings/sluice.yaml`.
 
 use crate::{
-    logic::hw::cti::{self, Refused, Trigger, Wiring},
+    logic::hw::cti::{Refused, Route, Trigger, Wiring},
     os::{
         amba,
-        cti::{is_cti, Cti},
+        cti::{Cti, COMPATIBLE},
         firmware,
         irq::Interrupt,
         mmio::Powered,
     },
 };
-use kernel::{device::property::FwNode, prelude::*, sync::Arc};
+use kernel::{
+    device::property::FwNode,
+    prelude::*,
+    sync::{
+        atomic::{AtomicFlag, Relaxed},
+        Arc,
+    },
+};
 
 /// `SNK_FULL` in `dt-bindings/arm/coresight-cti-dt.h`.
 const SINK_FULL: u32 = 12;
@@ -23,6 +30,7 @@ const SINK_FULL: u32 = 12;
 const CPU_INTERRUPT_OUTPUT: u32 = 2;
 
 /// Why there is no route.
+#[derive(Clone, Copy)]
 pub(super) enum NoRoute {
     NoInput,
     NoOutput,
@@ -71,24 +79,32 @@ impl From<Error> for NoRoute {
 }
 
 /// A route whose CTIs are bound to this module.
-pub(super) struct Route {
-    input: (Arc<Cti>, u32),
-    output: (Arc<Cti>, u32),
+pub(super) struct BoundRoute {
+    route: Route<Arc<Cti>>,
     pub(super) interrupt: Interrupt,
+    /// Whether the CTIs are powered and ours.
+    connected: AtomicFlag,
 }
 
-/// A wired route. Pass it to [`Route::disconnect`].
-pub(super) struct Connection {
-    wiring: Wiring,
+/// Keeps a route wired.
+pub(super) struct Connected {
     _powered: [Powered; 2],
+    bound: Arc<BoundRoute>,
+    wiring: Wiring,
 }
 
-impl Route {
+impl Drop for Connected {
+    fn drop(&mut self) {
+        self.bound.connected.store(false, Relaxed);
+        self.bound.route.disconnect(self.wiring);
+    }
+}
+
+impl BoundRoute {
     /// Takes the first route from `etr` that can be wired now, or else one that a debugger has.
     /// Left to `coresight-cti`, a claimed CTI would fail every path that ends at the ETR.
-    pub(super) fn find(etr: &FwNode) -> Result<Self, NoRoute> {
-        let mut ctis = amba::Device::all()?;
-        ctis.retain(|device| is_cti(device));
+    pub(super) fn find(etr: &FwNode) -> Result<Arc<Self>, NoRoute> {
+        let ctis = amba::Device::all(COMPATIBLE)?;
         let (source, input) = (ctis.iter())
             .find_map(|cti| Some((cti, full_input(cti.node()?, etr)?)))
             .ok_or(NoRoute::NoInput)?;
@@ -101,7 +117,8 @@ impl Route {
                 let Some(output) = node.and_then(interrupt_output) else {
                     continue;
                 };
-                match Self::take((source, input), target, output).and_then(Self::tested) {
+                let route = Self::take((source, input), target, output);
+                match route.and_then(|route| Self::connect(&route).map(|_| route)) {
                     Ok(route) => return Ok(route),
                     Err(NoRoute::Refused(Refused::Claimed)) => {
                         claimed.get_or_insert((target, output));
@@ -118,49 +135,39 @@ impl Route {
         (source, input): (&amba::Device, u32),
         target: &amba::Device,
         (index, output): (usize, u32),
-    ) -> Result<Self, NoRoute> {
-        let first = Cti::attach(source)?;
-        let second = if core::ptr::eq(source, target) {
-            first.clone()
-        } else {
-            Cti::attach(target)?
+    ) -> Result<Arc<Self>, NoRoute> {
+        let trigger = |cti, number| Trigger { cti, number };
+        let input = trigger(Cti::attach(source)?, input);
+        let output = match core::ptr::eq(source, target) {
+            true => trigger(input.cti.clone(), output),
+            false => trigger(Cti::attach(target)?, output),
         };
-        Ok(Self {
+        let bound = Self {
+            route: Route { input, output },
             interrupt: target.interrupt(index).ok_or(NoRoute::NoOutput)?,
-            input: (first, input),
-            output: (second, output),
-        })
-    }
-
-    fn tested(self) -> Result<Self, NoRoute> {
-        self.disconnect(self.connect()?);
-        Ok(self)
+            connected: AtomicFlag::new(false),
+        };
+        Arc::new(bound, GFP_KERNEL).map_err(|_| NoRoute::Failed)
     }
 
     /// Powers, claims and programs the CTIs.
-    pub(super) fn connect(&self) -> Result<Connection, NoRoute> {
-        let powered = [self.input.0.power_up()?, self.output.0.power_up()?];
-        Ok(Connection {
-            wiring: self.triggers().connect().map_err(NoRoute::Refused)?,
+    pub(super) fn connect(this: &Arc<Self>) -> Result<Connected, NoRoute> {
+        let route = &this.route;
+        let powered = [route.input.cti.power_up()?, route.output.cti.power_up()?];
+        let wiring = route.connect().map_err(NoRoute::Refused)?;
+        this.connected.store(true, Relaxed);
+        Ok(Connected {
+            bound: this.clone(),
+            wiring,
             _powered: powered,
         })
     }
 
-    pub(super) fn disconnect(&self, connection: Connection) {
-        self.triggers().disconnect(connection.wiring);
-    }
-
-    /// Lowers the interrupt of a connected route.
+    /// Lowers the interrupt, if the route is wired.
     pub(super) fn acknowledge(&self) {
-        self.triggers().acknowledge();
-    }
-
-    fn triggers(&self) -> cti::Route<'_, Cti> {
-        let [input, output] = [&self.input, &self.output].map(|(cti, number)| Trigger {
-            cti: &**cti,
-            number: *number,
-        });
-        cti::Route { input, output }
+        if self.connected.load(Relaxed) {
+            self.route.acknowledge();
+        }
     }
 }
 

@@ -5,7 +5,8 @@
 //! CTIs and their channels are shared with debuggers, and output 0 of a CPU's CTI halts the core.
 //! So this takes only what is provably unused, and puts back all that it changed.
 
-use super::port::Regs;
+use super::port::{ReadRegs, Regs};
+use core::ops::Deref;
 
 const CONTROL: usize = 0x000;
 const CONTROL_ENABLE: u32 = 1 << 0;
@@ -43,20 +44,20 @@ pub(crate) enum Refused {
     NoChannel,
 }
 
-/// A trigger of a CTI.
-pub(crate) struct Trigger<'a, R> {
+/// A trigger of the CTI that `R` points to.
+pub(crate) struct Trigger<R> {
     /// The CTI.
-    pub(crate) cti: &'a R,
+    pub(crate) cti: R,
     /// The number of the input or output.
     pub(crate) number: u32,
 }
 
 /// A route from an input to an output.
-pub(crate) struct Route<'a, R> {
+pub(crate) struct Route<R> {
     /// Where the signal enters.
-    pub(crate) input: Trigger<'a, R>,
+    pub(crate) input: Trigger<R>,
     /// Where it leaves.
-    pub(crate) output: Trigger<'a, R>,
+    pub(crate) output: Trigger<R>,
 }
 
 /// What [`Route::connect`] changed.
@@ -82,7 +83,7 @@ fn mapping(table: usize, trigger: u32) -> usize {
     table.saturating_add((trigger as usize).saturating_mul(4))
 }
 
-impl<R: Regs> Trigger<'_, R> {
+impl<R: Deref<Target: Regs>> Trigger<R> {
     /// Returns the channels that this trigger, which is listed in `table`, could take.
     fn free_channels(&self, table: usize) -> Result<u32, Refused> {
         if self.cti.read(CLAIMCLR) & CLAIM_DEBUGGER != 0 {
@@ -137,15 +138,13 @@ impl<R: Regs> Trigger<'_, R> {
         // The CTI may have been powered down, and so locked, by a system suspend.
         self.cti.write(LAR, LAR_KEY);
         self.cti.write(mapping(table, self.number), 0);
-        self.cti.write(
-            GATE,
-            (self.cti.read(GATE) & !channel) | (saved.gate & channel),
-        );
+        let others = self.cti.read(GATE) & !channel;
+        self.cti.write(GATE, others | (saved.gate & channel));
         self.cti.write(CONTROL, saved.control);
     }
 }
 
-impl<R: Regs> Route<'_, R> {
+impl<R: Deref<Target: Regs>> Route<R> {
     /// Claims the CTIs and wires the route, or fails and leaves them as they were.
     pub(crate) fn connect(&self) -> Result<Wiring, Refused> {
         let free = self.input.free_channels(INEN)? & self.output.free_channels(OUTEN)?;
@@ -154,7 +153,7 @@ impl<R: Regs> Route<'_, R> {
         self.input.claim()?;
         self.output.claim().inspect_err(|_| self.input.disclaim())?;
         // A route within one CTI stays off the matrix, where others may listen.
-        let crosses = !core::ptr::eq(self.input.cti, self.output.cti);
+        let crosses = !core::ptr::eq(&*self.input.cti, &*self.output.cti);
         let output = self.output.map(OUTEN, channel, crosses);
         let input = self.input.map(INEN, channel, crosses);
         Ok(Wiring {

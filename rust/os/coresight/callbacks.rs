@@ -21,23 +21,21 @@ use kernel::{
 
 /// Returns the operations of a `T`. `per_cpu` says that it loses its state with its CPU's power.
 pub(super) fn table<T: Sink>(per_cpu: bool) -> ffi::coresight_ops {
-    // SAFETY: All zeroes is a valid table with no operation.
-    let mut table: ffi::coresight_ops = unsafe { core::mem::zeroed() };
-    // The core lets an event move between sinks only if this address is the same.
-    table.sink_ops = const {
-        &ffi::coresight_ops_sink {
-            enable: Some(enable::<T>),
-            disable: Some(disable::<T>),
-            alloc_buffer: Some(alloc_buffer::<T>),
-            free_buffer: Some(free_buffer::<T>),
-            update_buffer: Some(update_buffer::<T>),
-        }
-    };
-    if per_cpu {
-        table.pm_save_disable = Some(save::<T>);
-        table.pm_restore_enable = Some(restore::<T>);
+    ffi::coresight_ops {
+        // The core lets an event move between sinks only if this address is the same.
+        sink_ops: const {
+            &ffi::coresight_ops_sink {
+                enable: Some(enable::<T>),
+                disable: Some(disable::<T>),
+                alloc_buffer: Some(alloc_buffer::<T>),
+                free_buffer: Some(free_buffer::<T>),
+                update_buffer: Some(update_buffer::<T>),
+            }
+        },
+        pm_save_disable: per_cpu.then_some(save::<T>),
+        pm_restore_enable: per_cpu.then_some(restore::<T>),
+        ..Default::default()
     }
-    table
 }
 
 /// # Safety

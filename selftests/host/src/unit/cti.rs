@@ -82,7 +82,7 @@ impl Rig {
     }
 
     /// Lends `f` the route from the ETR's input to output `number` of `cti`.
-    fn route_to<R>(&self, cti: usize, number: u32, f: impl FnOnce(Route<Handle>) -> R) -> R {
+    fn route_to<R>(&self, cti: usize, number: u32, f: impl FnOnce(Route<&Handle>) -> R) -> R {
         let (from, cti) = (&Handle(self, SYSTEM), &Handle(self, cti));
         let input = Trigger {
             cti: from,
@@ -92,7 +92,7 @@ impl Rig {
         f(Route { input, output })
     }
 
-    fn route<R>(&self, f: impl FnOnce(Route<Handle>) -> R) -> R {
+    fn route<R>(&self, f: impl FnOnce(Route<&Handle>) -> R) -> R {
         self.route_to(CPU, IRQ_OUTPUT, f)
     }
 
