@@ -30,7 +30,6 @@ pub(crate) mod percpu_irq;
 pub(crate) mod platform;
 pub(crate) mod qos;
 pub(crate) mod raw_lock;
-mod ring_table;
 pub(crate) mod ring_view;
 mod source;
 pub(crate) mod sysfs;

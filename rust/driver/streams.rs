@@ -16,7 +16,7 @@ use crate::{
         time::Nanos,
     },
     os::{
-        coresight::Refusal,
+        coresight::{EventOps, Refusal},
         cpu_call::{self, WithCalls},
         event::{Event, Events},
         irq,
@@ -27,9 +27,10 @@ use crate::{
 use kernel::{prelude::*, sync::Arc};
 
 /// A CPU's end of a sink, on the kernel.
-pub(super) trait End: for<'a> sink::Sink<ThisCpu<'a>> + Send + 'static {}
-
-impl<S: for<'a> sink::Sink<ThisCpu<'a>> + Send + 'static> End for S {}
+pub(super) trait End: for<'a> sink::Sink<ThisCpu<'a>> + Send + 'static {
+    /// Called before a stream starts on `ring`, and with `None` once it has stopped.
+    fn set_ring(&mut self, _ring: Option<&RingState>) {}
+}
 
 struct Local<S> {
     stream: Stream<S>,
@@ -70,24 +71,6 @@ impl<S: End> Streams<S> {
         self.cpus.with(irqs_off, |local| f(&mut local.stream.sink))
     }
 
-    pub(super) fn start(&self, irqs_off: &IrqsOff, event: &Event<RingState>) {
-        self.enter(irqs_off, Some(event), |stream, _, cpu| stream.start(cpu));
-    }
-
-    pub(super) fn stop(&self, irqs_off: &IrqsOff, event: &Event<RingState>, why: Stop) {
-        self.enter(irqs_off, Some(event), |stream, _, cpu| {
-            stream.stop(cpu, why)
-        });
-    }
-
-    /// Has the timer log `refusal`: printing could wake a task under the scheduler's lock.
-    pub(super) fn refuse(&self, irqs_off: &IrqsOff, refusal: Refusal) {
-        self.enter(irqs_off, None, |stream, pending, cpu| {
-            *pending = Some(refusal);
-            stream.poll_soon(cpu);
-        });
-    }
-
     /// Has the stream of `cpu` polled.
     pub(super) fn kick(&self, cpu: u32) {
         IrqsOff::with(|irqs_off| self.calls().send_ipi(irqs_off, cpu as usize));
@@ -118,6 +101,30 @@ impl<S: End> Streams<S> {
         f: impl FnOnce(&mut Stream<S>, &mut Option<Refusal>, &ThisCpu<'_>) -> R,
     ) -> Option<R> {
         (self.events).with_then_stop_if_closed(irqs_off, |event| self.enter(irqs_off, event, f))?
+    }
+}
+
+impl<S: End> EventOps<RingState> for Streams<S> {
+    fn source_starting(&self, irqs_off: &IrqsOff, event: &Event<RingState>) {
+        self.enter(irqs_off, Some(event), |stream, _, cpu| {
+            stream.sink.set_ring(Some(event.data()));
+            stream.start(cpu);
+        });
+    }
+
+    fn source_stopped(&self, irqs_off: &IrqsOff, event: &Event<RingState>, why: Stop) {
+        self.enter(irqs_off, Some(event), |stream, _, cpu| {
+            stream.stop(cpu, why);
+            stream.sink.set_ring(None);
+        });
+    }
+
+    /// Has the timer log `refusal`: printing could wake a task under the scheduler's lock.
+    fn source_refused(&self, irqs_off: &IrqsOff, refusal: Refusal) {
+        self.enter(irqs_off, None, |stream, pending, cpu| {
+            *pending = Some(refusal);
+            stream.poll_soon(cpu);
+        });
     }
 }
 

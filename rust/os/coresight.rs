@@ -6,7 +6,7 @@ mod buffer;
 mod callbacks;
 mod sink;
 
-pub(crate) use sink::{Claim, Refusal, Sink, SinkDevice, User};
+pub(crate) use sink::{Claim, EventOps, Refusal, Sink, SinkDevice};
 
 use super::{bus, event::Events, ffi, mmio::Registers, sysfs::Tables};
 use kernel::{

@@ -26,7 +26,7 @@ pub(super) fn perf_flags(flags: Flags) -> u64 {
 /// `pages` was the page array of an AUX area of `ring.size` bytes, when this was made. perf may
 /// have freed it since.
 pub(super) struct Buffer<D> {
-    pub(super) pages: *mut *mut c_void,
+    pub(super) pages: *const *mut c_void,
     pub(super) ring: Ring,
     pub(super) sources: KVec<Source>,
     pub(super) data: D,

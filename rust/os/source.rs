@@ -4,11 +4,17 @@
 
 use super::{bus, ffi};
 use core::mem::offset_of;
-use kernel::{container_of, device::Device, prelude::*, sync::aref::ARef};
+use kernel::{device::Device, prelude::*, sync::aref::ARef};
 
 /// The status register of an ETMv4 or an ETE, the only per-CPU sources on arm64.
 const TRCSTATR: u32 = 0x00c;
 const TRCSTATR_IDLE: u32 = 1 << 0;
+
+/// Returns the `struct coresight_device` that `device` is part of, if it is on that bus.
+pub(super) fn csdev(device: &Device) -> *mut ffi::coresight_device {
+    let offset = offset_of!(ffi::coresight_device, dev);
+    bus::raw(device).wrapping_byte_sub(offset).cast()
+}
 
 /// A per-CPU source.
 ///
@@ -35,12 +41,10 @@ impl Source {
         let mut sources = KVec::new();
         // SAFETY: The sink is registered, so its bus is.
         for device in unsafe { bus::devices((*sink).dev.bus) }? {
+            let raw = csdev(&device);
             // SAFETY: Every device on that bus is a CoreSight device, and we hold a reference.
-            let source_cpu = unsafe {
-                let raw = container_of!(bus::raw(&device), ffi::coresight_device, dev);
-                ffi::sluice_coresight_is_percpu_source(raw).then_some((*raw).cpu)
-            };
-            if let Some(cpu) = source_cpu.filter(|&found| cpu.is_none_or(|cpu| cpu == found)) {
+            let own = unsafe { ffi::sluice_coresight_is_percpu_source(raw).then_some((*raw).cpu) };
+            if let Some(cpu) = own.filter(|&own| cpu.is_none_or(|cpu| cpu == own)) {
                 // INVARIANT: Checked above.
                 sources.push(Self { device, cpu }, GFP_KERNEL)?;
             }
@@ -58,20 +62,14 @@ impl Source {
     /// Returns whether the core has chosen `sink` for the events that name none.
     pub(super) fn defaults_to(&self, sink: &Device) -> bool {
         // SAFETY: By the type invariant this is a live source. Its sink is not accessed.
-        let chosen = unsafe {
-            let raw = container_of!(bus::raw(&self.device), ffi::coresight_device, dev);
-            (&raw const (*raw).def_sink).read_volatile()
-        };
-        chosen.wrapping_byte_add(offset_of!(ffi::coresight_device, dev)) == bus::raw(sink).cast()
+        unsafe { (&raw const (*csdev(&self.device)).def_sink).read_volatile() == csdev(sink) }
     }
 
     /// Returns whether the source is enabled, as it can be through sysfs when an event starts.
     pub(super) fn is_in_use(&self) -> bool {
         // SAFETY: By the type invariant this is a live source.
-        unsafe {
-            let raw = container_of!(bus::raw(&self.device), ffi::coresight_device, dev);
-            ffi::sluice_coresight_get_mode(raw) != ffi::cs_mode_CS_MODE_DISABLED
-        }
+        let mode = unsafe { ffi::sluice_coresight_get_mode(csdev(&self.device)) };
+        mode != ffi::cs_mode_CS_MODE_DISABLED
     }
 
     /// Returns whether the source is stopped and has sent all its trace.
@@ -83,7 +81,7 @@ impl Source {
         // SAFETY: By the type invariant this is a live source. The path keeps it powered, and pins
         // its driver and so the accessors.
         unsafe {
-            let raw = container_of!(bus::raw(&self.device), ffi::coresight_device, dev);
+            let raw = csdev(&self.device);
             // A system register shows a change only after a context synchronisation.
             core::arch::asm!("isb", options(nostack, preserves_flags));
             ffi::sluice_csdev_read32(&raw mut (*raw).access, TRCSTATR) & TRCSTATR_IDLE != 0
@@ -99,7 +97,7 @@ impl Source {
         // SAFETY: By the type invariant this is a live source. Its `path` changes only on this CPU.
         // While that is set, the path pins the source's driver, and with it the operations.
         unsafe {
-            let raw = container_of!(bus::raw(&self.device), ffi::coresight_device, dev);
+            let raw = csdev(&self.device);
             if (*raw).path != path {
                 return true;
             }

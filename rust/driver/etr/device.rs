@@ -13,7 +13,7 @@ use crate::{
     driver::{
         session::{self, Owner, RingState},
         sink::{sink_warn, Attributes, Sink},
-        streams::Streams,
+        streams::{End, Streams},
     },
     logic::{
         budget,
@@ -21,15 +21,12 @@ use crate::{
         etr::Input,
         hw::port::TmcBuffer,
         ring::Ring,
-        stream::Stop,
         sysfs_capture::{self, Options, Stretch},
     },
     os::{
-        coresight::{self, Claim, Refusal, SinkDevice, User},
+        coresight::{self, Claim, EventOps, SinkDevice},
         device_file::Contents,
         etr_buf::EtrBuf,
-        event::Event,
-        irqs_off::IrqsOff,
         mmio::Registers,
         qos::CpuLatencyRequest,
         ring_view::RingPages,
@@ -53,6 +50,8 @@ const BUSY_TIMEOUT_MS: u32 = 500;
 const MAX_WAKE_LATENCY_US: i32 = 100;
 
 pub(super) type EtrStreams = Streams<Input<Arc<Etr>, EtrBuf>>;
+
+impl End for Input<Arc<Etr>, EtrBuf> {}
 
 /// The session that has the sink, and what is claimed for it. The fields are dropped in order.
 struct Claimed {
@@ -106,13 +105,9 @@ impl EtrDevice {
         Arc::pin_init(device, GFP_KERNEL)
     }
 
-    fn claim(&self, device: SinkDevice<'_>, user: User) -> Result<Claim> {
-        (device.claim(user)).inspect_err(|_| {
-            sink_warn!(
-                self.sink,
-                "claimed by an external debugger: detach it first"
-            )
-        })
+    fn claim(&self, device: SinkDevice<'_>) -> Result<Claim> {
+        let why = "claimed by an external debugger: detach it first";
+        (device.claim()).inspect_err(|_| sink_warn!(self.sink, "{why}"))
     }
 
     /// Waits briefly for the sink to have no session, other than one that `may_share` with us.
@@ -142,7 +137,7 @@ impl EtrDevice {
 
     fn begin_session(&self, device: SinkDevice<'_>, capture: &mut Capture) -> Result<Claimed> {
         let owner = Owner::new(&self.sink, self.streams.clone())?;
-        let claim = self.claim(device, User::Perf)?;
+        let claim = self.claim(device)?;
         capture.reclaim_buffer()?;
         let wants_irq = self.watermark.interrupt.is_ok() && !self.sink.settings().forces_timer();
         let log = |why: &NoRoute| sink_warn!(self.sink, "timer mode: {}", why.reason());
@@ -225,21 +220,13 @@ impl coresight::Sink for EtrDevice {
         }
     }
 
-    fn source_starting(&self, irqs_off: &IrqsOff, event: &Event<RingState>) {
-        self.streams.start(irqs_off, event);
-    }
-
-    fn source_stopped(&self, irqs_off: &IrqsOff, event: &Event<RingState>, why: Stop) {
-        self.streams.stop(irqs_off, event, why);
-    }
-
-    fn source_refused(&self, irqs_off: &IrqsOff, refusal: Refusal) {
-        self.streams.refuse(irqs_off, refusal);
+    fn event_ops(&self) -> &impl EventOps<RingState> {
+        &*self.streams
     }
 
     fn sysfs_source_starting(&self, device: SinkDevice<'_>) -> Result {
         let capture = &mut self.wait_for_turn(|_| false)?.capture;
-        capture.add_source(&self.registers, || self.claim(device, User::Sysfs))
+        capture.add_source(&self.registers, || self.claim(device))
     }
 
     fn sysfs_source_stopped(&self) {

@@ -6,17 +6,16 @@ use crate::{
     driver::{
         session::{self, Owner, RingState},
         sink::{sink_warn, Attributes, Sink},
-        streams::Streams,
+        streams::{End, Streams},
     },
     logic::{
         hw::trbe::Caps,
         ring::Ring,
-        stream::Stop,
         trbe::{self, TrbeSink},
     },
     os::{
-        coresight::{self, Refusal, SinkDevice},
-        event::{self, Event},
+        coresight::{self, EventOps, SinkDevice},
+        event,
         irqs_off::IrqsOff,
         ring_view::{RingPages, RingView},
         sysfs::{Attribute, Group, Value},
@@ -33,6 +32,13 @@ use kernel::{
 };
 
 pub(super) type TrbeStreams = Streams<TrbeSink<TraceBuffer>>;
+
+impl End for TrbeSink<TraceBuffer> {
+    fn set_ring(&mut self, ring: Option<&RingState>) {
+        let view = ring.and_then(|ring| ring.view.clone());
+        self.trbe.port().set_view(view);
+    }
+}
 
 /// What all the TRBEs share, since a task takes its ring from one to the next.
 #[pin_data]
@@ -91,10 +97,6 @@ impl TrbeDevice {
             caps,
         }
     }
-
-    fn set_view(&self, irqs_off: &IrqsOff, view: Option<Arc<RingView>>) {
-        (self.common.streams).with_end(irqs_off, |end| end.trbe.port().set_view(view));
-    }
 }
 
 impl Attributes for TrbeDevice {
@@ -150,18 +152,8 @@ impl coresight::Sink for TrbeDevice {
         (self.common.sessions.lock()).retain(|owner| owner.remove_ring(ring));
     }
 
-    fn source_starting(&self, irqs_off: &IrqsOff, event: &Event<RingState>) {
-        self.set_view(irqs_off, event.data().view.clone());
-        self.common.streams.start(irqs_off, event);
-    }
-
-    fn source_stopped(&self, irqs_off: &IrqsOff, event: &Event<RingState>, why: Stop) {
-        self.common.streams.stop(irqs_off, event, why);
-        self.set_view(irqs_off, None);
-    }
-
-    fn source_refused(&self, irqs_off: &IrqsOff, refusal: Refusal) {
-        self.common.streams.refuse(irqs_off, refusal);
+    fn event_ops(&self) -> &impl EventOps<RingState> {
+        &*self.common.streams
     }
 
     fn sysfs_source_starting(&self, _device: SinkDevice<'_>) -> Result {

@@ -4,30 +4,30 @@
 //!
 //! The core calls `alloc_buffer` only on the sink of the first CPU. An event that follows a task
 //! then takes the ring to the default sink of whichever CPU the task runs on.
+//!
+//! A sink's `enable` is not given what its `alloc_buffer` returned, and the core's way to it is
+//! private. Both see the address of the ring, so that is the key to a table. Buffers are freed from
+//! a workqueue, by which time the address may have been reused: the newest entry wins. It can be for
+//! another sink, so there is one table for the whole module. It is an XArray, because a context
+//! switch must be able to read it without a lock.
 
 use super::sink::{Ops, Sink, SinkDevice};
 use crate::logic::ring::Ring;
-use crate::os::{bus, event::Buffer, ffi, mmio::Powered, ring_view::RingPages, source::Source};
-use core::marker::PhantomData;
-use kernel::{
-    container_of,
-    device::Device,
-    page::PAGE_SIZE,
-    prelude::*,
-    sync::{aref::ARef, Arc, UniqueArc},
+use crate::os::{
+    bus,
+    event::Buffer,
+    ffi,
+    irqs_off::IrqsOff,
+    mmio::Powered,
+    ring_view::RingPages,
+    source::{csdev, Source},
 };
-
-/// The arguments of `alloc_buffer`.
-///
-/// # Invariants
-///
-/// perf is setting up the AUX area of the ring of `event`, with the `nr_pages` pages in `pages`.
-pub(super) struct Request {
-    pub(super) event: *mut ffi::perf_event,
-    pub(super) pages: *mut *mut c_void,
-    pub(super) nr_pages: usize,
-    pub(super) overwrite: bool,
-}
+use kernel::{
+    device::Device,
+    error::to_result,
+    prelude::*,
+    sync::{aref::ARef, rcu::synchronize_rcu, Arc, UniqueArc},
+};
 
 /// A ring that one sink has accepted, for itself and for those that share its events.
 struct Binding<T: Sink> {
@@ -42,12 +42,17 @@ impl<T: Sink> Drop for Binding<T> {
     }
 }
 
+/// Returns the index of `ring` in the table.
+fn key(ring: *mut ffi::perf_buffer) -> c_ulong {
+    ring.addr() >> 3
+}
+
 /// What the core keeps for a ring, as its `sink_config`. Drop it where sleeping is allowed.
 #[repr(C)]
 pub(super) struct Config<T: Sink> {
     /// An address that only sinks of one `T` share. It comes first in every `Config`.
-    kind: *const c_void,
-    pub(super) ring: *mut ffi::perf_buffer,
+    kind: *const ffi::coresight_ops_sink,
+    key: c_ulong,
     bindings: KVec<Binding<T>>,
     /// The other sinks that its paths end at.
     reachable: KVec<Arc<Ops<T>>>,
@@ -58,34 +63,39 @@ impl<T: Sink> Config<T> {
     ///
     /// # Safety
     ///
-    /// `first` must be the device of a registered `T`, to which the core has built a path.
-    pub(super) unsafe fn new(first: *mut ffi::coresight_device, request: Request) -> Result<Self> {
-        // SAFETY: By the invariant of `Request`, the event is live.
-        let (ring, can_roam) = unsafe {
-            let event = request.event;
-            let can_roam = ffi::sluice_event_cpu(event) < 0 && !ffi::sluice_event_names_sink(event);
-            (ffi::sluice_event_rb(event), can_roam)
+    /// `first` must be the device of a registered `T`, to which the core has built a path. perf must
+    /// be setting up `ring` for `event`, with `pages` as its page array.
+    pub(super) unsafe fn new(
+        first: &Device,
+        event: *mut ffi::perf_event,
+        ring: Ring,
+        pages: RingPages<'_>,
+    ) -> Result<Self> {
+        // SAFETY: The caller guarantees the device and the event.
+        let (kind, key, cpu, names_sink) = unsafe {
+            (
+                (*(*csdev(first)).ops).sink_ops,
+                key(ffi::sluice_event_rb(event)),
+                Some(ffi::sluice_event_cpu(event)).filter(|&cpu| cpu >= 0),
+                ffi::sluice_event_names_sink(event),
+            )
         };
         let mut config = Self {
-            // SAFETY: The caller guarantees the device.
-            kind: unsafe { kind(first) },
-            ring,
+            kind,
+            key,
             bindings: KVec::new(),
             reachable: KVec::new(),
         };
-        // SAFETY: The caller guarantees the device, and the path powers it.
-        unsafe { config.bind(first, &request, None) }?;
-        if !can_roam {
+        // SAFETY: The caller guarantees the device and the ring, and the path powers the device.
+        unsafe { config.bind(first, cpu, ring, pages, None) }?;
+        if cpu.is_some() || names_sink {
             return Ok(config);
         }
 
         // SAFETY: The device is registered.
-        for (device, parent) in unsafe { default_sinks_like(first) }? {
+        for (device, parent) in unsafe { default_sinks_like(csdev(first)) }? {
             // SAFETY: The same driver has registered it, so it is a `T`, and we hold a reference.
-            let (raw, ops) = unsafe {
-                let raw = container_of!(bus::raw(&device), ffi::coresight_device, dev);
-                (raw, Ops::<T>::of(raw))
-            };
+            let ops = unsafe { Ops::<T>::of(csdev(&device)) };
             config.reachable.push(ops.into(), GFP_KERNEL)?;
             if config.buffer(&ops).is_some() {
                 continue;
@@ -93,25 +103,48 @@ impl<T: Sink> Config<T> {
             // There is no path to it if all its CPUs are offline.
             if let Ok(power) = Powered::new(&parent) {
                 // SAFETY: It is a registered `T`, and powered.
-                let _refused = unsafe { config.bind(raw, &request, Some(power)) };
+                let _refused = unsafe { config.bind(&device, cpu, ring, pages, Some(power)) };
             }
         }
         Ok(config)
     }
 
-    /// Returns the buffer that `device` is to use for the ring of `config`, if it has accepted that.
-    ///
+    /// Enters it in the table, and returns it for the core to keep.
+    pub(super) fn publish(self) -> Result<*mut c_void> {
+        let mut this = KBox::new(self, GFP_KERNEL)?;
+        // SAFETY: The table is static, and does not follow its entries.
+        to_result(unsafe { ffi::sluice_ring_table_store(this.key, (&raw mut *this).cast()) })?;
+        Ok(KBox::into_raw(this).cast())
+    }
+
     /// # Safety
     ///
-    /// `device` must be that of a registered `T`, and `config` null or a live `Config` of any type.
-    pub(super) unsafe fn find(
-        device: *mut ffi::coresight_device,
-        config: *const c_void,
-    ) -> Option<Arc<Buffer<T::Data>>> {
-        // SAFETY: The caller guarantees both. A `Config` of this kind is a `Self`.
+    /// Only for the core to call, as the `free_buffer` of a `T`.
+    pub(super) unsafe extern "C" fn free(raw: *mut c_void) {
+        let config = raw.cast::<Self>();
+        // SAFETY: The core passes back, once and from a workqueue, what `publish` returned. A CPU
+        // that has just found the entry or closed its handle may still be using that, or the path
+        // that the core frees next. It has interrupts off, so a grace period outlasts it.
         unsafe {
-            let is_own = *config.cast::<*const c_void>().as_ref()? == kind(device);
-            is_own.then(|| (*config.cast::<Self>()).buffer(&Ops::of(device)).cloned())?
+            // This leaves a newer entry alone.
+            ffi::sluice_ring_table_erase((*config).key, raw);
+            synchronize_rcu();
+            drop(KBox::from_raw(config));
+        }
+    }
+
+    /// Returns the buffer that the sink of `ops` is to use for `ring`, if it has accepted that.
+    pub(super) fn find(
+        _irqs_off: &IrqsOff,
+        ops: &Ops<T>,
+        ring: *mut ffi::perf_buffer,
+    ) -> Option<Arc<Buffer<T::Data>>> {
+        // SAFETY: An entry of the table is a `Config`, which is freed a grace period after its
+        // removal. One of this kind is a `Self`.
+        unsafe {
+            let config = ffi::sluice_ring_table_load(key(ring));
+            let kind = config.cast::<*const ffi::coresight_ops_sink>().as_ref()?;
+            (*kind == ops.table.sink_ops).then(|| (*config.cast::<Self>()).buffer(ops).cloned())?
         }
     }
 
@@ -122,41 +155,29 @@ impl<T: Sink> Config<T> {
 
     /// # Safety
     ///
-    /// `device` must be that of a registered `T`, and stay powered until `self` is dropped.
+    /// `device` must be that of a registered `T`, and stay powered until `self` is dropped. perf must
+    /// be setting up `ring`, with `pages` as its page array.
     unsafe fn bind(
         &mut self,
-        device: *mut ffi::coresight_device,
-        request: &Request,
+        device: &Device,
+        cpu: Option<c_int>,
+        ring: Ring,
+        pages: RingPages<'_>,
         power: Option<Powered>,
     ) -> Result {
-        // SAFETY: The caller guarantees the device, and the invariant of `Request` the rest.
-        let (ops, sources, ring, pages) = unsafe {
-            let cpu = Some(ffi::sluice_event_cpu(request.event)).filter(|&cpu| cpu >= 0);
-            (
-                Ops::<T>::of(device),
-                Source::list(device, cpu)?,
-                Ring {
-                    size: request.nr_pages.wrapping_mul(PAGE_SIZE),
-                    aux_watermark: ffi::sluice_event_aux_watermark(request.event) as usize,
-                    overwrite: request.overwrite,
-                    task_bound: ffi::sluice_event_follows_task(request.event),
-                    traces_kernel: !ffi::sluice_event_excludes_kernel(request.event),
-                },
-                core::slice::from_raw_parts(request.pages, request.nr_pages),
-            )
-        };
+        let raw = csdev(device);
+        // SAFETY: The caller guarantees the device.
+        let (ops, sources) = unsafe { (Ops::<T>::of(raw), Source::list(raw, cpu)?) };
         // Allocated first, so that a binding exists to give the ring back once it is accepted.
         let place = UniqueArc::new_uninit(GFP_KERNEL)?;
-        // INVARIANT: The device is registered and powered. perf has split its allocations.
-        let data = ops
-            .sink
-            .ring_mapped(SinkDevice(device, PhantomData), ring, RingPages(pages))?;
+        // INVARIANT: The device is registered and powered.
+        let device = SinkDevice(device, ffi::cs_mode_CS_MODE_PERF);
         // INVARIANT: perf is setting up the AUX area with these pages.
         let buffer = Buffer {
-            pages: request.pages,
+            pages: pages.0.as_ptr(),
             ring,
             sources,
-            data,
+            data: ops.sink.ring_mapped(device, ring, pages)?,
         };
         let binding = Binding {
             buffer: place.write(buffer).into(),
@@ -165,14 +186,6 @@ impl<T: Sink> Config<T> {
         };
         Ok(self.bindings.push(binding, GFP_KERNEL)?)
     }
-}
-
-/// # Safety
-///
-/// `device` must be registered.
-unsafe fn kind(device: *mut ffi::coresight_device) -> *const c_void {
-    // SAFETY: The caller guarantees it.
-    unsafe { (*(*device).ops).sink_ops.cast() }
 }
 
 /// Lists the sinks that have the driver of `sink` and are some CPU's default, with their parents.

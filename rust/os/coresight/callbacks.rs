@@ -6,17 +6,14 @@
 //! holds a reference to the device that it passes.
 
 use super::{
-    buffer::{Config, Request},
-    sink::{Ops, Refusal, Sink, SinkDevice},
+    buffer::Config,
+    sink::{EventOps, Ops, Refusal, Sink, SinkDevice},
 };
 use crate::logic::{primitives::Event as _, ring::Ring, stream::Stop};
-use crate::os::{event::Event, ffi, irqs_off::IrqsOff, ring_table, source::Source};
-use core::marker::PhantomData;
+use crate::os::{event::Event, ffi, irqs_off::IrqsOff, ring_view::RingPages, source::Source};
 use kernel::{
-    cpu::CpuId,
-    error::from_result,
-    prelude::*,
-    sync::{atomic::Relaxed, rcu::synchronize_rcu},
+    cpu::CpuId, device::Device, error::from_result, page::PAGE_SIZE, prelude::*,
+    sync::atomic::Relaxed,
 };
 
 /// Returns the operations of a `T`. `per_cpu` says that it loses its state with its CPU's power.
@@ -28,7 +25,7 @@ pub(super) fn table<T: Sink>(per_cpu: bool) -> ffi::coresight_ops {
                 enable: Some(enable::<T>),
                 disable: Some(disable::<T>),
                 alloc_buffer: Some(alloc_buffer::<T>),
-                free_buffer: Some(free_buffer::<T>),
+                free_buffer: Some(Config::<T>::free),
                 update_buffer: Some(update_buffer::<T>),
             }
         },
@@ -65,35 +62,21 @@ unsafe extern "C" fn alloc_buffer<T: Sink>(
     nr_pages: c_int,
     overwrite: bool,
 ) -> *mut c_void {
-    // INVARIANT: That is when the core calls, and what it passes.
-    let request = Request {
-        event,
-        pages,
-        nr_pages: nr_pages as usize,
-        overwrite,
+    // SAFETY: The core has built a path to the device, and perf is setting up the AUX area of the
+    // event with these pages.
+    let config = unsafe {
+        let ring = Ring {
+            size: (nr_pages as usize).wrapping_mul(PAGE_SIZE),
+            aux_watermark: ffi::sluice_event_aux_watermark(event) as usize,
+            overwrite,
+            task_bound: ffi::sluice_event_follows_task(event),
+            traces_kernel: !ffi::sluice_event_excludes_kernel(event),
+        };
+        // INVARIANT: perf has split its allocations.
+        let pages = RingPages(core::slice::from_raw_parts(pages, nr_pages as usize));
+        Config::<T>::new(Device::from_raw(&raw mut (*device).dev), event, ring, pages)
     };
-    let configure = || -> Result<*mut c_void> {
-        // SAFETY: The core has built a path to the device.
-        let mut config = KBox::new(unsafe { Config::<T>::new(device, request) }?, GFP_KERNEL)?;
-        ring_table::insert(config.ring, (&raw mut *config).cast())?;
-        Ok(KBox::into_raw(config).cast())
-    };
-    configure().unwrap_or(core::ptr::null_mut())
-}
-
-/// # Safety
-///
-/// See the module.
-unsafe extern "C" fn free_buffer<T: Sink>(raw: *mut c_void) {
-    let config = raw.cast::<Config<T>>();
-    // SAFETY: The core passes back, once and from a workqueue, what `alloc_buffer` returned. A CPU
-    // that has just found the entry or closed its handle may still be using that, or the path that
-    // the core frees next. It has interrupts off, so a grace period outlasts it.
-    unsafe {
-        ring_table::remove((*config).ring, raw);
-        synchronize_rcu();
-        drop(KBox::from_raw(config));
-    }
+    (config.and_then(Config::publish)).unwrap_or(core::ptr::null_mut())
 }
 
 /// # Safety
@@ -107,37 +90,33 @@ unsafe extern "C" fn enable<T: Sink>(
     // SAFETY: The device is that of a `T`.
     let ops = unsafe { Ops::<T>::of(device) };
     if mode != ffi::cs_mode_CS_MODE_PERF {
+        // SAFETY: The device is live.
         // INVARIANT: The core has built a path to the sink, which powers it.
-        let device = SinkDevice(device, PhantomData);
+        let device = SinkDevice(unsafe { Device::from_raw(&raw mut (*device).dev) }, mode);
         return from_result(|| {
             ops.sink.sysfs_source_starting(device)?;
             ops.sysfs_sources.fetch_add(1, Relaxed);
             Ok(0)
         });
     }
+    let sink = ops.sink.event_ops();
     let start = |irqs_off: &IrqsOff| {
         // SAFETY: This is `enable`, for perf.
-        let event = unsafe { new_event::<T>(irqs_off, device, path) }
-            .inspect_err(|&refusal| ops.sink.source_refused(irqs_off, refusal));
-        let started = event.ok().and_then(|event| {
-            ops.events.0.with(irqs_off, |slot| {
-                ops.sink.source_starting(irqs_off, &event);
-                let is_open = event.handle().is_some();
-                match is_open {
-                    true => *slot = Some(event),
-                    false => ops.sink.source_stopped(irqs_off, &event, Stop::Orderly),
-                }
-                is_open
-            })
-        });
-        if started == Some(true) {
-            0
-        } else {
-            EBUSY.to_errno()
-        }
+        let event = unsafe { new_event(irqs_off, &ops, path) }
+            .inspect_err(|&refusal| sink.source_refused(irqs_off, refusal))
+            .ok()?;
+        ops.events.0.with(irqs_off, |slot| {
+            sink.source_starting(irqs_off, &event);
+            if event.handle().is_none() {
+                sink.source_stopped(irqs_off, &event, Stop::Orderly);
+                return None;
+            }
+            *slot = Some(event);
+            Some(0)
+        })?
     };
     // SAFETY: perf starts an event with interrupts off.
-    unsafe { IrqsOff::assume(start) }
+    unsafe { IrqsOff::assume(start) }.unwrap_or(EBUSY.to_errno())
 }
 
 /// # Safety
@@ -145,15 +124,13 @@ unsafe extern "C" fn enable<T: Sink>(
 /// The arguments must be those of an `enable` for perf.
 unsafe fn new_event<T: Sink>(
     irqs_off: &IrqsOff,
-    device: *mut ffi::coresight_device,
+    ops: &Ops<T>,
     path: *mut ffi::coresight_path,
 ) -> Result<Event<T::Data>, Refusal> {
-    // SAFETY: The PMU driver has put its open handle in the path. An entry of the table is a
-    // `Config`, which is freed a grace period after its removal.
+    // SAFETY: The PMU driver has put its open handle in the path.
     unsafe {
         let handle = (*path).handle;
-        let config = ring_table::find(irqs_off, (*handle).rb);
-        let buffer = Config::<T>::find(device, config).ok_or(Refusal::ForeignRing)?;
+        let buffer = Config::find(irqs_off, ops, (*handle).rb).ok_or(Refusal::ForeignRing)?;
         let source = Source::index_of(&buffer.sources, CpuId::current().as_u32());
         let source = source.ok_or(Refusal::ForeignRing)?;
         if buffer.sources.get(source).is_some_and(Source::is_in_use) {
@@ -232,7 +209,7 @@ unsafe fn stop<T: Sink>(ops: &Ops<T>, is_last: bool) {
                     true => Stop::PerfThrottle,
                     false => Stop::Orderly,
                 };
-                ops.sink.source_stopped(irqs_off, event, why);
+                ops.sink.event_ops().source_stopped(irqs_off, event, why);
             }
             // Not the last reference to the buffer: perf frees that after the event has stopped.
             slot.take_if(|_| is_last);

@@ -4,14 +4,13 @@
 
 use crate::logic::{ring::Ring, stream::Stop};
 use crate::os::{
-    bus,
     event::{Event, Events},
-    ffi,
+    ffi::{self, cs_mode_CS_MODE_DISABLED as DISABLED},
     irqs_off::IrqsOff,
     ring_view::RingPages,
+    source::csdev,
     sysfs::Group,
 };
-use core::marker::PhantomData;
 use kernel::{
     container_of,
     device::Device,
@@ -27,6 +26,19 @@ pub(crate) enum Refusal {
     ForeignRing,
     /// Its source is enabled through sysfs.
     SourceInUse,
+}
+
+/// Follows the perf events that trace into a sink, which has a `D` for each ring.
+pub(crate) trait EventOps<D> {
+    /// Called when this CPU has a new event, before its source starts.
+    fn source_starting(&self, irqs_off: &IrqsOff, event: &Event<D>);
+
+    /// Called once or twice when this CPU's source has stopped.
+    fn source_stopped(&self, irqs_off: &IrqsOff, event: &Event<D>, why: Stop);
+
+    /// Called in place of [`EventOps::source_starting`] for an event that is refused. The scheduler's
+    /// locks may be held.
+    fn source_refused(&self, irqs_off: &IrqsOff, refusal: Refusal);
 }
 
 /// A sink that writes to system memory.
@@ -52,15 +64,8 @@ pub(crate) trait Sink: Send + Sync + Sized + 'static {
     /// Called from a workqueue some time after an accepted ring has been unmapped.
     fn ring_unmapped(&self, ring: &Self::Data);
 
-    /// Called when this CPU has a new event, before its source starts.
-    fn source_starting(&self, irqs_off: &IrqsOff, event: &Event<Self::Data>);
-
-    /// Called once or twice when this CPU's source has stopped.
-    fn source_stopped(&self, irqs_off: &IrqsOff, event: &Event<Self::Data>, why: Stop);
-
-    /// Called in place of [`Sink::source_starting`] for an event that is refused. The scheduler's
-    /// locks may be held.
-    fn source_refused(&self, irqs_off: &IrqsOff, refusal: Refusal);
+    /// Returns what follows its events.
+    fn event_ops(&self) -> &impl EventOps<Self::Data>;
 
     /// Accepts or refuses a source that is being enabled through sysfs, in a context that may sleep.
     /// The sink is powered from here to [`Sink::sysfs_source_stopped`].
@@ -76,43 +81,28 @@ pub(crate) trait Sink: Send + Sync + Sized + 'static {
     fn powered_up(&self, _irqs_off: &IrqsOff) {}
 }
 
-/// A registered sink, as the CoreSight core knows it.
+/// A registered sink, as the CoreSight core knows it, and the mode in which it is wanted.
 ///
 /// # Invariants
 ///
-/// The pointer is to a registered CoreSight device that is powered.
+/// It is the `dev` field of a registered CoreSight device that is powered.
 #[derive(Clone, Copy)]
-pub(crate) struct SinkDevice<'a>(
-    pub(super) *mut ffi::coresight_device,
-    pub(super) PhantomData<&'a ()>,
-);
-
-/// What a sink is claimed for.
-pub(crate) enum User {
-    /// Recordings.
-    Perf,
-    /// A capture through sysfs.
-    Sysfs,
-}
+pub(crate) struct SinkDevice<'a>(pub(super) &'a Device, pub(super) ffi::cs_mode);
 
 impl SinkDevice<'_> {
-    /// Marks the sink as used by `user`, and sets its claim tag. Fails if a debugger holds that.
-    pub(crate) fn claim(self, user: User) -> Result<Claim> {
-        let mode = match user {
-            User::Perf => ffi::cs_mode_CS_MODE_PERF,
-            User::Sysfs => ffi::cs_mode_CS_MODE_SYSFS,
-        };
+    /// Puts the sink in that mode, and sets its claim tag. Fails if a debugger holds that.
+    pub(crate) fn claim(self) -> Result<Claim> {
+        let (raw, mode) = (csdev(self.0), self.1);
         // SAFETY: By the type invariant, the device is registered and powered.
         unsafe {
-            if !ffi::sluice_coresight_take_mode(self.0, mode) {
+            if !ffi::sluice_coresight_take_mode(raw, mode) {
                 return Err(EBUSY);
             }
-            to_result(ffi::coresight_claim_device(self.0)).inspect_err(|_| {
-                ffi::sluice_coresight_set_mode(self.0, ffi::cs_mode_CS_MODE_DISABLED)
-            })?;
-            // INVARIANT: Claimed above.
-            Ok(Claim(Device::get_device(&raw mut (*self.0).dev)))
+            to_result(ffi::coresight_claim_device(raw))
+                .inspect_err(|_| ffi::sluice_coresight_set_mode(raw, DISABLED))?;
         }
+        // INVARIANT: Claimed above.
+        Ok(Claim(self.0.into()))
     }
 }
 
@@ -127,9 +117,8 @@ impl Drop for Claim {
     fn drop(&mut self) {
         // SAFETY: By the type invariant, the device is live and claimed.
         unsafe {
-            let raw = container_of!(bus::raw(&self.0), ffi::coresight_device, dev);
-            ffi::coresight_disclaim_device(raw);
-            ffi::sluice_coresight_set_mode(raw, ffi::cs_mode_CS_MODE_DISABLED);
+            ffi::coresight_disclaim_device(csdev(&self.0));
+            ffi::sluice_coresight_set_mode(csdev(&self.0), DISABLED);
         }
     }
 }
