@@ -99,7 +99,7 @@ impl Hotplug for Cpus {
         }
     }
 
-    fn offline(&self, _cpu: CpuId) {
+    fn offline(&self) {
         // No task but the kernel's own runs here again before perf stops the event.
         self.lines.mask();
     }

@@ -14,6 +14,7 @@ use kernel::{
     device_id::{self, RawDeviceId},
     driver::{self, DriverLayout, RegistrationOps},
     error::{from_result, to_result},
+    io::Resource,
     prelude::*,
     sync::aref::ARef,
     types::Opaque,
@@ -174,11 +175,10 @@ impl Device {
     pub(super) fn map(&self) -> Result<Registers> {
         let raw = self.raw_amba();
         // SAFETY: The device is live. Its resource and its ID were set before any driver could
-        // match it.
+        // match it. A `Resource` is a `struct resource`.
         unsafe {
-            let (start, end, part) = ((*raw).res.start, (*raw).res.end, (*raw).periphid);
-            let size = end.wrapping_sub(start).wrapping_add(1);
-            Registers::map(&self.0, start, size, Some(part & PART_MASK))
+            let memory = &*(&raw const (*raw).res).cast::<Resource>();
+            Registers::map(&self.0, memory, Some((*raw).periphid & PART_MASK))
         }
     }
 

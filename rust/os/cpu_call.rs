@@ -6,7 +6,7 @@
 //! call and no tracepoint probe.
 
 use super::{ffi, irqs_off::IrqsOff};
-use core::{cell::UnsafeCell, ops::Deref};
+use core::ops::Deref;
 use kernel::{
     container_of,
     cpu::{nr_cpu_ids, CpuId},
@@ -15,12 +15,13 @@ use kernel::{
     sync::{
         atomic::{Acquire, Atomic, AtomicFlag, Full, Relaxed},
         rcu::synchronize_rcu,
-        Arc,
+        Arc, UniqueArc,
     },
     types::Opaque,
 };
 
-const TIMER_MODE: ffi::hrtimer_mode = ffi::hrtimer_mode_HRTIMER_MODE_ABS_PINNED_HARD;
+const CLOCK: ffi::clockid_t = ffi::CLOCK_MONOTONIC as ffi::clockid_t;
+const MODE: ffi::hrtimer_mode = ffi::hrtimer_mode_HRTIMER_MODE_ABS_PINNED_HARD;
 
 /// The callback.
 pub(crate) trait Handler: Send + Sync + Sized + 'static {
@@ -37,8 +38,8 @@ struct Slot {
     ipi_pending: AtomicFlag,
     hooked: Atomic<u32>,
     cpu: u32,
-    /// The [`WithCalls`] that this is part of. Written once, before that is shared.
-    owner: UnsafeCell<*const c_void>,
+    /// The [`WithCalls`] that this is part of.
+    owner: *const c_void,
 }
 
 impl Slot {
@@ -72,7 +73,7 @@ impl Calls {
             let expiry = i64::try_from(expiry_ns).unwrap_or(i64::MAX);
             // SAFETY: The timer is set up, and its owner cancels it. Starting it from its own
             // callback is allowed, since that does not ask for a restart.
-            unsafe { ffi::hrtimer_start_range_ns(slot.timer.get(), expiry, 0, TIMER_MODE) }
+            unsafe { ffi::hrtimer_start_range_ns(slot.timer.get(), expiry, 0, MODE) }
         }
     }
 
@@ -126,6 +127,7 @@ pub(crate) struct WithCalls<T: Handler> {
 impl<T: Handler> WithCalls<T> {
     /// This takes the CPU hotplug lock, so it cannot be done while a ring is being mapped.
     pub(crate) fn new(inner: T) -> Result<Arc<Self>> {
+        let place = UniqueArc::<Self>::new_uninit(GFP_KERNEL)?;
         let mut slots = KVec::with_capacity(nr_cpu_ids() as usize, GFP_KERNEL)?;
         for cpu in 0..nr_cpu_ids() {
             let slot = Slot {
@@ -134,7 +136,7 @@ impl<T: Handler> WithCalls<T> {
                 ipi_pending: AtomicFlag::new(false),
                 hooked: Atomic::new(0),
                 cpu,
-                owner: UnsafeCell::new(core::ptr::null()),
+                owner: UniqueArc::as_ptr(&place).cast(),
             };
             slots.push(slot, GFP_KERNEL)?;
         }
@@ -143,34 +145,18 @@ impl<T: Handler> WithCalls<T> {
             unsafe {
                 (*slot.ipi.get()).func = Some(Self::ipi_arrived);
                 (*slot.ipi.get()).info = core::ptr::from_ref(slot).cast_mut().cast();
-                let clock = ffi::CLOCK_MONOTONIC as ffi::clockid_t;
-                ffi::hrtimer_setup(
-                    slot.timer.get(),
-                    Some(Self::timer_expired),
-                    clock,
-                    TIMER_MODE,
-                );
+                ffi::hrtimer_setup(slot.timer.get(), Some(Self::timer_expired), CLOCK, MODE);
             }
         }
-        let calls = Calls(slots);
-        let this = Arc::new(
-            Self {
-                calls,
-                has_probe: AtomicFlag::new(false),
-                inner,
-            },
-            GFP_KERNEL,
-        )?;
-        // SAFETY: Nobody else can reach the slots yet. The probe's data is the `Self` that it
-        // expects, which `drop` keeps until no probe can be running.
-        // INVARIANT: This completes each slot.
-        unsafe {
-            (this.calls.0.iter()).for_each(|slot| *slot.owner.get() = this.data());
-            to_result(ffi::sluice_register_sched_exit(
-                Some(Self::scheduled),
-                this.data(),
-            ))?;
-        }
+        // INVARIANT: The slots were set up above, and this is where they expect their owner.
+        let this = Arc::from(place.write(Self {
+            calls: Calls(slots),
+            has_probe: AtomicFlag::new(false),
+            inner,
+        }));
+        // SAFETY: The probe's data is the `Self` that it expects, which `drop` keeps until no probe
+        // can be running.
+        to_result(unsafe { ffi::sluice_register_sched_exit(Some(Self::scheduled), this.data()) })?;
         this.has_probe.store(true, Relaxed);
         Ok(this)
     }
@@ -188,11 +174,8 @@ impl<T: Handler> WithCalls<T> {
     ///
     /// `slot` must belong to a live `Self`, and interrupts must be off.
     unsafe fn call(slot: &Slot) {
-        // SAFETY: The caller guarantees both, and `owner` is no longer written.
-        unsafe {
-            let this = &*(*slot.owner.get()).cast::<Self>();
-            IrqsOff::assume(|irqs_off| T::call(this, irqs_off));
-        }
+        // SAFETY: The caller guarantees both.
+        unsafe { IrqsOff::assume(|irqs_off| T::call(&*slot.owner.cast(), irqs_off)) }
     }
 
     /// # Safety

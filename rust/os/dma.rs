@@ -3,7 +3,7 @@
 //! Cacheable memory that a device writes and the CPU reads.
 
 use super::{bus, ffi};
-use core::ops::Range;
+use core::{ops::Range, slice};
 use kernel::{device::Device, prelude::*, sync::aref::ARef};
 
 /// One contiguous piece of memory for trace.
@@ -57,10 +57,6 @@ impl DmaBuf {
         &self.device
     }
 
-    pub(super) fn size(&self) -> usize {
-        self.size
-    }
-
     /// Lends `range` to `reader`, unless it lies outside the buffer.
     ///
     /// # Safety
@@ -77,25 +73,16 @@ impl DmaBuf {
         // `DMA_FROM_DEVICE` example in `dma-api-howto.rst`).
         unsafe {
             ffi::sluice_dma_sync_for_cpu(bus::raw(&self.device), address, len);
-            reader(core::slice::from_raw_parts(
-                self.memory.add(range.start),
-                len,
-            ));
+            reader(slice::from_raw_parts(self.memory.add(range.start), len));
         }
     }
 }
 
 impl Drop for DmaBuf {
     fn drop(&mut self) {
+        let (device, memory) = (bus::raw(&self.device), self.memory.cast());
         // SAFETY: By the type invariant, the allocation is ours.
-        unsafe {
-            ffi::sluice_dma_free_noncoherent(
-                bus::raw(&self.device),
-                self.size,
-                self.memory.cast(),
-                self.address,
-            );
-        }
+        unsafe { ffi::sluice_dma_free_noncoherent(device, self.size, memory, self.address) }
     }
 }
 

@@ -24,11 +24,11 @@ const LINK: u32 = 3;
 ///
 /// # Invariants
 ///
-/// The pieces are of one size. Without a table there is one; otherwise the table lists them all.
+/// Each piece has `piece_size` bytes. Without a table there is one; otherwise the table lists all.
 pub(crate) struct EtrBuf {
     pieces: KVVec<DmaBuf>,
+    piece_size: usize,
     table: Option<DmaTable>,
-    size: usize,
 }
 
 /// Returns the table entry for the page at `address`, which must fit in 40 bits.
@@ -37,40 +37,33 @@ fn entry(address: u64, kind: u32) -> Result<u32> {
 }
 
 impl EtrBuf {
-    /// Allocates `size` bytes in one piece.
-    pub(crate) fn contiguous(etr: &Registers, size: usize) -> Result<Self> {
-        let mut pieces = KVVec::new();
-        pieces.push(DmaBuf::new(etr.device(), size)?, GFP_KERNEL)?;
+    fn new(etr: &Registers, count: usize, piece_size: usize) -> Result<Self> {
+        let mut pieces = KVVec::with_capacity(count, GFP_KERNEL)?;
+        for _ in 0..count {
+            pieces.push(DmaBuf::new(etr.device(), piece_size)?, GFP_KERNEL)?;
+        }
         Ok(Self {
             pieces,
+            piece_size,
             table: None,
-            size,
         })
     }
 
-    /// Allocates `size` bytes a page at a time, for an ETR that can scatter.
-    #[allow(
-        clippy::disallowed_methods,
-        reason = "the divisor and the step are constants"
-    )]
-    pub(crate) fn scattered(etr: &Registers, size: usize) -> Result<Self> {
-        let mut pieces = KVVec::with_capacity(size / PAGE_SIZE, GFP_KERNEL)?;
-        for _ in 0..size / PAGE_SIZE {
-            pieces.push(DmaBuf::new(etr.device(), PAGE_SIZE)?, GFP_KERNEL)?;
-        }
-        let size = pieces.len().saturating_mul(PAGE_SIZE);
-        let pages = size / ETR_PAGE;
+    /// Allocates `size` bytes in one piece.
+    pub(crate) fn contiguous(etr: &Registers, size: usize) -> Result<Self> {
+        Self::new(etr, 1, size)
+    }
 
+    /// Allocates `size` bytes a page at a time, for an ETR that can scatter.
+    #[allow(clippy::disallowed_methods, reason = "with constant arguments")]
+    pub(crate) fn scattered(etr: &Registers, size: usize) -> Result<Self> {
+        let mut this = Self::new(etr, size / PAGE_SIZE, PAGE_SIZE)?;
         // The last slot of each table links to the next.
-        let tables = pages.div_ceil(ENTRIES_PER_TABLE - 1);
+        let tables = (this.size() / ETR_PAGE).div_ceil(ENTRIES_PER_TABLE - 1);
         let entries = tables.saturating_mul(ENTRIES_PER_TABLE);
         let mut table = DmaTable::new(etr.device(), entries)?;
-        let mut addresses = (pieces.iter())
-            .flat_map(|piece| {
-                (0..PAGE_SIZE as u64)
-                    .step_by(ETR_PAGE)
-                    .map(|offset| piece.address().wrapping_add(offset))
-            })
+        let mut addresses = (this.pieces.iter().map(DmaBuf::address))
+            .flat_map(|start| (start..start.saturating_add(PAGE_SIZE as u64)).step_by(ETR_PAGE))
             .peekable();
         let mut next = table.address;
         for slot in table.entries() {
@@ -86,18 +79,14 @@ impl EtrBuf {
             }
             *slot = entry(address, NORMAL)?;
         }
-        drop(addresses);
         // INVARIANT: Listed above.
-        Ok(Self {
-            pieces,
-            table: Some(table),
-            size,
-        })
+        this.table = Some(table);
+        Ok(this)
     }
 
     /// Returns the size in bytes.
     pub(crate) fn size(&self) -> usize {
-        self.size
+        self.pieces.len().saturating_mul(self.piece_size)
     }
 
     pub(super) fn is_for(&self, etr: &Registers) -> bool {
@@ -124,24 +113,22 @@ impl EtrBuf {
     pub(super) fn offset_of(&self, pointer: u64) -> Option<usize> {
         if let [only] = &*self.pieces {
             let offset = usize::try_from(pointer.checked_sub(only.address())?).ok();
-            return offset.filter(|&offset| offset <= self.size);
+            return offset.filter(|&offset| offset <= self.piece_size);
         }
         self.pieces.iter().enumerate().find_map(|(index, piece)| {
             let offset = usize::try_from(pointer.checked_sub(piece.address())?).ok()?;
-            let start = index.checked_mul(piece.size())?;
-            start.checked_add(offset).filter(|_| offset < piece.size())
+            let start = index.checked_mul(self.piece_size)?;
+            start
+                .checked_add(offset)
+                .filter(|_| offset < self.piece_size)
         })
-    }
-
-    fn piece_size(&self) -> usize {
-        self.pieces.first().map_or(PAGE_SIZE, DmaBuf::size)
     }
 }
 
 impl TmcBuffer for EtrBuf {
     /// Lends `reader` the start of `range`: as much of it as is contiguous.
     fn read(&self, range: Range<usize>, reader: impl FnOnce(&[u8])) {
-        let piece_size = self.piece_size();
+        let piece_size = self.piece_size;
         let index = range.start.checked_div(piece_size);
         let piece = index.and_then(|index| self.pieces.get(index));
         if let (Some(piece), Some(start)) = (piece, range.start.checked_rem(piece_size)) {

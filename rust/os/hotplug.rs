@@ -12,7 +12,7 @@ pub(crate) trait Hotplug: Send + Sync + 'static {
 
     /// The CPU is about to go offline, or the [`Registration`] is being dropped. perf has not yet
     /// stopped its events.
-    fn offline(&self, cpu: CpuId);
+    fn offline(&self);
 }
 
 struct Instance<T> {
@@ -48,17 +48,13 @@ impl<T: Hotplug> Registration<T> {
                 ffi::cpuhp_state_CPUHP_AP_ONLINE_DYN,
                 name.as_char_ptr(),
                 false,
-                Some(core::mem::transmute::<Multi, Single>(Self::online)),
-                Some(core::mem::transmute::<Multi, Single>(Self::offline)),
+                Some(core::mem::transmute::<Multi, Single>(Self::call::<true>)),
+                Some(core::mem::transmute::<Multi, Single>(Self::call::<false>)),
                 true,
             );
             to_result(state)?;
-            to_result(ffi::__cpuhp_state_add_instance(
-                state,
-                instance.node.get(),
-                true,
-            ))
-            .inspect_err(|_| ffi::__cpuhp_remove_state(state, false))?;
+            let errno = ffi::__cpuhp_state_add_instance(state, instance.node.get(), true);
+            to_result(errno).inspect_err(|_| ffi::__cpuhp_remove_state(state, false))?;
             // INVARIANT: Set up above.
             Ok(Self { state, instance })
         }
@@ -67,27 +63,14 @@ impl<T: Hotplug> Registration<T> {
     /// # Safety
     ///
     /// Only for the hotplug core to call, with the node of our instance.
-    unsafe extern "C" fn online(_cpu: c_uint, node: *mut ffi::hlist_node) -> c_int {
+    unsafe extern "C" fn call<const ONLINE: bool>(_: c_uint, node: *mut ffi::hlist_node) -> c_int {
         // SAFETY: The caller guarantees that the node is in a live `Instance<T>`.
-        unsafe { Self::callbacks(node) }.online(CpuId::current());
+        let instance = unsafe { &*container_of!(Opaque::cast_from(node), Instance<T>, node) };
+        match ONLINE {
+            true => instance.callbacks.online(CpuId::current()),
+            false => instance.callbacks.offline(),
+        }
         0
-    }
-
-    /// # Safety
-    ///
-    /// Only for the hotplug core to call, with the node of our instance.
-    unsafe extern "C" fn offline(_cpu: c_uint, node: *mut ffi::hlist_node) -> c_int {
-        // SAFETY: The caller guarantees that the node is in a live `Instance<T>`.
-        unsafe { Self::callbacks(node) }.offline(CpuId::current());
-        0
-    }
-
-    /// # Safety
-    ///
-    /// `node` must be that of an `Instance<T>` that outlives `'a`.
-    unsafe fn callbacks<'a>(node: *mut ffi::hlist_node) -> &'a T {
-        // SAFETY: The caller guarantees it.
-        unsafe { &(*container_of!(Opaque::cast_from(node), Instance<T>, node)).callbacks }
     }
 }
 

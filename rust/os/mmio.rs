@@ -7,7 +7,10 @@ use crate::logic::hw::port::ReadRegs;
 use kernel::{
     device::Device,
     error::to_result,
-    io::{Io, Mmio, MmioRaw, Region},
+    io::{
+        resource::{self, Flags},
+        Io, Mmio, MmioRaw, Region, Resource,
+    },
     prelude::*,
     sync::aref::ARef,
 };
@@ -28,13 +31,12 @@ pub(super) const PART_MASK: u32 = 0x000f_ffff;
 ///
 /// # Invariants
 ///
-/// `base` is a mapping of [`SIZE`] bytes at `start`, in the region of `device`, which we have
-/// reserved.
+/// `base` is a mapping of [`SIZE`] bytes of `_region`, which belongs to `device`.
 pub(crate) struct Registers {
     device: ARef<Device>,
     part: u32,
-    start: ffi::resource_size_t,
     base: *mut c_void,
+    _region: resource::Region,
 }
 
 // SAFETY: The mapping can be used and removed on any CPU.
@@ -47,38 +49,29 @@ impl Registers {
     ///
     /// # Safety
     ///
-    /// `start` and `size` must describe the memory resource of `device`.
+    /// `memory` must be the memory resource of `device`.
     pub(super) unsafe fn map(
         device: &Device,
-        start: ffi::resource_size_t,
-        size: ffi::resource_size_t,
+        memory: &Resource,
         part: Option<u32>,
     ) -> Result<Self> {
-        if size < SIZE as u64 {
+        if memory.size() < SIZE as u64 {
             return Err(EINVAL);
         }
-        let (root, name) = (
-            &raw mut ffi::iomem_resource,
-            c"coresight_sluice".as_char_ptr(),
-        );
-        // SAFETY: The root and the name are static, and the range is device memory.
-        let base = unsafe {
-            if ffi::__request_region(root, start, SIZE as u64, name, 0).is_null() {
-                return Err(EBUSY);
-            }
-            let base = ffi::ioremap(start, SIZE);
-            if base.is_null() {
-                ffi::__release_region(root, start, SIZE as u64);
-                return Err(ENOMEM);
-            }
-            base
-        };
+        let (name, flags) = (c"coresight_sluice".to_cstring()?, Flags::IORESOURCE_MEM);
+        let region = memory.request_region(memory.start(), SIZE as u64, name, flags);
+        let region = region.ok_or(EBUSY)?;
+        // SAFETY: The range is device memory.
+        let base = unsafe { ffi::ioremap(region.start(), SIZE) };
+        if base.is_null() {
+            return Err(ENOMEM);
+        }
         // INVARIANT: Reserved and mapped above.
         let mut registers = Self {
             device: device.into(),
             part: 0,
-            start,
             base,
+            _region: region,
         };
         registers.part = part.unwrap_or_else(|| {
             let byte = |offset| registers.read(offset) as u8;
@@ -141,11 +134,8 @@ impl ReadRegs for Registers {
 
 impl Drop for Registers {
     fn drop(&mut self) {
-        // SAFETY: By the type invariant, the mapping and the reservation are ours.
-        unsafe {
-            ffi::iounmap(self.base);
-            ffi::__release_region(&raw mut ffi::iomem_resource, self.start, SIZE as u64);
-        }
+        // SAFETY: By the type invariant, the mapping is ours.
+        unsafe { ffi::iounmap(self.base) }
     }
 }
 

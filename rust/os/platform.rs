@@ -32,9 +32,8 @@ pub(crate) fn probe_as_amba<T: amba::Driver>(device: &platform::Device<Core<'_>>
     // SAFETY: The device is live and has a driver.
     to_result(unsafe { ffi::devm_pm_runtime_set_active_enabled(base) })?;
     let memory = device.resource_by_index(0).ok_or(ENXIO)?;
-    let (start, size) = (memory.start(), memory.size());
     // SAFETY: This is the device's memory resource.
-    let registers = unsafe { Registers::map(device.as_ref(), start, size, None) }?;
+    let registers = unsafe { Registers::map(device.as_ref(), memory, None) }?;
     // SAFETY: The device is live.
     let number = unsafe { ffi::platform_get_irq_optional(raw(device), 0) };
     T::probe(registers, u32::try_from(number).ok().map(Interrupt))

@@ -17,27 +17,15 @@ use kernel::{
 #[derive(Clone, Copy)]
 pub(crate) struct RingPages<'a>(pub(super) &'a [*mut c_void]);
 
-/// A counted reference to a page.
-struct PageRef(*mut ffi::page);
-
-impl Drop for PageRef {
-    fn drop(&mut self) {
-        // SAFETY: The reference is ours, and the page is of order 0.
-        unsafe { ffi::__free_pages(self.0, 0) }
-    }
-}
-
 /// A scratch page, a ring twice, and its first page again. Drop it where sleeping is allowed.
 ///
 /// # Invariants
 ///
-/// `address` maps `len` bytes, all in the pages that the other fields hold. They are ours or user
-/// space's, so any contents are harmless.
+/// `address` maps `pages`, each element of which holds a reference to a page of order 0. They are
+/// ours or user space's, so any contents are harmless.
 pub(crate) struct RingView {
     address: NonNull<c_void>,
-    len: usize,
-    _scratch: Page,
-    _ring: KVVec<PageRef>,
+    pages: KVVec<*mut ffi::page>,
 }
 
 // SAFETY: The mapping can be used and removed on any CPU.
@@ -46,35 +34,25 @@ unsafe impl Send for RingView {}
 unsafe impl Sync for RingView {}
 
 impl RingView {
-    /// Maps `pages`.
-    pub(crate) fn new(pages: RingPages<'_>) -> Result<Self> {
-        let mut ring = KVVec::with_capacity(pages.0.len(), GFP_KERNEL)?;
-        for &address in pages.0 {
-            // SAFETY: By the invariant of `RingPages`, the page is live.
-            let page = unsafe {
-                let page = ffi::sluice_virt_to_page(address);
-                ffi::sluice_get_page(page);
-                PageRef(page)
-            };
-            ring.push(page, GFP_KERNEL)?;
-        }
+    /// Maps `ring`.
+    pub(crate) fn new(ring: RingPages<'_>) -> Result<Self> {
         let scratch = Page::alloc_page(GFP_KERNEL)?;
-
-        let count = ring.len().saturating_mul(2).saturating_add(1);
-        let mut list = KVVec::with_capacity(count.saturating_add(1), GFP_KERNEL)?;
-        list.push(scratch.as_ptr(), GFP_KERNEL)?;
-        for page in ring.iter().cycle().take(count) {
-            list.push(page.0, GFP_KERNEL)?;
+        let count = ring.0.len().saturating_mul(2).saturating_add(1);
+        let mut pages = KVVec::with_capacity(count.saturating_add(1), GFP_KERNEL)?;
+        pages.push(scratch.as_ptr(), GFP_KERNEL)?;
+        for &address in ring.0.iter().cycle().take(count) {
+            // SAFETY: By the invariant of `RingPages`, this is the address of a page.
+            pages.push(unsafe { ffi::sluice_virt_to_page(address) }, GFP_KERNEL)?;
         }
         // SAFETY: The list holds that many live pages.
-        let address = unsafe { ffi::sluice_vmap(list.as_mut_ptr(), u32::try_from(list.len())?) };
-        // INVARIANT: Mapped above.
-        Ok(Self {
-            address: NonNull::new(address).ok_or(ENOMEM)?,
-            len: list.len().wrapping_mul(PAGE_SIZE),
-            _scratch: scratch,
-            _ring: ring,
-        })
+        let address = unsafe { ffi::sluice_vmap(pages.as_mut_ptr(), u32::try_from(pages.len())?) };
+        let address = NonNull::new(address).ok_or(ENOMEM)?;
+        for &page in &pages {
+            // SAFETY: `scratch` or perf still holds the page.
+            unsafe { ffi::sluice_get_page(page) };
+        }
+        // INVARIANT: Mapped and counted above.
+        Ok(Self { address, pages })
     }
 
     pub(super) fn address(&self) -> usize {
@@ -82,13 +60,16 @@ impl RingView {
     }
 
     pub(super) fn len(&self) -> usize {
-        self.len
+        self.pages.len().wrapping_mul(PAGE_SIZE)
     }
 }
 
 impl Drop for RingView {
     fn drop(&mut self) {
-        // SAFETY: By the type invariant, the mapping is ours.
-        unsafe { ffi::vunmap(self.address.as_ptr()) }
+        // SAFETY: By the type invariant, the mapping and the references are ours.
+        unsafe {
+            ffi::vunmap(self.address.as_ptr());
+            (self.pages.iter()).for_each(|&page| ffi::__free_pages(page, 0));
+        }
     }
 }

@@ -4,29 +4,21 @@
 
 use super::{etr_buf::EtrBuf, ffi, log, mmio::Registers};
 use crate::logic::hw::port::{ReadRegs, Regs, TmcPort};
+use crate::logic::hw::tmc::regs::*;
 use core::mem::ManuallyDrop;
 use kernel::{error::to_result, prelude::*, sync::Arc};
 
+// The registers that aim it at memory, which the logic does not know.
 const RSZ: usize = 0x004;
-const STS: usize = 0x00c;
-const STS_READY: u32 = 1 << 2;
 const RRP: usize = 0x014;
 const RWP: usize = 0x018;
-const TRG: usize = 0x01c;
-const CTL: usize = 0x020;
-const CTL_CAPTURE: u32 = 1 << 0;
-const MODE: usize = 0x028;
-const BUFWM: usize = 0x034;
 const RRPHI: usize = 0x038;
 const RWPHI: usize = 0x03c;
-const AXICTL: usize = 0x110;
 /// Makes the ETR take the buffer for a table of further addresses.
 const AXICTL_SCATTER_GATHER: u32 = 1 << 7;
 const DBALO: usize = 0x118;
 const DBAHI: usize = 0x11c;
-const FFCR: usize = 0x304;
-const LAR: usize = 0xfb0;
-const DEVID: usize = 0xfc8;
+
 const DEVTYPE: usize = 0xfcc;
 
 /// The part number of the SoC-400 TMC, which alone rewinds its pointers when it is enabled.
@@ -47,7 +39,7 @@ impl Tmc {
     /// Takes the ETR behind `registers`, which has `address_bits`, and gives it a buffer of `size`.
     pub(crate) fn new(registers: Registers, address_bits: u32, size: usize) -> Result<Self> {
         // A trace sink of the kind "buffer", in the configuration "ETR".
-        if registers.read(DEVTYPE) != 0x21 || (registers.read(DEVID) >> 6) & 3 != 1 {
+        if registers.read(DEVTYPE) != 0x21 || registers.read(DEVID) & DEVID_TYPE != DEVID_TYPE_ETR {
             return Err(ENODEV);
         }
         let mask = u64::MAX.checked_shr(u64::BITS.saturating_sub(address_bits));
@@ -87,11 +79,8 @@ impl TmcPort for Tmc {
     }
 
     fn enable(&mut self, rewind: bool) {
-        let (registers, base, first) = (
-            &*self.registers,
-            self.buffer.base(),
-            self.buffer.first_byte(),
-        );
+        let registers = &*self.registers;
+        let (base, first) = (self.buffer.base(), self.buffer.first_byte());
         self.may_write = true;
         // SAFETY: Every address is that of the one buffer, and the size is its size in words. The
         // ETR is told whether the base is that of a table; `release` takes that back.
@@ -99,7 +88,7 @@ impl TmcPort for Tmc {
             if self.buffer.is_scattered() {
                 registers.write(AXICTL, registers.read(AXICTL) | AXICTL_SCATTER_GATHER);
             }
-            registers.write(RSZ, (self.buffer.size() / 4) as u32);
+            registers.write(RSZ, (self.buffer.size() / WORD) as u32);
             registers.write(DBALO, base as u32);
             registers.write(DBAHI, (base >> 32) as u32);
             if rewind || registers.part() != SOC400 {

@@ -6,7 +6,7 @@
 //! input without a sign. The caller therefore pauses every source around a stop and a start.
 
 mod caps;
-mod regs;
+pub(crate) mod regs;
 
 pub(crate) use caps::{Caps, Generation, Unsupported};
 
