@@ -92,12 +92,8 @@ impl amba::Driver for EtrDriver {
 
         let (events, options) = (streams.events.clone(), identify::options(node, &caps));
         let device = EtrDevice::new(etr.clone(), sink.clone(), streams, watermark, options)?;
-        let registration = coresight::Registration::new(
-            Place::Bus(registers),
-            &sink.name,
-            device.clone(),
-            events,
-        )?;
+        let place = Place::Bus(registers);
+        let registration = coresight::Registration::new(place, &sink.name, device.clone(), events)?;
         let file = DeviceFile::new(&sink.name, device.clone())?;
 
         let (name, mode) = (&*sink.name, device.mode());

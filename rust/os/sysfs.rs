@@ -2,7 +2,7 @@
 
 //! Groups of sysfs attributes, one number or word in each.
 
-use super::ffi;
+use super::{ffi, try_collect};
 use core::fmt::Write as _;
 use kernel::{container_of, page::PAGE_SIZE, prelude::*, str::Formatter, sync::Arc};
 
@@ -49,11 +49,7 @@ impl<T> File<T> {
     fn new(attribute: &'static Attribute<T>, target: Arc<T>) -> Self {
         let mut raw = ffi::device_attribute::default();
         raw.attr.name = attribute.name.as_char_ptr();
-        raw.attr.mode = if attribute.store.is_some() {
-            0o644
-        } else {
-            0o444
-        };
+        raw.attr.mode = attribute.store.map_or(0o444, |_| 0o644);
         // SAFETY: `raw.attr` is writable.
         unsafe { ffi::sluice_sysfs_attr_init(&mut raw.attr) };
         raw.__bindgen_anon_1.show = Some(Self::show);
@@ -73,15 +69,10 @@ impl<T> File<T> {
         raw: *mut ffi::device_attribute,
         page: *mut c_char,
     ) -> isize {
-        // SAFETY: `raw` is part of a `Self` that lives while its file does, and sysfs lends a page
-        // of initialised memory.
-        let (file, page) = unsafe {
-            (
-                &*container_of!(raw, Self, raw),
-                core::slice::from_raw_parts_mut(page, PAGE_SIZE),
-            )
-        };
-        let mut text = Formatter::new(page);
+        // SAFETY: `raw` is part of a `Self` that lives while its file does.
+        let file = unsafe { &*container_of!(raw, Self, raw) };
+        // SAFETY: sysfs lends a page of initialised memory.
+        let mut text = Formatter::new(unsafe { core::slice::from_raw_parts_mut(page, PAGE_SIZE) });
         let written = match (file.attribute.show)(&file.target) {
             Value::Number(number) => text.write_fmt(fmt!("{number}\n")),
             Value::Hex(prefix, number) => text.write_fmt(fmt!("{prefix}{number:x}\n")),
@@ -102,84 +93,56 @@ impl<T> File<T> {
         text: *const c_char,
         len: usize,
     ) -> isize {
-        // SAFETY: `raw` is part of a `Self` that lives while its file does, and sysfs lends `len`
-        // bytes.
-        let (file, text) = unsafe {
-            (
-                &*container_of!(raw, Self, raw),
-                core::slice::from_raw_parts(text, len),
-            )
-        };
-        let stored = file
-            .attribute
-            .store
-            .ok_or(EPERM)
-            .and_then(|store| store(&file.target, text));
+        // SAFETY: `raw` is part of a `Self` that lives while its file does.
+        let file = unsafe { &*container_of!(raw, Self, raw) };
+        // SAFETY: sysfs lends `len` bytes.
+        let text = unsafe { core::slice::from_raw_parts(text, len) };
+        let store = file.attribute.store.ok_or(EPERM);
+        let stored = store.and_then(|store| store(&file.target, text));
         stored.map_or_else(|error| error.to_errno() as isize, |()| len as isize)
     }
 }
 
-/// The tables that sysfs wants for some [`Group`]s. They point into each other's allocations,
-/// which do not move.
-pub(super) struct Tables<T: 'static> {
-    _files: KVec<KVec<File<T>>>,
-    _attribute_lists: KVec<KVec<*mut ffi::attribute>>,
-    _groups: KVec<ffi::attribute_group>,
-    group_list: KVec<*const ffi::attribute_group>,
+/// A [`Group`] as sysfs wants it. Each field points into the next one's allocation.
+struct Directory<T: 'static> {
+    raw: ffi::attribute_group,
+    _list: KVec<*mut ffi::attribute>,
+    _files: KVec<File<T>>,
 }
 
-/// Collects `items`, which the `kernel` crate's vector cannot do by itself.
-fn collect<I>(items: impl Iterator<Item = Result<I>>) -> Result<KVec<I>> {
-    let mut all = KVec::new();
-    for item in items {
-        all.push(item?, GFP_KERNEL)?;
+impl<T> Directory<T> {
+    fn new(group: &Group<T>, target: &Arc<T>) -> Result<Self> {
+        let file = |attribute| Ok(File::new(attribute, target.clone()));
+        let mut files = try_collect(group.attributes.iter().map(file))?;
+        let mut list = try_collect(files.iter_mut().map(|file| Ok(&raw mut file.raw.attr)))?;
+        list.push(core::ptr::null_mut(), GFP_KERNEL)?;
+        let mut raw = ffi::attribute_group::default();
+        raw.__bindgen_anon_2.attrs = list.as_mut_ptr();
+        raw.name = group.name.map_or(core::ptr::null(), CStr::as_char_ptr);
+        Ok(Self {
+            raw,
+            _list: list,
+            _files: files,
+        })
     }
-    Ok(all)
 }
 
-fn terminated<P>(pointers: impl Iterator<Item = P>, null: P) -> Result<KVec<P>> {
-    collect(Iterator::chain(pointers, [null]).map(Ok))
+/// The same for a list of groups.
+pub(super) struct Tables<T: 'static> {
+    list: KVec<*const ffi::attribute_group>,
+    _directories: KVec<Directory<T>>,
 }
 
 impl<T> Tables<T> {
-    pub(super) fn new(groups: &'static [Group<T>], target: &Arc<T>) -> Result<Self> {
-        let mut files = collect(groups.iter().map(|group| {
-            collect(
-                group
-                    .attributes
-                    .iter()
-                    .map(|attribute| Ok(File::new(attribute, target.clone()))),
-            )
-        }))?;
-        let mut attribute_lists = collect(files.iter_mut().map(|files| {
-            terminated(
-                files.iter_mut().map(|file| &raw mut file.raw.attr),
-                core::ptr::null_mut(),
-            )
-        }))?;
-        let groups = collect(
-            groups
-                .iter()
-                .zip(&mut attribute_lists)
-                .map(|(group, list)| {
-                    let mut raw = ffi::attribute_group {
-                        name: group.name.map_or(core::ptr::null(), CStr::as_char_ptr),
-                        ..Default::default()
-                    };
-                    raw.__bindgen_anon_2.attrs = list.as_mut_ptr();
-                    Ok(raw)
-                }),
-        )?;
-        Ok(Self {
-            group_list: terminated(groups.iter().map(core::ptr::from_ref), core::ptr::null())?,
-            _files: files,
-            _attribute_lists: attribute_lists,
-            _groups: groups,
-        })
+    pub(super) fn new(groups: &[Group<T>], target: &Arc<T>) -> Result<Self> {
+        let _directories = try_collect(groups.iter().map(|group| Directory::new(group, target)))?;
+        let mut list = try_collect(_directories.iter().map(|each| Ok(&raw const each.raw)))?;
+        list.push(core::ptr::null(), GFP_KERNEL)?;
+        Ok(Self { list, _directories })
     }
 
     /// Returns the null-terminated list of groups. sysfs must let go of it before `self` is dropped.
     pub(super) fn as_ptr(&self) -> *mut *const ffi::attribute_group {
-        self.group_list.as_ptr().cast_mut()
+        self.list.as_ptr().cast_mut()
     }
 }

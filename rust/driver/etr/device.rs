@@ -6,7 +6,6 @@ use super::{
     capture::Capture,
     route::{Connected, NoRoute},
     state::Etr,
-    stock_attrs::StockAttributes,
     watermark::Watermark,
 };
 use crate::{
@@ -62,9 +61,9 @@ struct Claimed {
 }
 
 /// At most one of the two has the sink.
-struct Users {
+pub(super) struct Users {
     session: Option<Claimed>,
-    capture: Capture,
+    pub(super) capture: Capture,
 }
 
 #[pin_data]
@@ -73,9 +72,9 @@ pub(super) struct EtrDevice {
     sink: Arc<Sink>,
     streams: Arc<EtrStreams>,
     watermark: Arc<Watermark>,
-    registers: Arc<Registers>,
+    pub(super) registers: Arc<Registers>,
     #[pin]
-    users: Mutex<Users>,
+    pub(super) users: Mutex<Users>,
     #[pin]
     released: CondVar,
 }
@@ -167,16 +166,6 @@ impl Attributes for EtrDevice {
             (0..nr_cpu_ids()).for_each(|cpu| self.streams.kick(cpu));
             claimed.owner.session().wake_all();
         }
-    }
-}
-
-impl StockAttributes for EtrDevice {
-    fn registers(&self) -> &Registers {
-        &self.registers
-    }
-
-    fn with_options<R>(&self, f: impl FnOnce(&mut Options) -> R) -> R {
-        f(&mut self.users.lock().capture.options)
     }
 }
 

@@ -2,12 +2,10 @@
 
 //! The files in sysfs that an ETR has under the stock driver.
 
+use super::device::EtrDevice;
 use crate::{
     logic::{hw::port::ReadRegs, settings::BadValue, sysfs_capture::Options},
-    os::{
-        mmio::Registers,
-        sysfs::{Attribute, Group, Value},
-    },
+    os::sysfs::{Attribute, Group, Value},
 };
 use kernel::{page::PAGE_SIZE, prelude::*};
 
@@ -15,39 +13,31 @@ macro_rules! register {
     ($name:literal, $($offset:literal),+) => {
         Attribute {
             name: $name,
-            show: |etr| show_register(etr.registers(), &[$($offset),+]),
+            show: |etr| etr.show_register(&[$($offset),+]),
             store: None,
         }
     };
 }
 
-/// Shows the register at `offsets`, whose low half comes first if it has two.
-fn show_register(registers: &Registers, offsets: &[usize]) -> Value {
-    registers
-        .power_up()
-        .map_or_else(Value::Failure, |_powered| {
-            let halves = offsets.iter().rev().map(|&offset| registers.read(offset));
-            Value::Hex(
-                "0x",
-                halves.fold(0, |value, half| (value << 32) | u64::from(half)),
-            )
-        })
-}
-
-pub(super) trait StockAttributes: Sized + 'static {
-    fn registers(&self) -> &Registers;
-
-    fn with_options<R>(&self, f: impl FnOnce(&mut Options) -> R) -> R;
+impl EtrDevice {
+    /// Shows the register at `offsets`, whose low half comes first if it has two.
+    fn show_register(&self, offsets: &[usize]) -> Value {
+        let append = |value: u64, &offset| (value << 32) | u64::from(self.registers.read(offset));
+        match self.registers.power_up() {
+            Ok(_powered) => Value::Hex("0x", offsets.iter().rfold(0, append)),
+            Err(error) => Value::Failure(error),
+        }
+    }
 
     fn options(&self) -> Options {
-        self.with_options(|options| *options)
+        self.users.lock().capture.options
     }
 
     fn change(&self, f: impl FnOnce(&mut Options) -> Result<(), BadValue>) -> Result {
-        self.with_options(f).map_err(|BadValue| EINVAL)
+        f(&mut self.users.lock().capture.options).map_err(|BadValue| EINVAL)
     }
 
-    const CAPTURE: Group<Self> = Group {
+    pub(super) const CAPTURE: Group<Self> = Group {
         name: None,
         attributes: &[
             Attribute {
@@ -83,7 +73,7 @@ pub(super) trait StockAttributes: Sized + 'static {
         ],
     };
 
-    const MANAGEMENT: Group<Self> = Group {
+    pub(super) const MANAGEMENT: Group<Self> = Group {
         name: Some(c"mgmt"),
         attributes: &[
             register!(c"authstatus", 0xfb8),
