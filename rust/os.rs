@@ -26,7 +26,6 @@ pub(crate) mod irqs_off;
 pub(crate) mod log;
 pub(crate) mod mmio;
 pub(crate) mod percpu;
-pub(crate) mod percpu_irq;
 pub(crate) mod platform;
 pub(crate) mod qos;
 pub(crate) mod raw_lock;

@@ -27,7 +27,7 @@ use crate::{
         coresight::{self, Place},
         device_file::DeviceFile,
         etr_buf::EtrBuf,
-        irq::{self, Interrupt},
+        irq::{self, Line},
         mmio::Registers,
         raw_lock::new_raw_lock,
         tmc::Tmc,
@@ -66,7 +66,7 @@ impl amba::Driver for EtrDriver {
     const IDS: amba::IdTable =
         &IdArray::new_without_index([DeviceId::new(SOC400_TMC), DeviceId::new(SOC600_ETR)]);
 
-    fn probe(registers: Registers, interrupt: Option<Interrupt>) -> Result<Self> {
+    fn probe(registers: Registers, interrupt: Option<Line>) -> Result<Self> {
         let parent = kernel::sync::aref::ARef::from(registers.device());
         let node = parent.fwnode().ok_or(ENODEV)?;
         let clock_hz = coresight::enable_clocks(&registers)?;
@@ -85,9 +85,8 @@ impl amba::Driver for EtrDriver {
         let streams = streams::new(watermark.clone(), |_| {
             Ok((sink.clone(), Input::new(etr.clone())))
         })?;
-        let interrupt = watermark.interrupt.ok().and_then(|interrupt| {
-            irq::Registration::new(interrupt, watermark.line.clone(), streams.clone()).ok()
-        });
+        let line = watermark.line.clone().ok();
+        let interrupt = line.and_then(|line| irq::Registration::new(line, streams.clone()).ok());
         let why_timer = watermark.connect().err();
 
         let (events, options) = (streams.events.clone(), identify::options(node, &caps));
@@ -98,7 +97,7 @@ impl amba::Driver for EtrDriver {
 
         let (name, mode) = (&*sink.name, device.mode());
         match why_timer {
-            Some(obstacle) => pr_info!("{}: {mode} mode: {}\n", name, obstacle.reason()),
+            Some(obstacle) => pr_info!("{}: {mode} mode: {}\n", name, obstacle.0),
             None => pr_info!("{}: {mode} mode\n", name),
         }
         Ok(Self {

@@ -16,8 +16,8 @@ use crate::{
         self,
         coresight::{self, Place},
         hotplug::{self, Hotplug},
+        irq::{self, Line},
         irqs_off::IrqsOff,
-        percpu_irq::{self, Lines},
         platform::{DeviceId, IdTable},
         trbe::{AllTraceBuffers, TraceBuffer},
     },
@@ -39,7 +39,7 @@ type Registered = (CpuId, coresight::Registration<TrbeDevice>);
 struct Cpus {
     parent: ARef<Device>,
     common: Arc<Common>,
-    lines: Arc<Lines>,
+    line: Arc<Line>,
     sinks: KVec<Arc<Sink>>,
     registered: Pin<KBox<Mutex<KVec<Registered>>>>,
 }
@@ -47,7 +47,7 @@ struct Cpus {
 impl Cpus {
     /// Resets this CPU's TRBE, or returns why it cannot be used.
     fn bring_up(&self, cpu: CpuId, irqs_off: &IrqsOff) -> Result<Caps, &'static str> {
-        if !self.lines.reach(cpu) {
+        if !self.line.reaches(cpu) {
             return Err("firmware describes no interrupt for it");
         }
         let caps = self.common.streams.with_end(irqs_off, |end| {
@@ -56,7 +56,7 @@ impl Cpus {
         });
         let caps = caps.flatten().ok_or("this CPU has no TRBE")?;
         // The interrupt also reports a full window and faults, so timer mode needs it too.
-        caps.inspect(|_| self.lines.unmask())
+        caps.inspect(|_| self.line.unmask())
             .map_err(|why| match why {
                 Unsupported::Owned => "firmware or a hypervisor owns the trace buffer",
                 Unsupported::Alignment => "TRBIDR_EL1 gives a reserved alignment",
@@ -101,14 +101,14 @@ impl Hotplug for Cpus {
 
     fn offline(&self) {
         // No task but the kernel's own runs here again before perf stops the event.
-        self.lines.mask();
+        self.line.mask();
     }
 }
 
 /// The bound device. The fields are dropped in order.
 pub(crate) struct TrbeDriver {
     _cpus: hotplug::Registration<Cpus>,
-    _interrupt: percpu_irq::Registration<TrbeStreams>,
+    _interrupt: irq::Registration<TrbeStreams>,
 }
 
 impl TrbeDriver {
@@ -118,26 +118,27 @@ impl TrbeDriver {
             dev_err!(parent, "TRBE cannot reach kernel memory under page table isolation: boot with kpti=0, if this CPU is safe without\n");
             return Err(EOPNOTSUPP);
         }
-        let lines = Lines::of(device).inspect_err(|error| {
+        let line = Line::per_cpu(device).inspect_err(|error| {
             dev_err!(
                 parent,
                 "firmware describes no per-CPU interrupt: {error:?}\n"
             );
         })?;
 
+        let line = Arc::new(line, GFP_KERNEL)?;
         let (all, mut sinks) = (AllTraceBuffers::take()?, KVec::new());
-        let streams = streams::new(lines.clone(), |cpu| {
+        let streams = streams::new(line.clone(), |cpu| {
             let name = CString::try_from_fmt(fmt!("trbe{cpu}"))?;
             let sink = Sink::new(name, DEFAULT_MAX_RATE)?;
             sinks.push(sink.clone(), GFP_KERNEL)?;
             Ok((sink, TrbeSink::new(TraceBuffer::next(&all))))
         })?;
-        let interrupt = percpu_irq::Registration::new(lines.clone(), streams.clone())
+        let interrupt = irq::Registration::new(line.clone(), streams.clone())
             .inspect_err(|error| dev_err!(parent, "cannot request the interrupt: {error:?}\n"))?;
         let cpus = Cpus {
             parent: parent.into(),
             common: Common::new(streams)?,
-            lines,
+            line,
             sinks,
             registered: KBox::pin_init(new_mutex!(KVec::new()), GFP_KERNEL)?,
         };

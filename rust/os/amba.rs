@@ -4,7 +4,7 @@
 
 use super::{
     bus, ffi, firmware,
-    irq::Interrupt,
+    irq::Line,
     mmio::{Registers, PART_MASK},
     try_collect,
 };
@@ -47,7 +47,7 @@ pub(crate) trait Driver: Send + Sync + Sized + 'static {
 
     /// Binds the device that has these `registers`, and this first `interrupt`. It is powered during
     /// this call, but not when `Self` is dropped.
-    fn probe(registers: Registers, interrupt: Option<Interrupt>) -> Result<Self>;
+    fn probe(registers: Registers, interrupt: Option<Line>) -> Result<Self>;
 
     /// Stops the device before a reboot.
     fn shutdown(&self) {}
@@ -183,11 +183,11 @@ impl Device {
     }
 
     /// Returns the device's interrupt number `index`, if firmware describes one.
-    pub(crate) fn interrupt(&self, index: usize) -> Option<Interrupt> {
+    pub(crate) fn interrupt(&self, index: usize) -> Option<Line> {
         // SAFETY: The device is live, and the bus fills in the array before it calls `probe`.
         let numbers = unsafe { (*self.raw_amba()).irq };
         let number = *numbers.get(index)?;
-        (number != 0).then_some(Interrupt(number))
+        (number != 0).then(|| Line::new(number))
     }
 
     /// Returns the firmware's description of the device.

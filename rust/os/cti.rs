@@ -8,7 +8,7 @@
 
 use super::{
     amba, ffi,
-    irq::Interrupt,
+    irq::Line,
     mmio::{Powered, Registers},
 };
 use crate::logic::hw::port::{ReadRegs, Regs};
@@ -26,7 +26,7 @@ pub(crate) struct CtiDriver;
 impl amba::Driver for CtiDriver {
     const IDS: amba::IdTable = &IdArray::new_without_index([]);
 
-    fn probe(_: Registers, _: Option<Interrupt>) -> Result<Self> {
+    fn probe(_: Registers, _: Option<Line>) -> Result<Self> {
         Ok(Self)
     }
 }

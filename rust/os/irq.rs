@@ -1,25 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A level interrupt that its driver routes and masks.
+//! A level interrupt that its driver routes and masks: an ordinary one, or one for each CPU.
 //!
-//! The `kernel` crate can request an interrupt only for the buses that it knows.
+//! The `kernel` crate has no per-CPU interrupt, and requests others only for the buses that it knows.
 
 use super::{ffi, irqs_off::IrqsOff};
+use crate::logic::primitives::Irq;
 use kernel::{
+    cpu::CpuId,
+    cpumask::Cpumask,
     error::to_result,
+    platform,
     prelude::*,
     sync::{
-        atomic::{Atomic, AtomicFlag, Full, Relaxed},
+        atomic::{AtomicFlag, Full, Relaxed},
+        rcu::synchronize_rcu,
         Arc,
     },
 };
-
-/// What `/proc/interrupts` calls the module's handlers.
-pub(super) const NAME: &CStr = c"sluice";
-
-/// The number of an interrupt that belongs to one of our devices.
-#[derive(Clone, Copy)]
-pub(crate) struct Interrupt(pub(super) u32);
 
 /// The callback.
 pub(crate) trait Handler: Send + Sync + 'static {
@@ -27,52 +25,100 @@ pub(crate) trait Handler: Send + Sync + 'static {
     fn interrupt(&self, irqs_off: &IrqsOff);
 }
 
-/// An interrupt line. Only [`Line::is_local`] may be called under a scheduler lock.
+/// An interrupt of one of our devices. If it is per-CPU, [`Irq`] acts on this CPU's line.
 ///
-/// Its methods do nothing while it has no [`Registration`].
+/// # Invariants
+///
+/// `cpus` is set only for a per-CPU interrupt, and belongs to its controller, which is never removed.
+/// It is masked or unmasked only while `requested` is set, with interrupts off.
 pub(crate) struct Line {
-    /// The interrupt of its registration, or 0.
-    number: Atomic<u32>,
+    number: u32,
+    cpus: Option<&'static Cpumask>,
+    requested: AtomicFlag,
+    /// For an ordinary interrupt, whose masks would nest.
     masked: AtomicFlag,
 }
 
+// SAFETY: `cpus` is never written.
+unsafe impl Send for Line {}
+// SAFETY: As above.
+unsafe impl Sync for Line {}
+
 impl Line {
-    /// Creates one with no handler.
-    pub(crate) fn new() -> Result<Arc<Self>> {
-        let (number, masked) = (Atomic::new(0), AtomicFlag::new(false));
-        Ok(Arc::new(Self { number, masked }, GFP_KERNEL)?)
-    }
-
-    /// Returns its number, if it has a handler.
-    pub(crate) fn number(&self) -> Option<u32> {
-        Some(self.number.load(Relaxed)).filter(|&number| number != 0)
-    }
-
-    /// Returns whether it is routed to this CPU.
-    pub(crate) fn is_local(&self) -> bool {
-        // SAFETY: The function checks the number.
-        (self.number()).is_some_and(|number| unsafe { ffi::sluice_irq_is_local(number) })
-    }
-
-    /// Routes it to this CPU. If that fails, it stays where it is.
-    pub(crate) fn make_local(&self) {
-        if let Some(number) = self.number() {
-            // SAFETY: The function checks the number.
-            unsafe { ffi::sluice_irq_make_local(number) }
+    /// Describes an ordinary interrupt.
+    pub(super) fn new(number: u32) -> Self {
+        Self {
+            number,
+            cpus: None,
+            requested: AtomicFlag::new(false),
+            masked: AtomicFlag::new(false),
         }
     }
 
-    /// Masks it, without waiting for its handler, or undoes such a call that has returned.
-    pub(crate) fn set_masked(&self, masked: bool) {
-        let changes = |_: &u32| self.masked.xchg(masked, Full) != masked;
-        // SAFETY: The interrupt is ours.
+    /// Finds the first interrupt of `device`. Fails with `EINVAL` if that is not per-CPU.
+    pub(crate) fn per_cpu(device: &platform::Device) -> Result<Self> {
+        let (device, mut cpus) = (super::platform::raw(device), core::ptr::null());
+        // SAFETY: The device is live, and `cpus` is writable.
+        let number = unsafe { ffi::platform_get_irq_affinity(device, 0, &mut cpus) };
+        to_result(number)?;
+        let mut line = Self::new(number as u32);
+        // SAFETY: The function has no requirement.
+        if cpus.is_null() || !unsafe { ffi::sluice_irq_is_percpu_devid(line.number) } {
+            return Err(EINVAL);
+        }
+        // SAFETY: The mask is the controller's.
+        // INVARIANT: Checked above.
+        line.cpus = Some(unsafe { Cpumask::from_raw(cpus) });
+        Ok(line)
+    }
+
+    /// Returns whether firmware says that `cpu` can take it.
+    pub(crate) fn reaches(&self, cpu: CpuId) -> bool {
+        self.cpus.is_none_or(|cpus| cpus.test(cpu))
+    }
+
+    /// Returns whether it has a handler.
+    pub(crate) fn is_requested(&self) -> bool {
+        self.requested.load(Relaxed)
+    }
+
+    /// Does not wait for the handler.
+    fn set_masked(&self, _irqs_off: &IrqsOff, masked: bool) {
+        if !self.is_requested() || !self.reaches(CpuId::current()) {
+            return;
+        }
+        // SAFETY: The interrupt is ours, and by the type invariant of the kind that `cpus` says.
         unsafe {
-            match self.number().filter(changes) {
-                Some(number) if masked => ffi::disable_irq_nosync(number),
-                Some(number) => ffi::enable_irq(number),
-                None => {}
+            match (self.cpus, masked) {
+                (Some(_), true) => ffi::disable_percpu_irq(self.number),
+                (Some(_), false) => ffi::enable_percpu_irq(self.number, ffi::IRQF_TRIGGER_NONE),
+                (None, _) if self.masked.xchg(masked, Full) == masked => {}
+                (None, true) => ffi::disable_irq_nosync(self.number),
+                (None, false) => ffi::enable_irq(self.number),
             }
         }
+    }
+}
+
+impl Irq for Line {
+    fn is_local(&self) -> bool {
+        // SAFETY: The function checks the number.
+        self.cpus.is_some() || unsafe { ffi::sluice_irq_is_local(self.number) }
+    }
+
+    fn make_local(&self) {
+        if self.cpus.is_none() && self.is_requested() {
+            // SAFETY: The function checks the number.
+            unsafe { ffi::sluice_irq_make_local(self.number) }
+        }
+    }
+
+    fn mask(&self) {
+        IrqsOff::with(|irqs_off| self.set_masked(irqs_off, true));
+    }
+
+    fn unmask(&self) {
+        IrqsOff::with(|irqs_off| self.set_masked(irqs_off, false));
     }
 }
 
@@ -80,60 +126,93 @@ impl Line {
 ///
 /// # Invariants
 ///
-/// Interrupt `number` is requested, with the address of `*handler` as its cookie.
+/// The line is requested with `cookie`. That is the address of `*_handler`, or for a per-CPU
+/// interrupt a per-CPU variable that holds the address.
 pub(crate) struct Registration<T: Handler> {
-    number: u32,
     line: Arc<Line>,
-    handler: Arc<T>,
+    cookie: *mut c_void,
+    _handler: Arc<T>,
 }
 
+// SAFETY: The interrupt can be freed on any CPU, and `T` is `Send`.
+unsafe impl<T: Handler> Send for Registration<T> {}
+// SAFETY: There is no method that takes `&self`.
+unsafe impl<T: Handler> Sync for Registration<T> {}
+
 impl<T: Handler> Registration<T> {
-    /// Makes `line` that of `interrupt`, and installs `handler`. As with a PMU's interrupt, user
-    /// space cannot then move the line.
-    pub(crate) fn new(interrupt: Interrupt, line: Arc<Line>, handler: Arc<T>) -> Result<Self> {
-        let flags = (ffi::IRQF_NO_THREAD | ffi::IRQF_NOBALANCING) as c_ulong;
-        let (number, name) = (interrupt.0, NAME.as_char_ptr());
-        let cookie = Arc::as_ptr(&handler).cast_mut().cast();
-        // SAFETY: The cookie is the `T` that `handle` expects, and lives until `drop` has freed the
-        // interrupt. The name is static.
+    /// Installs `handler`. A per-CPU interrupt is masked at first. As with a PMU's interrupt, user
+    /// space cannot move an ordinary one.
+    pub(crate) fn new(line: Arc<Line>, handler: Arc<T>) -> Result<Self> {
+        let (irq, name) = (line.number, c"sluice".as_char_ptr());
+        let mut cookie = Arc::as_ptr(&handler).cast_mut().cast();
+        // SAFETY: The cookie is what its handler expects, and the `T` lives until `drop` has freed
+        // the interrupt. The name is static.
         unsafe {
-            if ffi::sluice_irq_is_percpu_devid(number) {
+            if let Some(cpus) = line.cpus {
+                cookie = ffi::sluice_alloc_percpu_pointer(cookie);
+                if cookie.is_null() {
+                    return Err(ENOMEM);
+                }
+                let (handle, cpus) = (Self::handle_per_cpu, cpus.as_raw());
+                let errno = ffi::request_percpu_irq_affinity(irq, Some(handle), name, cpus, cookie);
+                to_result(errno).inspect_err(|_| ffi::free_percpu(cookie))?;
+            } else if ffi::sluice_irq_is_percpu_devid(irq) {
                 return Err(EINVAL);
+            } else {
+                let flags = (ffi::IRQF_NO_THREAD | ffi::IRQF_NOBALANCING) as c_ulong;
+                let handle = Self::handle;
+                let errno = ffi::request_threaded_irq(irq, Some(handle), None, flags, name, cookie);
+                to_result(errno)?;
+                // A lazy mask would let a level interrupt come once more.
+                ffi::sluice_irq_set_unlazy(irq, true);
             }
-            let errno =
-                ffi::request_threaded_irq(number, Some(Self::handle), None, flags, name, cookie);
-            to_result(errno)?;
-            // A lazy mask would let a level interrupt come once more.
-            ffi::sluice_irq_set_unlazy(number, true);
         }
-        line.number.store(number, Relaxed);
+        line.requested.store(true, Relaxed);
         // INVARIANT: Requested above.
         Ok(Self {
-            number,
             line,
-            handler,
+            cookie,
+            _handler: handler,
         })
     }
 
     /// # Safety
     ///
-    /// Only as the handler that [`Registration::new`] installs.
-    unsafe extern "C" fn handle(_number: c_int, cookie: *mut c_void) -> ffi::irqreturn_t {
-        // SAFETY: By the type invariant, the cookie is a live `T`. A handler that is not threaded
-        // runs with interrupts off.
-        unsafe { IrqsOff::assume(|irqs_off| (*cookie.cast::<T>()).interrupt(irqs_off)) };
+    /// Only in a handler that [`Registration::new`] installs, with the address of its `T`.
+    unsafe extern "C" fn handle(_number: c_int, handler: *mut c_void) -> ffi::irqreturn_t {
+        // SAFETY: The `T` is live. A handler that is not threaded runs with interrupts off.
+        unsafe { IrqsOff::assume(|irqs_off| (*handler.cast::<T>()).interrupt(irqs_off)) };
         ffi::irqreturn::IRQ_HANDLED
+    }
+
+    /// # Safety
+    ///
+    /// Only as the per-CPU handler that [`Registration::new`] installs.
+    unsafe extern "C" fn handle_per_cpu(number: c_int, cookie: *mut c_void) -> ffi::irqreturn_t {
+        // SAFETY: By the type invariant, this CPU's cookie holds the address of the `T`.
+        unsafe { Self::handle(number, *cookie.cast()) }
     }
 }
 
 impl<T: Handler> Drop for Registration<T> {
     fn drop(&mut self) {
-        let cookie = Arc::as_ptr(&self.handler).cast_mut().cast();
-        // SAFETY: By the type invariant, this is our request. It waits for a running handler.
+        let irq = self.line.number;
+        // SAFETY: By the type invariant, this is our request.
         unsafe {
-            ffi::sluice_irq_set_unlazy(self.number, false);
-            ffi::free_irq(self.number, cookie);
+            if let Some(cpus) = self.line.cpus {
+                self.line.requested.xchg(false, Full);
+                // The kernel would keep the handler if any CPU's line were unmasked.
+                ffi::sluice_disable_percpu_irq_everywhere(irq as c_ulong, cpus.as_raw());
+                ffi::free_percpu_irq(irq, self.cookie);
+                // A handler that is still running has interrupts off, so a grace period outlasts it.
+                synchronize_rcu();
+                ffi::free_percpu(self.cookie);
+            } else {
+                ffi::sluice_irq_set_unlazy(irq, false);
+                // This waits for a running handler, which may still have to mask the line.
+                ffi::free_irq(irq, self.cookie);
+                self.line.requested.store(false, Relaxed);
+            }
         }
-        self.line.number.store(0, Relaxed);
     }
 }

@@ -4,7 +4,7 @@
 
 use super::{
     amba, bus, ffi,
-    irq::Interrupt,
+    irq::Line,
     mmio::{Powered, Registers},
 };
 use core::marker::PhantomData;
@@ -36,7 +36,7 @@ pub(crate) fn probe_as_amba<T: amba::Driver>(device: &platform::Device<Core<'_>>
     let registers = unsafe { Registers::map(device.as_ref(), memory, None) }?;
     // SAFETY: The device is live.
     let number = unsafe { ffi::platform_get_irq_optional(raw(device), 0) };
-    T::probe(registers, u32::try_from(number).ok().map(Interrupt))
+    T::probe(registers, u32::try_from(number).ok().map(Line::new))
 }
 
 /// The name of a device that a driver takes.

@@ -138,8 +138,8 @@ impl EtrDevice {
         let owner = Owner::new(&self.sink, self.streams.clone())?;
         let claim = self.claim(device)?;
         capture.reclaim_buffer()?;
-        let wants_irq = self.watermark.interrupt.is_ok() && !self.sink.settings().forces_timer();
-        let log = |why: &NoRoute| sink_warn!(self.sink, "timer mode: {}", why.reason());
+        let wants_irq = self.watermark.line.is_ok() && !self.sink.settings().forces_timer();
+        let log = |why: &NoRoute| sink_warn!(self.sink, "timer mode: {}", why.0);
         let connected = wants_irq.then(|| self.watermark.connect().inspect_err(log).ok());
         let connected = connected.flatten();
         self.etr.with(|etr| etr.begin_session(connected.is_some()));

@@ -10,7 +10,7 @@ use crate::{
         amba,
         cti::{Cti, COMPATIBLE},
         firmware,
-        irq::Interrupt,
+        irq::Line,
         mmio::Powered,
     },
 };
@@ -29,59 +29,41 @@ const SINK_FULL: u32 = 12;
 /// The only output of a CPU's CTI that is an interrupt. Others halt and restart the core.
 const CPU_INTERRUPT_OUTPUT: u32 = 2;
 
-/// Why there is no route.
-#[derive(Clone, Copy)]
-pub(super) enum NoRoute {
-    NoInput,
-    NoOutput,
-    /// A CTI on it has another driver.
-    Taken,
-    Refused(Refused),
-    Failed,
-    NoInterrupt,
-}
+/// Why there is no route: the cause and the cure.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct NoRoute(pub(super) &'static str);
 
-impl NoRoute {
-    /// Returns the cause and the cure.
-    pub(super) fn reason(&self) -> &'static str {
-        match self {
-            Self::NoInput => {
-                "firmware describes neither an interrupt nor a CTI input for the ETR's FULL"
-            }
-            Self::NoOutput => {
-                "firmware describes no CTI output that is an interrupt (arm,trig-out-irqs)"
-            }
-            Self::Taken => {
-                "a CTI on the route has a driver already: load this module before coresight-cti"
-            }
-            Self::Refused(Refused::Claimed) => {
-                "a CTI on the route is claimed by an external debugger"
-            }
-            Self::Refused(Refused::NoSuchTrigger) => "firmware names a trigger that its CTI lacks",
-            Self::Refused(Refused::InUse) => {
-                "a CTI on the route has been programmed by someone else"
-            }
-            Self::Refused(Refused::NoChannel) => "every cross-trigger channel is in use",
-            Self::Failed => "a CTI on the route could not be bound or powered",
-            Self::NoInterrupt => "the interrupt is taken or per-CPU: describe an SPI of its own",
-        }
+const NO_INPUT: NoRoute =
+    NoRoute("firmware describes neither an interrupt nor a CTI input for the ETR's FULL");
+const NO_OUTPUT: NoRoute =
+    NoRoute("firmware describes no CTI output that is an interrupt (arm,trig-out-irqs)");
+
+impl From<Refused> for NoRoute {
+    fn from(refused: Refused) -> Self {
+        Self(match refused {
+            Refused::Claimed => "a CTI on the route is claimed by an external debugger",
+            Refused::NoSuchTrigger => "firmware names a trigger that its CTI lacks",
+            Refused::InUse => "a CTI on the route has been programmed by someone else",
+            Refused::NoChannel => "every cross-trigger channel is in use",
+        })
     }
 }
 
 impl From<Error> for NoRoute {
     fn from(error: Error) -> Self {
-        if error == EBUSY {
-            Self::Taken
-        } else {
-            Self::Failed
-        }
+        Self(match error == EBUSY {
+            true => {
+                "a CTI on the route has a driver already: load this module before coresight-cti"
+            }
+            false => "a CTI on the route could not be bound or powered",
+        })
     }
 }
 
 /// A route whose CTIs are bound to this module.
 pub(super) struct BoundRoute {
     route: Route<Arc<Cti>>,
-    pub(super) interrupt: Interrupt,
+    pub(super) line: Arc<Line>,
     /// Whether the CTIs are powered and ours.
     connected: AtomicFlag,
 }
@@ -107,9 +89,9 @@ impl BoundRoute {
         let ctis = amba::Device::all(COMPATIBLE)?;
         let (source, input) = (ctis.iter())
             .find_map(|cti| Some((cti, full_input(cti.node()?, etr)?)))
-            .ok_or(NoRoute::NoInput)?;
+            .ok_or(NO_INPUT)?;
 
-        let (mut obstacle, mut claimed) = (NoRoute::NoOutput, None);
+        let (mut obstacle, mut claimed) = (NO_OUTPUT, None);
         // A CPU's CTI is the last resort, since it is the one that debuggers need.
         for of_cpu in [false, true] {
             for target in ctis.iter().filter(|cti| matrix(cti) == matrix(source)) {
@@ -120,7 +102,7 @@ impl BoundRoute {
                 let route = Self::take((source, input), target, output);
                 match route.and_then(|route| Self::connect(&route).map(|_| route)) {
                     Ok(route) => return Ok(route),
-                    Err(NoRoute::Refused(Refused::Claimed)) => {
+                    Err(why) if why == Refused::Claimed.into() => {
                         claimed.get_or_insert((target, output));
                     }
                     Err(other) => obstacle = other,
@@ -142,19 +124,20 @@ impl BoundRoute {
             true => trigger(input.cti.clone(), output),
             false => trigger(Cti::attach(target)?, output),
         };
+        let line = target.interrupt(index).ok_or(NO_OUTPUT)?;
         let bound = Self {
             route: Route { input, output },
-            interrupt: target.interrupt(index).ok_or(NoRoute::NoOutput)?,
+            line: Arc::new(line, GFP_KERNEL).map_err(Error::from)?,
             connected: AtomicFlag::new(false),
         };
-        Arc::new(bound, GFP_KERNEL).map_err(|_| NoRoute::Failed)
+        Ok(Arc::new(bound, GFP_KERNEL).map_err(Error::from)?)
     }
 
     /// Powers, claims and programs the CTIs.
     pub(super) fn connect(this: &Arc<Self>) -> Result<Connected, NoRoute> {
         let route = &this.route;
         let powered = [route.input.cti.power_up()?, route.output.cti.power_up()?];
-        let wiring = route.connect().map_err(NoRoute::Refused)?;
+        let wiring = route.connect()?;
         this.connected.store(true, Relaxed);
         Ok(Connected {
             bound: this.clone(),

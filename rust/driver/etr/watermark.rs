@@ -3,10 +3,7 @@
 //! The way in which an ETR's FULL output reaches an interrupt.
 
 use super::route::{BoundRoute, Connected, NoRoute};
-use crate::{
-    logic::primitives::Irq,
-    os::irq::{Interrupt, Line},
-};
+use crate::{logic::primitives::Irq, os::irq::Line};
 use kernel::{
     device::property::FwNode,
     prelude::*,
@@ -16,10 +13,12 @@ use kernel::{
     },
 };
 
+const NO_INTERRUPT: NoRoute =
+    NoRoute("the interrupt is taken or per-CPU: describe an SPI of its own");
+
 pub(super) struct Watermark {
     /// The interrupt that FULL can reach, or why there is none.
-    pub(super) interrupt: Result<Interrupt, NoRoute>,
-    pub(super) line: Arc<Line>,
+    pub(super) line: Result<Arc<Line>, NoRoute>,
     /// The way there, unless the ETR has an interrupt of its own.
     route: Option<Arc<BoundRoute>>,
     /// Whether the last attempt to connect it failed.
@@ -28,15 +27,14 @@ pub(super) struct Watermark {
 
 impl Watermark {
     /// `own` is the interrupt of the ETR itself, if it has one.
-    pub(super) fn find(etr: &FwNode, own: Option<Interrupt>) -> Result<Arc<Self>> {
-        let (interrupt, route) = match own.ok_or_else(|| BoundRoute::find(etr)) {
-            Ok(own) => (Ok(own), None),
-            Err(Ok(route)) => (Ok(route.interrupt), Some(route)),
+    pub(super) fn find(etr: &FwNode, own: Option<Line>) -> Result<Arc<Self>> {
+        let (line, route) = match own.ok_or_else(|| BoundRoute::find(etr)) {
+            Ok(own) => (Ok(Arc::new(own, GFP_KERNEL)?), None),
+            Err(Ok(route)) => (Ok(route.line.clone()), Some(route)),
             Err(Err(why)) => (Err(why), None),
         };
         let watermark = Self {
-            interrupt,
-            line: Line::new()?,
+            line,
             route,
             unavailable: AtomicFlag::new(false),
         };
@@ -45,15 +43,16 @@ impl Watermark {
 
     /// Returns its name in `flow/mode`, if it can be used.
     pub(super) fn name(&self) -> Option<&'static str> {
-        let is_usable = self.line.number().is_some() && !self.unavailable.load(Relaxed);
+        let is_usable = self.line.as_ref().ok()?.is_requested() && !self.unavailable.load(Relaxed);
         is_usable.then_some(if self.route.is_some() { "cti" } else { "irq" })
     }
 
     /// Makes FULL reach the line for one session. Between sessions the CTIs are free for debuggers,
     /// and may be powered down.
     pub(super) fn connect(&self) -> Result<Option<Connected>, NoRoute> {
-        self.interrupt?;
-        self.line.number().ok_or(NoRoute::NoInterrupt)?;
+        if !self.line.clone()?.is_requested() {
+            return Err(NO_INTERRUPT);
+        }
         let connected = self.route.as_ref().map(BoundRoute::connect).transpose();
         self.unavailable.store(connected.is_err(), Relaxed);
         connected
@@ -62,19 +61,19 @@ impl Watermark {
 
 impl Irq for Watermark {
     fn is_local(&self) -> bool {
-        self.line.is_local()
+        self.line.iter().any(|line| line.is_local())
     }
 
     fn make_local(&self) {
-        self.line.make_local();
+        self.line.iter().for_each(|line| line.make_local());
     }
 
     fn mask(&self) {
-        self.line.set_masked(true);
+        self.line.iter().for_each(|line| line.mask());
     }
 
     fn unmask(&self) {
-        self.line.set_masked(false);
+        self.line.iter().for_each(|line| line.unmask());
     }
 
     fn acknowledge(&self) {
