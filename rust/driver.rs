@@ -8,7 +8,6 @@ pub(crate) mod conflicts;
 mod cpu;
 pub(crate) mod etr;
 mod session;
-mod shared;
 mod sink;
 mod streams;
 pub(crate) mod trbe;

@@ -4,7 +4,6 @@
 
 use super::{
     session::RingState,
-    shared::Linux,
     sink::{sink_warn, Sink},
 };
 use crate::{
@@ -15,7 +14,12 @@ use crate::{
         time::{Clock, Nanos},
     },
     os::{
-        clock::Monotonic, cpu_call::Calls, event::Event, irqs_off::IrqsOff, log, raw_lock::RawLock,
+        clock::Monotonic,
+        cpu_call::Calls,
+        event::Event,
+        irqs_off::IrqsOff,
+        log,
+        sync::{Linux, RawLock},
         task, trace,
     },
 };

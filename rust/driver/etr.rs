@@ -29,7 +29,7 @@ use crate::{
         etr_buf::EtrBuf,
         irq::{self, Line},
         mmio::Registers,
-        raw_lock::new_raw_lock,
+        sync::new_raw_lock,
         tmc::Tmc,
     },
 };

@@ -2,10 +2,7 @@
 
 //! A session: the rings that one process has mapped, and the task works that throttle its tasks.
 
-use super::{
-    shared::Linux,
-    sink::{sink_warn, Sink},
-};
+use super::sink::{sink_warn, Sink};
 use crate::{
     logic::{
         ring::Ring,
@@ -15,8 +12,8 @@ use crate::{
     },
     os::{
         irqs_off::IrqsOff,
-        raw_lock::new_raw_lock,
         ring_view::RingView,
+        sync::{new_raw_lock, Linux},
         task::Process,
         task_work::{self, Pool, WithWorks, Work},
     },

@@ -12,7 +12,7 @@ use crate::{
     },
     os::{
         irqs_off::IrqsOff,
-        raw_lock::{new_raw_lock, RawLock},
+        sync::{new_raw_lock, RawLock},
         sysfs::{Attribute, Group, Value},
     },
 };

@@ -2,27 +2,32 @@
 
 //! Binds the device that stands for all TRBEs, and registers a sink for each CPU that has one.
 
-mod device;
-
-use super::{sink::Sink, streams};
+use super::{
+    session::{self, Owner, RingState},
+    sink::{sink_warn, Attributes, Sink},
+    streams::{self, End, Streams},
+};
 use crate::{
     logic::{
         hw::trbe::{Caps, Unsupported},
         primitives::Irq,
+        ring::Ring,
         settings::DEFAULT_MAX_RATE,
-        trbe::TrbeSink,
+        trbe::{self, TrbeSink},
     },
     os::{
         self,
-        coresight::{self, Place},
+        coresight::{self, EventOps, Place, SinkDevice},
+        event,
         hotplug::{self, Hotplug},
         irq::{self, Line},
         irqs_off::IrqsOff,
         platform::{DeviceId, IdTable},
-        trbe::{AllTraceBuffers, TraceBuffer},
+        ring_view::{RingPages, RingView},
+        sysfs::{Attribute, Group, Value},
+        trbe::TraceBuffer,
     },
 };
-use device::{Common, TrbeDevice, TrbeStreams};
 use kernel::{
     cpu::CpuId,
     device::{Core, Device},
@@ -30,8 +35,132 @@ use kernel::{
     new_mutex, of, platform,
     prelude::*,
     str::CString,
-    sync::{aref::ARef, Arc, Mutex},
+    sync::{
+        aref::ARef,
+        atomic::{AtomicFlag, Relaxed},
+        Arc, Mutex,
+    },
 };
+
+type TrbeStreams = Streams<TrbeSink<TraceBuffer>>;
+
+impl End for TrbeSink<TraceBuffer> {
+    fn set_ring(&mut self, ring: Option<&RingState>) {
+        let view = ring.and_then(|ring| ring.view.clone());
+        self.trbe.port().set_view(view);
+    }
+}
+
+/// What all the TRBEs share, since a task takes its ring from one to the next.
+#[pin_data]
+struct Common {
+    streams: Arc<TrbeStreams>,
+    #[pin]
+    sessions: Mutex<KVec<Owner>>,
+    /// Whether any of them can write past its limit.
+    overruns: AtomicFlag,
+}
+
+/// The CoreSight device of one TRBE. Any number of sessions take turns on it.
+struct TrbeDevice {
+    common: Arc<Common>,
+    sink: Arc<Sink>,
+    cpu: u32,
+    caps: Caps,
+}
+
+impl TrbeDevice {
+    /// The files of the stock driver.
+    const PROPERTIES: Group<Self> = Group {
+        name: None,
+        attributes: &[
+            Attribute {
+                name: c"align",
+                show: |this: &Self| Value::Hex("", this.caps.align as u64),
+                store: None,
+            },
+            Attribute {
+                name: c"flag",
+                show: |this: &Self| Value::Number(this.caps.updates_flags.into()),
+                store: None,
+            },
+        ],
+    };
+}
+
+impl Attributes for TrbeDevice {
+    fn sink(&self) -> &Sink {
+        &self.sink
+    }
+
+    fn watermark(&self) -> Option<&'static str> {
+        self.caps.has_watermark().then_some("trigger")
+    }
+
+    fn settings_changed(&self) {
+        self.common.streams.kick(self.cpu);
+        (self.common.sessions.lock().iter()).for_each(|owner| owner.session().wake_all());
+    }
+}
+
+impl coresight::Sink for TrbeDevice {
+    type Data = RingState;
+
+    const FORMAT: u64 = event::FORMAT_RAW;
+    const GROUPS: &'static [Group<Self>] = &[Self::PROPERTIES, Self::FLOW, Self::STATS];
+
+    fn ring_mapped(
+        &self,
+        _device: SinkDevice<'_>,
+        ring: Ring,
+        pages: RingPages<'_>,
+    ) -> Result<RingState> {
+        let worst =
+            trbe::geometry::<TraceBuffer>(self.caps.align, self.common.overruns.load(Relaxed));
+        session::check(&self.sink, ring, worst.min_ring(ring.overwrite))?;
+        let view = RingView::new(pages).inspect_err(|_| {
+            let size = ring.size >> 10;
+            sink_warn!(
+                self.sink,
+                "no memory to map a ring of {size} KiB: use a smaller one"
+            );
+        })?;
+        let view = Some(Arc::new(view, GFP_KERNEL)?);
+
+        let mut sessions = self.common.sessions.lock();
+        if let Some(own) = (sessions.iter_mut()).find(|other| other.session().reader.is_current()) {
+            return Ok(own.add_ring(view));
+        }
+        let mut owner = Owner::new(&self.sink, self.common.streams.clone())?;
+        let ring = owner.add_ring(view);
+        sessions.push(owner, GFP_KERNEL)?;
+        Ok(ring)
+    }
+
+    fn ring_unmapped(&self, ring: &RingState) {
+        (self.common.sessions.lock()).retain(|owner| owner.remove_ring(ring));
+    }
+
+    fn event_ops(&self) -> &impl EventOps<RingState> {
+        &*self.common.streams
+    }
+
+    fn sysfs_source_starting(&self, _device: SinkDevice<'_>) -> Result {
+        sink_warn!(
+            self.sink,
+            "a TRBE has no buffer of its own for capture through sysfs: use perf"
+        );
+        Err(EINVAL)
+    }
+
+    fn powering_down(&self, irqs_off: &IrqsOff) {
+        (self.common.streams).with_end(irqs_off, |end| end.trbe.save());
+    }
+
+    fn powered_up(&self, irqs_off: &IrqsOff) {
+        (self.common.streams).with_end(irqs_off, |end| end.trbe.restore());
+    }
+}
 
 type Registered = (CpuId, coresight::Registration<TrbeDevice>);
 
@@ -51,8 +180,8 @@ impl Cpus {
             return Err("firmware describes no interrupt for it");
         }
         let caps = self.common.streams.with_end(irqs_off, |end| {
-            let identity = end.trbe.port().identify(irqs_off)?;
-            Some(Caps::probe(identity.trbidr, identity.midr).inspect(|&caps| end.trbe.reset(caps)))
+            let caps = end.trbe.port().identify(irqs_off)?;
+            Some(caps.inspect(|&caps| end.trbe.reset(caps)))
         });
         let caps = caps.flatten().ok_or("this CPU has no TRBE")?;
         // The interrupt also reports a full window and faults, so timer mode needs it too.
@@ -69,11 +198,17 @@ impl Cpus {
         if registered.iter().any(|(known, _)| *known == cpu) {
             return Ok(());
         }
-        let device = TrbeDevice::new(self.common.clone(), sink.clone(), cpu.as_u32(), caps);
-        let (device, events) = (
-            Arc::new(device, GFP_KERNEL)?,
-            self.common.streams.events.clone(),
-        );
+        if caps.errata.overruns {
+            self.common.overruns.store(true, Relaxed);
+        }
+        let device = TrbeDevice {
+            common: self.common.clone(),
+            sink: sink.clone(),
+            cpu: cpu.as_u32(),
+            caps,
+        };
+        let device = Arc::new(device, GFP_KERNEL)?;
+        let events = self.common.streams.events.clone();
         let place = Place::Cpu(cpu, self.parent.clone());
         let registration = coresight::Registration::new(place, &sink.name, device, events)?;
         registered.push((cpu, registration), GFP_KERNEL)?;
@@ -111,44 +246,6 @@ pub(crate) struct TrbeDriver {
     _interrupt: irq::Registration<TrbeStreams>,
 }
 
-impl TrbeDriver {
-    fn new(device: &platform::Device) -> Result<Self> {
-        let parent: &Device = device.as_ref();
-        if os::trbe::has_page_table_isolation() {
-            dev_err!(parent, "TRBE cannot reach kernel memory under page table isolation: boot with kpti=0, if this CPU is safe without\n");
-            return Err(EOPNOTSUPP);
-        }
-        let line = Line::per_cpu(device).inspect_err(|error| {
-            dev_err!(
-                parent,
-                "firmware describes no per-CPU interrupt: {error:?}\n"
-            );
-        })?;
-
-        let line = Arc::new(line, GFP_KERNEL)?;
-        let (all, mut sinks) = (AllTraceBuffers::take()?, KVec::new());
-        let streams = streams::new(line.clone(), |cpu| {
-            let name = CString::try_from_fmt(fmt!("trbe{cpu}"))?;
-            let sink = Sink::new(name, DEFAULT_MAX_RATE)?;
-            sinks.push(sink.clone(), GFP_KERNEL)?;
-            Ok((sink, TrbeSink::new(TraceBuffer::next(&all))))
-        })?;
-        let interrupt = irq::Registration::new(line.clone(), streams.clone())
-            .inspect_err(|error| dev_err!(parent, "cannot request the interrupt: {error:?}\n"))?;
-        let cpus = Cpus {
-            parent: parent.into(),
-            common: Common::new(streams)?,
-            line,
-            sinks,
-            registered: KBox::pin_init(new_mutex!(KVec::new()), GFP_KERNEL)?,
-        };
-        Ok(Self {
-            _cpus: hotplug::Registration::new(c"coresight/sluice:online", cpus)?,
-            _interrupt: interrupt,
-        })
-    }
-}
-
 kernel::of_device_table!(
     OF_TABLE,
     (),
@@ -164,7 +261,40 @@ impl platform::Driver for TrbeDriver {
         device: &'bound platform::Device<Core<'_>>,
         _: Option<&'bound ()>,
     ) -> impl PinInit<Self, Error> + 'bound {
-        Self::new(device)
+        let parent: &Device = device.as_ref();
+        if os::trbe::has_page_table_isolation() {
+            dev_err!(parent, "TRBE cannot reach kernel memory under page table isolation: boot with kpti=0, if this CPU is safe without\n");
+            return Err(EOPNOTSUPP);
+        }
+        let line = Line::per_cpu(device).inspect_err(|e| {
+            dev_err!(parent, "firmware describes no per-CPU interrupt: {e:?}\n")
+        })?;
+        let line = Arc::new(line, GFP_KERNEL)?;
+        let (mut buffers, mut sinks) = (TraceBuffer::all()?, KVec::new());
+        let streams = streams::new(line.clone(), |cpu| {
+            let name = CString::try_from_fmt(fmt!("trbe{cpu}"))?;
+            let sink = Sink::new(name, DEFAULT_MAX_RATE)?;
+            sinks.push(sink.clone(), GFP_KERNEL)?;
+            Ok((sink, TrbeSink::new(buffers.next().ok_or(ENODEV)?)))
+        })?;
+        let interrupt = irq::Registration::new(line.clone(), streams.clone())
+            .inspect_err(|error| dev_err!(parent, "cannot request the interrupt: {error:?}\n"))?;
+        let common = pin_init!(Common {
+            streams,
+            sessions <- new_mutex!(KVec::new()),
+            overruns: AtomicFlag::new(false),
+        });
+        let cpus = Cpus {
+            parent: parent.into(),
+            common: Arc::pin_init(common, GFP_KERNEL)?,
+            line,
+            sinks,
+            registered: KBox::pin_init(new_mutex!(KVec::new()), GFP_KERNEL)?,
+        };
+        Ok(Self {
+            _cpus: hotplug::Registration::new(c"coresight/sluice:online", cpus)?,
+            _interrupt: interrupt,
+        })
     }
 }
 

@@ -26,6 +26,11 @@ pub(crate) enum Setting {
 #[derive(Debug, PartialEq)]
 pub(crate) struct BadValue;
 
+/// Returns what was written to a file in sysfs, without its newline.
+pub(super) fn line(text: &[u8]) -> Result<&str, BadValue> {
+    core::str::from_utf8(text.strip_suffix(b"\n").unwrap_or(text)).map_err(|_| BadValue)
+}
+
 /// The settings of one sink.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
@@ -61,9 +66,7 @@ impl Settings {
 
     /// Changes `setting` to the decimal number in `text`, or fails and changes nothing.
     pub(crate) fn set(&mut self, setting: Setting, text: &[u8]) -> Result<(), BadValue> {
-        let digits = text.strip_suffix(b"\n").unwrap_or(text);
-        let digits = core::str::from_utf8(digits).map_err(|_| BadValue)?;
-        let value = digits.parse().map_err(|_| BadValue)?;
+        let value = line(text)?.parse().map_err(|_| BadValue)?;
         match (setting, value) {
             (Setting::Throttle, 0..=1) => self.throttle = value,
             (Setting::ThrottleTimeoutMs, 1..=600_000) => self.throttle_timeout_ms = value,

@@ -4,8 +4,13 @@
 //!
 //! Both are those of the stock driver, which users' scripts and decoders expect.
 
-use super::{chunk::Extent, hw::tmc::Triggers, record::Record, ring::FRAME, settings::BadValue};
-use core::ops::Range;
+use super::hw::{port::TmcBuffer, tmc::Triggers};
+use super::{
+    chunk::Extent,
+    record::Record,
+    ring::FRAME,
+    settings::{line, BadValue},
+};
 
 /// A frame of synchronisation words, at which a decoder resets.
 const BARRIER: [u8; FRAME] = *b"\xff\xff\xff\x7f\xff\xff\xff\x7f\xff\xff\xff\x7f\xff\xff\xff\x7f";
@@ -40,10 +45,6 @@ pub(crate) struct Options {
     /// Whether the ETR and firmware allow [`Layout::Scattered`].
     pub(crate) may_scatter: bool,
     pub(crate) triggers: Triggers,
-}
-
-fn line(text: &[u8]) -> Result<&str, BadValue> {
-    core::str::from_utf8(text.strip_suffix(b"\n").unwrap_or(text)).map_err(|_| BadValue)
 }
 
 /// Parses a number as C would write it, or a hexadecimal one with an optional prefix.
@@ -93,32 +94,26 @@ impl Options {
     }
 }
 
-/// A stretch of the stream.
-#[derive(Debug, PartialEq)]
-pub(crate) enum Stretch {
-    /// These bytes.
-    Literal(&'static [u8]),
-    /// This part of the buffer.
-    Buffer(Range<usize>),
-}
-
-/// Returns up to `len` bytes from `position` in the stream of `extent`: its trace from the oldest
-/// byte on. If there is a gap before that, a barrier stands in for the first frame.
-pub(crate) fn stretch(extent: Extent, position: usize, len: usize) -> Option<Stretch> {
+/// Lends `reader` up to `len` bytes from `position` in the stream of `extent`: its trace from the
+/// oldest byte on. If there is a gap before that, a barrier stands in for the first frame.
+pub(crate) fn read(
+    (buffer, extent): &(impl TmcBuffer, Extent),
+    position: usize,
+    len: usize,
+    reader: impl FnOnce(&[u8]),
+) {
     if len == 0 || position >= extent.len {
-        return None;
+        return;
     }
-    let end = position.saturating_add(len);
     if extent.loss.is_some() && position < FRAME {
-        return BARRIER.get(position..end.min(FRAME)).map(Stretch::Literal);
+        let end = position.saturating_add(len).min(FRAME);
+        return reader(BARRIER.get(position..end).unwrap_or_default());
     }
-    let [older, newer] = Record::plan(extent, usize::MAX, false).parts;
+    let [older, newer] = Record::plan(*extent, usize::MAX, false).parts;
     let (part, skipped) = match position.checked_sub(older.len()) {
         Some(skipped) => (newer, skipped),
         None => (older, position),
     };
     let start = part.start.saturating_add(skipped);
-    Some(Stretch::Buffer(
-        start..part.end.min(start.saturating_add(len)),
-    ))
+    buffer.read(start..part.end.min(start.saturating_add(len)), reader);
 }

@@ -39,16 +39,12 @@ pub(crate) fn device_name(registers: &Registers, prefix: &CStr) -> Result<CStrin
 /// Turns on the trace bus clock of the device behind `registers` for as long as it is bound.
 /// Returns its rate in Hz, or 0 if firmware describes none.
 pub(crate) fn enable_clocks(registers: &Registers) -> Result<u64> {
+    let device = registers.raw_device();
     let (mut bus, mut trace) = (core::ptr::null_mut(), core::ptr::null_mut());
-    // SAFETY: The device is live, and both pointers are writable. The clock is null or enabled.
-    unsafe {
-        to_result(ffi::coresight_get_enable_clocks(
-            registers.raw_device(),
-            &mut bus,
-            &mut trace,
-        ))?;
-        Ok(ffi::sluice_clk_get_rate(trace) as u64)
-    }
+    // SAFETY: The device is live, and both pointers are writable.
+    to_result(unsafe { ffi::coresight_get_enable_clocks(device, &mut bus, &mut trace) })?;
+    // SAFETY: The clock is null or enabled.
+    Ok(unsafe { ffi::sluice_clk_get_rate(trace) } as u64)
 }
 
 /// What firmware says that a device is connected to.

@@ -23,7 +23,7 @@ pub(super) fn csdev(device: &Device) -> *mut ffi::coresight_device {
 /// `device` is the `dev` field of a `struct coresight_device`, which is a source for `cpu`.
 pub(super) struct Source {
     device: ARef<Device>,
-    cpu: c_int,
+    pub(super) cpu: c_int,
 }
 
 impl Source {
@@ -51,12 +51,6 @@ impl Source {
         }
         sources.sort_unstable_by_key(|source| source.cpu);
         Ok(sources)
-    }
-
-    /// Returns the index of the source for `cpu` in the result of [`Source::list`].
-    pub(super) fn index_of(sources: &[Self], cpu: u32) -> Option<usize> {
-        let index = sources.binary_search_by_key(&(cpu as c_int), |source| source.cpu);
-        index.ok()
     }
 
     /// Returns whether the core has chosen `sink` for the events that name none.

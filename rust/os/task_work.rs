@@ -12,7 +12,7 @@
 use super::{
     ffi,
     irqs_off::IrqsOff,
-    raw_lock::{new_raw_lock, RawLock},
+    sync::{new_raw_lock, RawLock},
     task,
 };
 use core::{mem::ManuallyDrop, ops::Deref};

@@ -4,9 +4,10 @@
 
 use super::{ffi, irqs_off::IrqsOff, ring_view::RingView};
 use crate::logic::hw::port::{Barrier, TrbePort};
+use crate::logic::hw::trbe::{Caps, Unsupported};
 use core::{arch::asm, ops::Range};
 use kernel::{
-    cpu::CpuId,
+    cpu::{nr_cpu_ids, CpuId},
     page::PAGE_SIZE,
     prelude::*,
     sync::{
@@ -54,31 +55,13 @@ pub(crate) fn has_page_table_isolation() -> bool {
     unsafe { ffi::sluice_kernel_unmapped_at_el0() }
 }
 
-/// The registers that identify a TRBE.
-pub(crate) struct Identity {
-    /// `TRBIDR_EL1`.
-    pub(crate) trbidr: u64,
-    /// `MIDR_EL1`.
-    pub(crate) midr: u32,
-}
-
-/// Set while an [`AllTraceBuffers`] exists.
+/// Set while an [`Exclusive`] exists.
 static TAKEN: Atomic<u32> = Atomic::new(0);
 
-/// The right to the TRBEs. The number is that of the next CPU to get its [`TraceBuffer`].
-pub(crate) struct AllTraceBuffers(Atomic<u32>);
+/// The right to the TRBEs, which every [`TraceBuffer`] shares.
+struct Exclusive;
 
-impl AllTraceBuffers {
-    /// Fails with `EBUSY` while there is another.
-    pub(crate) fn take() -> Result<Arc<Self>> {
-        if TAKEN.xchg(1, Full) != 0 {
-            return Err(EBUSY);
-        }
-        Ok(Arc::new(Self(Atomic::new(0)), GFP_KERNEL)?)
-    }
-}
-
-impl Drop for AllTraceBuffers {
+impl Drop for Exclusive {
     fn drop(&mut self) {
         TAKEN.xchg(0, Full);
     }
@@ -95,24 +78,29 @@ pub(crate) struct TraceBuffer {
     usable: bool,
     view: Option<Arc<RingView>>,
     enabled: bool,
-    _all: Arc<AllTraceBuffers>,
+    _all: Arc<Exclusive>,
 }
 
 impl TraceBuffer {
-    /// Describes the TRBE that the next CPU may have, starting from CPU 0.
-    pub(crate) fn next(all: &Arc<AllTraceBuffers>) -> Self {
+    /// Describes the TRBE that each CPU may have, from CPU 0 on. Fails with `EBUSY` while any of an
+    /// earlier call is left.
+    pub(crate) fn all() -> Result<impl Iterator<Item = Self>> {
+        if TAKEN.xchg(1, Full) != 0 {
+            return Err(EBUSY);
+        }
+        let all = Arc::new(Exclusive, GFP_KERNEL)?;
         // INVARIANT: Each number is given out once.
-        Self {
-            cpu: all.0.fetch_add(1, Full),
+        Ok((0..nr_cpu_ids()).map(move |cpu| Self {
+            cpu,
             usable: false,
             view: None,
             enabled: false,
             _all: all.clone(),
-        }
+        }))
     }
 
     /// Looks for the TRBE, on its CPU.
-    pub(crate) fn identify(&mut self, _irqs_off: &IrqsOff) -> Option<Identity> {
+    pub(crate) fn identify(&mut self, _irqs_off: &IrqsOff) -> Option<Result<Caps, Unsupported>> {
         // SAFETY: Every CPU has the first two registers, and the third is read only if it exists.
         let (trbidr, midr) = unsafe {
             let exists = read!(ID_AA64DFR0) & ID_AA64DFR0_TRACE_BUFFER != 0;
@@ -123,7 +111,7 @@ impl TraceBuffer {
         };
         // INVARIANT: Checked above.
         self.usable = trbidr & TRBIDR_OWNED == 0;
-        Some(Identity { trbidr, midr })
+        Some(Caps::probe(trbidr, midr))
     }
 
     /// Changes the memory that the TRBE may write to, unless it is enabled. `view` must not be the
@@ -155,17 +143,14 @@ impl TrbePort for TraceBuffer {
             return false;
         }
         self.enabled = true;
-        let limit = base.wrapping_add(window.end) as u64;
+        let limit = base.wrapping_add(window.end) as u64 | (modes & TRBLIMITR_MODES);
         // SAFETY: The TRBE is here and disabled. Base, pointer and limit are in order, and the view
         // goes on for a page after the limit. It sees the new addresses before it is enabled.
         unsafe {
             write!(TRBBASER, base);
             write!(TRBPTR, base.wrapping_add(window.start));
             self.barrier(Barrier::Context);
-            write!(
-                TRBLIMITR,
-                limit | (modes & TRBLIMITR_MODES) | TRBLIMITR_ENABLE
-            );
+            write!(TRBLIMITR, limit | TRBLIMITR_ENABLE);
             ffi::sluice_kvm_enable_trbe();
         }
         self.barrier(Barrier::Context);

@@ -18,9 +18,8 @@ use crate::{
         budget,
         chunk::Extent,
         etr::Input,
-        hw::port::TmcBuffer,
         ring::Ring,
-        sysfs_capture::{self, Options, Stretch},
+        sysfs_capture::{self, Options},
     },
     os::{
         coresight::{self, Claim, EventOps, SinkDevice},
@@ -227,37 +226,29 @@ impl coresight::Sink for EtrDevice {
 pub(super) struct Readout {
     device: Arc<EtrDevice>,
     /// Here, and not under the mutex: a read can fault, and perf takes that under `mmap_lock`.
-    buffer: Option<EtrBuf>,
-    extent: Extent,
+    captured: Option<(EtrBuf, Extent)>,
 }
 
 impl Contents for Readout {
     type Owner = EtrDevice;
 
     fn open(device: &Arc<EtrDevice>) -> Result<Self> {
-        let (buffer, extent) = device.users.lock().capture.open()?;
         Ok(Self {
+            captured: Some(device.users.lock().capture.open()?),
             device: device.clone(),
-            buffer: Some(buffer),
-            extent,
         })
     }
 
     fn read(&self, position: usize, len: usize, reader: impl FnOnce(&[u8])) {
-        match (
-            sysfs_capture::stretch(self.extent, position, len),
-            &self.buffer,
-        ) {
-            (Some(Stretch::Literal(bytes)), _) => reader(bytes),
-            (Some(Stretch::Buffer(range)), Some(buffer)) => buffer.read(range, reader),
-            _ => {}
+        if let Some(captured) = &self.captured {
+            sysfs_capture::read(captured, position, len, reader);
         }
     }
 }
 
 impl Drop for Readout {
     fn drop(&mut self) {
-        if let Some(buffer) = self.buffer.take() {
+        if let Some((buffer, _)) = self.captured.take() {
             self.device.users.lock().capture.close(buffer);
         }
     }

@@ -3,9 +3,8 @@
 //! The logic's state of an ETR, on the kernel's types.
 
 use crate::{
-    driver::shared::Linux,
     logic::etr::{self, Member},
-    os::{irqs_off::IrqsOff, tmc::Tmc},
+    os::{irqs_off::IrqsOff, sync::Linux, tmc::Tmc},
 };
 use kernel::prelude::*;
 

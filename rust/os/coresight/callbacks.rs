@@ -131,8 +131,9 @@ unsafe fn new_event<T: Sink>(
     unsafe {
         let handle = (*path).handle;
         let buffer = Config::find(irqs_off, ops, (*handle).rb).ok_or(Refusal::ForeignRing)?;
-        let source = Source::index_of(&buffer.sources, CpuId::current().as_u32());
-        let source = source.ok_or(Refusal::ForeignRing)?;
+        let cpu = CpuId::current().as_u32() as c_int;
+        let source = buffer.sources.binary_search_by_key(&cpu, |each| each.cpu);
+        let source = source.map_err(|_| Refusal::ForeignRing)?;
         if buffer.sources.get(source).is_some_and(Source::is_in_use) {
             // It would fail to start, and meanwhile send us someone else's trace.
             return Err(Refusal::SourceInUse);

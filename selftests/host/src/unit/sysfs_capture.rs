@@ -4,10 +4,11 @@
 
 use crate::logic::{
     chunk::{Extent, Loss},
-    hw::tmc::Triggers,
+    hw::{port::TmcBuffer, tmc::Triggers},
     settings::BadValue,
-    sysfs_capture::{stretch, Layout, Options, Stretch},
+    sysfs_capture::{self, Layout, Options},
 };
+use std::ops::Range;
 
 const OPTIONS: Options = Options {
     buffer_size: 1 << 20,
@@ -19,18 +20,28 @@ const OPTIONS: Options = Options {
     },
 };
 
-/// Reads a buffer in which each byte is its own offset, `step` bytes at a time.
+/// A buffer in which each byte is its own offset.
+struct Offsets;
+
+impl TmcBuffer for Offsets {
+    fn read(&self, range: Range<usize>, reader: impl FnOnce(&[u8])) {
+        reader(&Vec::from_iter(range.map(|offset| offset as u8)));
+    }
+}
+
+/// Reads such a buffer to its end, `step` bytes at a time.
 fn read(extent: Extent, step: usize) -> Vec<u8> {
     let mut stream = Vec::new();
-    while let Some(stretch) = stretch(extent, stream.len(), step) {
-        let bytes: Vec<u8> = match stretch {
-            Stretch::Literal(bytes) => bytes.to_vec(),
-            Stretch::Buffer(range) => range.map(|offset| offset as u8).collect(),
-        };
-        assert!((1..=step).contains(&bytes.len()));
-        stream.extend(bytes);
+    loop {
+        let position = stream.len();
+        sysfs_capture::read(&(Offsets, extent), position, step, |bytes| {
+            assert!((1..=step).contains(&bytes.len()));
+            stream.extend(bytes);
+        });
+        if stream.len() == position {
+            return stream;
+        }
     }
-    stream
 }
 
 #[test]

@@ -1,26 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A `raw_spinlock_t`.
+//! The lock and the atomic word that the logic shares between CPUs.
 //!
 //! perf calls a sink under raw locks, where the `kernel` crate's spinlocks would sleep on
 //! `PREEMPT_RT`.
 
 use super::{ffi, irqs_off::IrqsOff};
+use crate::logic::primitives::{self, Kernel};
 use kernel::{
     prelude::*,
     sync::{
+        atomic::{Acquire, Atomic, Full},
         lock::{Backend, Lock},
         LockClassKey,
     },
 };
 
-/// A lock that never sleeps and may be taken in any context.
+/// A `raw_spinlock_t`, which never sleeps and may be taken in any context.
 pub(crate) struct RawLock<T>(Pin<KBox<Lock<T, RawBackend>>>);
 
 /// Allocates a [`RawLock`] with a lock class of its own.
 macro_rules! new_raw_lock {
     ($inner:expr, $name:literal) => {
-        $crate::os::raw_lock::RawLock::new($inner, $name, kernel::static_lock_class!())
+        $crate::os::sync::RawLock::new($inner, $name, kernel::static_lock_class!())
     };
 }
 pub(crate) use new_raw_lock;
@@ -69,4 +71,26 @@ unsafe impl Backend for RawBackend {
     }
 
     unsafe fn assert_is_held(_ptr: *mut Self::State) {}
+}
+
+/// The real kernel.
+pub(crate) struct Linux;
+
+impl Kernel for Linux {
+    type Lock<T> = RawLock<T>;
+    type Atomic = Atomic<u64>;
+}
+
+impl primitives::Atomic for Atomic<u64> {
+    fn zero() -> Self {
+        Self::new(0)
+    }
+
+    fn get(&self) -> u64 {
+        self.load(Acquire)
+    }
+
+    fn swap(&self, value: u64) -> u64 {
+        self.xchg(value, Full)
+    }
 }
