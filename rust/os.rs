@@ -42,7 +42,7 @@ use kernel::prelude::*;
 
 /// Collects `items`, which the `kernel` crate's vector cannot do by itself.
 fn try_collect<T>(items: impl Iterator<Item = Result<T>>) -> Result<KVec<T>> {
-    let mut all = KVec::new();
+    let mut all = KVec::with_capacity(items.size_hint().0, GFP_KERNEL)?;
     for item in items {
         all.push(item?, GFP_KERNEL)?;
     }

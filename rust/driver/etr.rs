@@ -15,35 +15,22 @@ use super::{
     streams,
 };
 use crate::{
-    logic::{
-        etr::{Input, State},
-        hw::tmc,
-        settings::DEFAULT_MAX_RATE,
-    },
+    logic::{etr::Input, settings::DEFAULT_MAX_RATE},
     os::{
         self,
         amba::{self, DeviceId},
         clock::Monotonic,
         coresight::{self, Place},
         device_file::DeviceFile,
-        etr_buf::EtrBuf,
         irq::{self, Line},
         mmio::Registers,
-        sync::new_raw_lock,
-        tmc::Tmc,
     },
 };
 use device::{EtrDevice, EtrStreams, Readout};
 use identify::{SOC400_TMC, SOC600_ETR};
-use kernel::{
-    acpi, cpu::nr_cpu_ids, device::Core, device_id::IdArray, platform, prelude::*, sizes::SZ_2M,
-    sync::Arc,
-};
+use kernel::{acpi, device::Core, platform, prelude::*, sync::Arc};
 use state::Etr;
 use watermark::Watermark;
-
-/// The size of each of the two buffers. It bounds the timer's period, whatever the ring's size.
-const BUFFER_SIZE: usize = SZ_2M;
 
 /// A bound ETR. The fields are dropped in order.
 pub(crate) struct EtrDriver {
@@ -53,25 +40,19 @@ pub(crate) struct EtrDriver {
     etr: Arc<Etr>,
 }
 
-fn allocate(registers: Registers, caps: tmc::Caps) -> Result<Arc<Etr>> {
-    let port = Tmc::new(registers, caps.address_bits, BUFFER_SIZE)?;
-    let spare = EtrBuf::contiguous(port.registers(), BUFFER_SIZE)?;
-    let members = KVec::from_elem(None, nr_cpu_ids() as usize, GFP_KERNEL)?;
-    let state = State::new(tmc::Tmc::new(port, caps), spare, members);
-    let etr = Etr::new(new_raw_lock!(state, c"sluice_etr")?, BUFFER_SIZE);
-    Ok(Arc::new(etr, GFP_KERNEL)?)
-}
-
 impl amba::Driver for EtrDriver {
-    const IDS: amba::IdTable =
-        &IdArray::new_without_index([DeviceId::new(SOC400_TMC), DeviceId::new(SOC600_ETR)]);
+    const IDS: &'static [DeviceId] = &[
+        DeviceId::new(SOC400_TMC),
+        DeviceId::new(SOC600_ETR),
+        DeviceId::END,
+    ];
 
     fn probe(registers: Registers, interrupt: Option<Line>) -> Result<Self> {
         let parent = kernel::sync::aref::ARef::from(registers.device());
         let node = parent.fwnode().ok_or(ENODEV)?;
         let clock_hz = coresight::enable_clocks(&registers)?;
         let caps = identify::caps(&registers, node)?;
-        let etr = allocate(registers, caps).inspect_err(|error| {
+        let etr = Etr::allocate(registers, caps).inspect_err(|error| {
             dev_err!(
                 parent,
                 "cannot allocate two contiguous buffers of 2 MiB: {error:?}\n"

@@ -58,29 +58,19 @@ impl Sink {
 
 macro_rules! setting {
     ($name:literal, $setting:expr) => {
-        Attribute {
-            name: $name,
-            show: |this: &Self| Value::Number(this.sink().settings().get($setting).into()),
-            store: Some(|this: &Self, text| {
-                let set = |controls: &mut Controls| controls.settings.set($setting, text);
-                this.sink().with(set).map_err(|BadValue| EINVAL)?;
-                this.settings_changed();
-                Ok(())
-            }),
-        }
+        Attribute::rw(
+            $name,
+            |this| Value::Number(this.sink().settings().get($setting).into()),
+            |this, text| this.set($setting, text),
+        )
     };
 }
 
 macro_rules! counter {
     ($field:ident) => {
-        counter!($field, |stats: Stats| stats.$field)
-    };
-    ($name:ident, $value:expr) => {
-        Attribute {
-            name: kernel::c_str!(stringify!($name)),
-            show: |this: &Self| Value::Number($value(this.sink().with(|controls| controls.stats))),
-            store: None,
-        }
+        Attribute::ro(kernel::c_str!(stringify!($field)), |this| {
+            Value::Number(this.stats().$field)
+        })
     };
 }
 
@@ -100,14 +90,21 @@ pub(super) trait Attributes: Sized + 'static {
         self.watermark().filter(|_| is_wanted).unwrap_or("timer")
     }
 
+    fn set(&self, setting: Setting, text: &[u8]) -> Result {
+        let set = |controls: &mut Controls| controls.settings.set(setting, text);
+        self.sink().with(set).map_err(|BadValue| EINVAL)?;
+        self.settings_changed();
+        Ok(())
+    }
+
+    fn stats(&self) -> Stats {
+        self.sink().with(|controls| controls.stats)
+    }
+
     const FLOW: Group<Self> = Group {
         name: Some(c"flow"),
         attributes: &[
-            Attribute {
-                name: c"mode",
-                show: |this: &Self| Value::Word(this.mode()),
-                store: None,
-            },
+            Attribute::ro(c"mode", |this| Value::Word(this.mode())),
             setting!(c"throttle", Setting::Throttle),
             setting!(c"throttle_timeout_ms", Setting::ThrottleTimeoutMs),
             setting!(c"drain_period_us", Setting::DrainPeriodUs),
@@ -133,7 +130,9 @@ pub(super) trait Attributes: Sized + 'static {
             counter!(internal_errors),
             counter!(throttles),
             counter!(throttle_timeouts),
-            counter!(throttled_us, |stats: Stats| stats.throttled / 1_000),
+            Attribute::ro(c"throttled_us", |this| {
+                Value::Number(this.stats().throttled / 1_000)
+            }),
         ],
     };
 }

@@ -38,7 +38,7 @@ use kernel::{
     sync::{
         aref::ARef,
         atomic::{AtomicFlag, Relaxed},
-        Arc, Mutex,
+        Arc, Mutex, SetOnce,
     },
 };
 
@@ -74,16 +74,10 @@ impl TrbeDevice {
     const PROPERTIES: Group<Self> = Group {
         name: None,
         attributes: &[
-            Attribute {
-                name: c"align",
-                show: |this: &Self| Value::Hex("", this.caps.align as u64),
-                store: None,
-            },
-            Attribute {
-                name: c"flag",
-                show: |this: &Self| Value::Number(this.caps.updates_flags.into()),
-                store: None,
-            },
+            Attribute::ro(c"align", |this| Value::Hex("", this.caps.align as u64)),
+            Attribute::ro(c"flag", |this| {
+                Value::Number(this.caps.updates_flags.into())
+            }),
         ],
     };
 }
@@ -162,15 +156,14 @@ impl coresight::Sink for TrbeDevice {
     }
 }
 
-type Registered = (CpuId, coresight::Registration<TrbeDevice>);
+type Registered = coresight::Registration<TrbeDevice>;
 
 /// The sinks of the CPUs that have been online. They outlast an offline CPU, as the stock ones do.
 struct Cpus {
     parent: ARef<Device>,
     common: Arc<Common>,
     line: Arc<Line>,
-    sinks: KVec<Arc<Sink>>,
-    registered: Pin<KBox<Mutex<KVec<Registered>>>>,
+    sinks: KVec<(Arc<Sink>, SetOnce<Registered>)>,
 }
 
 impl Cpus {
@@ -193,11 +186,7 @@ impl Cpus {
             })
     }
 
-    fn register(&self, cpu: CpuId, sink: &Arc<Sink>, caps: Caps) -> Result {
-        let mut registered = self.registered.lock();
-        if registered.iter().any(|(known, _)| *known == cpu) {
-            return Ok(());
-        }
+    fn register(&self, cpu: CpuId, sink: &Arc<Sink>, caps: Caps) -> Result<Registered> {
         if caps.errata.overruns {
             self.common.overruns.store(true, Relaxed);
         }
@@ -211,26 +200,27 @@ impl Cpus {
         let events = self.common.streams.events.clone();
         let place = Place::Cpu(cpu, self.parent.clone());
         let registration = coresight::Registration::new(place, &sink.name, device, events)?;
-        registered.push((cpu, registration), GFP_KERNEL)?;
         let mode = match caps.has_watermark() {
             true => "trigger mode",
             false => "timer mode: the errata of this CPU rule out the trigger counter",
         };
         pr_info!("{}: {mode}\n", &*sink.name);
-        Ok(())
+        Ok(registration)
     }
 }
 
 impl Hotplug for Cpus {
     fn online(&self, cpu: CpuId) {
-        let Some(sink) = self.sinks.get(cpu.as_u32() as usize) else {
+        let Some((sink, registered)) = self.sinks.get(cpu.as_u32() as usize) else {
             return;
         };
-        let caps = IrqsOff::with(|irqs_off| self.bring_up(cpu, irqs_off));
-        match caps.map(|caps| self.register(cpu, sink, caps)) {
-            Ok(Ok(())) => {}
-            Ok(Err(error)) => pr_err!("{}: cannot register the sink: {error:?}\n", &*sink.name),
+        match IrqsOff::with(|irqs_off| self.bring_up(cpu, irqs_off)) {
             Err(reason) => pr_warn!("{}: not usable: {reason}\n", &*sink.name),
+            Ok(_) if registered.as_ref().is_some() => {}
+            Ok(caps) => match self.register(cpu, sink, caps) {
+                Ok(registration) => _ = registered.populate(registration),
+                Err(error) => pr_err!("{}: cannot register the sink: {error:?}\n", &*sink.name),
+            },
         }
     }
 
@@ -266,15 +256,18 @@ impl platform::Driver for TrbeDriver {
             dev_err!(parent, "TRBE cannot reach kernel memory under page table isolation: boot with kpti=0, if this CPU is safe without\n");
             return Err(EOPNOTSUPP);
         }
-        let line = Line::per_cpu(device).inspect_err(|e| {
-            dev_err!(parent, "firmware describes no per-CPU interrupt: {e:?}\n")
+        let line = Line::per_cpu(device).inspect_err(|error| {
+            dev_err!(
+                parent,
+                "firmware describes no per-CPU interrupt: {error:?}\n"
+            )
         })?;
         let line = Arc::new(line, GFP_KERNEL)?;
         let (mut buffers, mut sinks) = (TraceBuffer::all()?, KVec::new());
         let streams = streams::new(line.clone(), |cpu| {
             let name = CString::try_from_fmt(fmt!("trbe{cpu}"))?;
             let sink = Sink::new(name, DEFAULT_MAX_RATE)?;
-            sinks.push(sink.clone(), GFP_KERNEL)?;
+            sinks.push((sink.clone(), SetOnce::new()), GFP_KERNEL)?;
             Ok((sink, TrbeSink::new(buffers.next().ok_or(ENODEV)?)))
         })?;
         let interrupt = irq::Registration::new(line.clone(), streams.clone())
@@ -289,7 +282,6 @@ impl platform::Driver for TrbeDriver {
             common: Arc::pin_init(common, GFP_KERNEL)?,
             line,
             sinks,
-            registered: KBox::pin_init(new_mutex!(KVec::new()), GFP_KERNEL)?,
         };
         Ok(Self {
             _cpus: hotplug::Registration::new(c"coresight/sluice:online", cpus)?,

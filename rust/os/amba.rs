@@ -10,8 +10,7 @@ use super::{
 };
 use core::{marker::PhantomData, mem::offset_of};
 use kernel::{
-    device::{self, property::FwNode},
-    device_id::{self, RawDeviceId},
+    device::{self, property::FwNode, CoreInternal},
     driver::{self, DriverLayout, RegistrationOps},
     error::{from_result, to_result},
     io::Resource,
@@ -24,26 +23,25 @@ use kernel::{
 #[repr(transparent)]
 pub(crate) struct DeviceId(ffi::amba_id);
 
-// SAFETY: It is transparent, and all zeroes ends a table.
-unsafe impl RawDeviceId for DeviceId {
-    type RawType = ffi::amba_id;
-}
-
 impl DeviceId {
+    /// Ends a table.
+    pub(crate) const END: Self = Self::masked(0, 0);
+
     /// Matches any revision of the part `id`.
     pub(crate) const fn new(id: u32) -> Self {
-        let (mask, data) = (PART_MASK, core::ptr::null_mut());
+        Self::masked(id, PART_MASK)
+    }
+
+    const fn masked(id: u32, mask: u32) -> Self {
+        let data = core::ptr::null_mut();
         Self(ffi::amba_id { id, mask, data })
     }
 }
 
-/// The parts that a driver takes.
-pub(crate) type IdTable = &'static dyn device_id::IdTable<DeviceId, ()>;
-
 /// A driver of AMBA devices. Its devices cannot be unbound through sysfs.
 pub(crate) trait Driver: Send + Sync + Sized + 'static {
-    /// The parts that it takes.
-    const IDS: IdTable;
+    /// The parts that it takes, followed by [`DeviceId::END`].
+    const IDS: &'static [DeviceId];
 
     /// Binds the device that has these `registers`, and this first `interrupt`. It is powered during
     /// this call, but not when `Self` is dropped.
@@ -74,14 +72,15 @@ unsafe impl<T: Driver> RegistrationOps for Adapter<T> {
         name: &'static CStr,
         module: &'static ThisModule,
     ) -> Result {
+        T::IDS.last().filter(|id| id.0.mask == 0).ok_or(EINVAL)?;
         let driver = driver.get();
         // SAFETY: The driver is ours alone until it is registered. The caller keeps it in place
-        // until `unregister`, and all that it points to is static.
+        // until `unregister`, and all that it points to is static. The table has an end.
         unsafe {
             (*driver).drv.name = name.as_char_ptr();
             // A CoreSight path pins the module and the device, but not the binding between them.
             (*driver).drv.suppress_bind_attrs = true;
-            (*driver).id_table = T::IDS.as_ptr();
+            (*driver).id_table = T::IDS.as_ptr().cast();
             (*driver).probe = Some(Self::probe);
             (*driver).remove = Some(Self::remove);
             (*driver).shutdown = Some(Self::shutdown);
@@ -106,8 +105,7 @@ impl<T: Driver> Adapter<T> {
         from_result(|| {
             let data = T::probe(device.map()?, device.interrupt(0))?;
             // SAFETY: This is the context of a bus callback, in which the device is locked.
-            let core =
-                unsafe { device::Device::<device::CoreInternal<'_>>::from_raw(device.raw()) };
+            let core = unsafe { device::Device::<CoreInternal<'_>>::from_raw(device.raw()) };
             core.set_drvdata(Ok::<T, Error>(data))?;
             // SAFETY: The bus hands a successful probe one reference to keep or to drop.
             unsafe { ffi::sluice_pm_runtime_put(device.raw()) };
@@ -131,8 +129,7 @@ impl<T: Driver> Adapter<T> {
         // SAFETY: The bus passes a locked device that is bound to this driver, so `probe` has
         // stored a `T` for it.
         let data = unsafe {
-            device::Device::<device::CoreInternal<'_>>::from_raw(&raw mut (*raw).dev)
-                .drvdata_borrow::<T>()
+            device::Device::<CoreInternal<'_>>::from_raw(&raw mut (*raw).dev).drvdata_borrow::<T>()
         };
         data.shutdown();
     }

@@ -9,6 +9,8 @@ mod sink;
 pub(crate) use sink::{Claim, EventOps, Refusal, Sink, SinkDevice};
 
 use super::{bus, event::Events, ffi, mmio::Registers, sysfs::Tables};
+use core::ptr::NonNull;
+use ffi::coresight_platform_data as PlatformData;
 use kernel::{
     cpu::CpuId,
     device::{property::FwNode, Device},
@@ -47,43 +49,29 @@ pub(crate) fn enable_clocks(registers: &Registers) -> Result<u64> {
     Ok(unsafe { ffi::sluice_clk_get_rate(trace) } as u64)
 }
 
-/// What firmware says that a device is connected to.
-///
-/// # Invariants
-///
-/// The pointer is to platform data, which holds a reference to the far end of each output, and
-/// which the core has not been given.
-pub(crate) struct Connections(*mut ffi::coresight_platform_data);
-
-impl Connections {
-    /// Reads them for the probing device behind `registers`. Drop them before the probe returns.
-    pub(crate) fn of(registers: &Registers) -> Result<Self> {
-        // SAFETY: The device is live.
-        // INVARIANT: That is what the function returns.
-        from_err_ptr(unsafe { ffi::coresight_get_platform_data(registers.raw_device()) }).map(Self)
-    }
-
-    /// Returns the devices at the far ends of the outputs.
-    pub(crate) fn outputs(&self) -> impl Iterator<Item = &FwNode> {
-        // SAFETY: By the type invariant, the array has this many live connections to live nodes.
-        unsafe {
-            (0..(*self.0).nr_outconns as usize).map(|index| {
-                &*(**(*self.0).out_conns.add(index))
-                    .dest_fwnode
-                    .cast::<FwNode>()
-            })
-        }
-    }
+/// Counts the devices that `filter` accepts, among those that firmware says that the probing device
+/// behind `registers` has an output to.
+pub(crate) fn count_outputs(registers: &Registers, filter: fn(&FwNode) -> bool) -> Result<usize> {
+    // SAFETY: The device is live.
+    let data = from_err_ptr(unsafe { ffi::coresight_get_platform_data(registers.raw_device()) })?;
+    // SAFETY: The platform data is new, and is not used again.
+    let outputs = unsafe { take_outputs(&*data) };
+    Ok(outputs.filter(|node| filter(node)).count())
 }
 
-impl Drop for Connections {
-    fn drop(&mut self) {
-        // The memory itself goes when the device is unbound.
-        for node in self.outputs() {
-            // SAFETY: By the type invariant, the reference is ours.
-            unsafe { ffi::fwnode_handle_put(core::ptr::from_ref(node).cast_mut().cast()) }
-        }
-    }
+/// Takes the references that `data` holds to the far ends of its outputs. Its memory goes when its
+/// device is unbound.
+///
+/// # Safety
+///
+/// `data` must come from `coresight_get_platform_data`, and nothing else may use it afterwards.
+unsafe fn take_outputs(data: &PlatformData) -> impl Iterator<Item = ARef<FwNode>> + '_ {
+    (0..data.nr_outconns as usize).filter_map(|index| {
+        // SAFETY: The array has this many live connections.
+        let node = NonNull::new(unsafe { (**data.out_conns.add(index)).dest_fwnode })?;
+        // SAFETY: The caller gives us the connection's reference.
+        Some(unsafe { ARef::from_raw(node.cast()) })
+    })
 }
 
 /// Where a sink is.
@@ -121,16 +109,13 @@ impl<T: Sink> Registration<T> {
         events: Arc<Events<T::Data>>,
     ) -> Result<Self> {
         let attributes = Tables::new(T::GROUPS, &sink)?;
-        let table = callbacks::table::<T>(matches!(place, Place::Cpu(..)));
-        let ops = Arc::new(
-            Ops {
-                table,
-                sink,
-                events,
-                sysfs_sources: Atomic::new(0),
-            },
-            GFP_KERNEL,
-        )?;
+        let ops = Ops {
+            table: callbacks::table::<T>(matches!(place, Place::Cpu(..))),
+            sink,
+            events,
+            sysfs_sources: Atomic::new(0),
+        };
+        let ops = Arc::new(ops, GFP_KERNEL)?;
 
         let mut desc = place.describe()?;
         desc.ops = &ops.table;
@@ -187,7 +172,7 @@ impl Place {
                 desc.cpu = cpu.as_u32() as c_int;
                 desc.flags = ffi::SLUICE_CORESIGHT_DESC_CPU_BOUND;
                 // It has no connection, but the core frees a list of them.
-                let size = size_of::<ffi::coresight_platform_data>();
+                let size = size_of::<PlatformData>();
                 let flags = ffi::GFP_KERNEL | ffi::__GFP_ZERO;
                 // SAFETY: The parent is live and bound.
                 desc.pdata = unsafe { ffi::devm_kmalloc(desc.dev, size, flags) }.cast();
@@ -213,17 +198,15 @@ impl Place {
 ///
 /// # Safety
 ///
-/// `data` must be the new platform data of `device`, which is bound.
-unsafe fn reserve_input(
-    device: *mut ffi::device,
-    data: &mut ffi::coresight_platform_data,
-) -> Result {
+/// `data` must be the new platform data of `device`, which is bound. After an error it must not
+/// be used again.
+unsafe fn reserve_input(device: *mut ffi::device, data: &mut PlatformData) -> Result {
     let (size, flags) = (size_of::<*mut c_void>(), ffi::GFP_KERNEL | ffi::__GFP_ZERO);
     // SAFETY: The device is live and bound.
     data.in_conns = unsafe { ffi::devm_kmalloc(device, size, flags) }.cast();
     if data.in_conns.is_null() {
-        // INVARIANT: The core has not been given it. This drops its references.
-        drop(Connections(data));
+        // SAFETY: The caller guarantees that it is new, and gives it up on an error.
+        unsafe { take_outputs(data) }.for_each(drop);
         return Err(ENOMEM);
     }
     data.nr_inconns = 1;

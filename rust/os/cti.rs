@@ -12,7 +12,7 @@ use super::{
     mmio::{Powered, Registers},
 };
 use crate::logic::hw::port::{ReadRegs, Regs};
-use kernel::{device_id::IdArray, error::to_result, prelude::*, sync::Arc};
+use kernel::{error::to_result, prelude::*, sync::Arc};
 
 /// The name to register [`CtiDriver`] under.
 pub(crate) const DRIVER_NAME: &CStr = c"coresight-sluice-cti";
@@ -24,7 +24,7 @@ pub(crate) const COMPATIBLE: &CStr = c"arm,coresight-cti";
 pub(crate) struct CtiDriver;
 
 impl amba::Driver for CtiDriver {
-    const IDS: amba::IdTable = &IdArray::new_without_index([]);
+    const IDS: &'static [amba::DeviceId] = &[amba::DeviceId::END];
 
     fn probe(_: Registers, _: Option<Line>) -> Result<Self> {
         Ok(Self)

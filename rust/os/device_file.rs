@@ -67,14 +67,12 @@ impl<T: Contents> MiscDevice for Operations<T> {
     }
 
     fn read_iter(mut request: Kiocb<'_, KBox<T>>, output: &mut IovIterDest<'_>) -> Result<usize> {
+        let (file, position) = (request.file(), usize::try_from(request.ki_pos())?);
         let mut outcome = Ok(0);
-        request
-            .file()
-            .read(usize::try_from(request.ki_pos())?, output.len(), |bytes| {
-                outcome = Some(output.copy_to_iter(bytes))
-                    .filter(|&len| len > 0)
-                    .ok_or(EFAULT);
-            });
+        file.read(position, output.len(), |bytes| {
+            let len = output.copy_to_iter(bytes);
+            outcome = (len > 0).then_some(len).ok_or(EFAULT);
+        });
         *request.ki_pos_mut() = request.ki_pos().saturating_add(outcome? as i64);
         outcome
     }

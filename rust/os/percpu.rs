@@ -2,7 +2,7 @@
 
 //! A variable for each CPU.
 
-use super::{irqs_off::IrqsOff, log};
+use super::{irqs_off::IrqsOff, log, try_collect};
 use core::cell::RefCell;
 use kernel::{
     cpu::{nr_cpu_ids, CpuId},
@@ -22,11 +22,8 @@ unsafe impl<T: Send> Sync for PerCpu<T> {}
 impl<T> PerCpu<T> {
     /// Calls `make` with the number of each CPU.
     pub(crate) fn new(mut make: impl FnMut(u32) -> Result<T>) -> Result<Self> {
-        let mut slots = KVec::with_capacity(nr_cpu_ids() as usize, GFP_KERNEL)?;
-        for cpu in 0..nr_cpu_ids() {
-            slots.push(Slot(RefCell::new(make(cpu)?)), GFP_KERNEL)?;
-        }
-        Ok(Self(slots))
+        let slot = |cpu| Ok(Slot(RefCell::new(make(cpu)?)));
+        try_collect((0..nr_cpu_ids()).map(slot)).map(Self)
     }
 
     /// Lends `f` the element of this CPU. If that is on loan already, this warns.

@@ -10,7 +10,7 @@ use super::{
 use core::marker::PhantomData;
 use kernel::{
     device::{Core, CoreInternal, Device},
-    device_id::{self, RawDeviceId},
+    device_id::{IdArray, IdTable as _, RawDeviceId},
     driver::{self, DriverLayout, RegistrationOps},
     error::to_result,
     platform,
@@ -63,8 +63,8 @@ impl DeviceId {
     }
 }
 
-/// The names that a driver takes.
-pub(crate) type IdTable = &'static dyn device_id::IdTable<DeviceId, ()>;
+/// A table of one name.
+pub(crate) type IdTable = &'static IdArray<DeviceId, (), 1>;
 
 /// A platform driver whose devices cannot be unbound through sysfs.
 pub(crate) trait Driver: platform::Driver + 'static {

@@ -18,17 +18,31 @@ pub(crate) enum Value {
     Word(&'static str),
 }
 
+/// Gives the contents of an attribute.
+type Show<T> = fn(&T) -> Value;
+
 /// Takes what was written to an attribute.
-pub(crate) type Store<T> = fn(&T, &[u8]) -> Result;
+type Store<T> = fn(&T, &[u8]) -> Result;
 
 /// An attribute of a `T`.
 pub(crate) struct Attribute<T> {
-    /// The file name.
-    pub(crate) name: &'static CStr,
-    /// Gives its contents.
-    pub(crate) show: fn(&T) -> Value,
-    /// Changes them, if root may.
-    pub(crate) store: Option<Store<T>>,
+    name: &'static CStr,
+    show: Show<T>,
+    store: Option<Store<T>>,
+}
+
+impl<T> Attribute<T> {
+    /// Describes a read-only file.
+    pub(crate) const fn ro(name: &'static CStr, show: Show<T>) -> Self {
+        let store = None;
+        Self { name, show, store }
+    }
+
+    /// Describes a file that root may write.
+    pub(crate) const fn rw(name: &'static CStr, show: Show<T>, store: Store<T>) -> Self {
+        let store = Some(store);
+        Self { name, show, store }
+    }
 }
 
 /// A directory of attributes.

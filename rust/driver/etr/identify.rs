@@ -7,7 +7,7 @@ use crate::{
         hw::tmc::{Caps, Generation, Triggers, Unsupported},
         sysfs_capture::{Layout, Options},
     },
-    os::{coresight::Connections, firmware, mmio::Registers, tmc},
+    os::{coresight, firmware, mmio::Registers, tmc},
 };
 use kernel::{device::property::FwNode, prelude::*, sizes::SZ_1M};
 
@@ -28,7 +28,7 @@ pub(super) fn caps(registers: &Registers, node: &FwNode) -> Result<Caps> {
     let max_burst = node.property_read(c"arm,max-burst-size").optional();
     let is_foreign = |output: &FwNode| !firmware::is_compatible(output, TRACE_ID_FILTER);
     let reason = match Caps::probe(registers, generation, max_burst) {
-        Ok(_) if Connections::of(registers)?.outputs().any(is_foreign) => {
+        Ok(_) if coresight::count_outputs(registers, is_foreign)? > 0 => {
             "its output goes to another device, such as a CATU"
         }
         Ok(_) if node.property_present(c"memory-region") => {

@@ -3,19 +3,40 @@
 //! The logic's state of an ETR, on the kernel's types.
 
 use crate::{
-    logic::etr::{self, Member},
-    os::{irqs_off::IrqsOff, sync::Linux, tmc::Tmc},
+    logic::{
+        etr::{self, Member, State},
+        hw::tmc,
+    },
+    os::{
+        etr_buf::EtrBuf,
+        irqs_off::IrqsOff,
+        mmio::Registers,
+        sync::{new_raw_lock, Linux},
+        tmc::Tmc,
+    },
 };
-use kernel::prelude::*;
+use kernel::{cpu::nr_cpu_ids, prelude::*, sizes::SZ_2M, sync::Arc};
 
-pub(super) type Etr = etr::Etr<Linux, Tmc, KVec<Option<Member>>>;
+/// The size of each of the two buffers. It bounds the timer's period, whatever the ring's size.
+const BUFFER_SIZE: usize = SZ_2M;
+
+type Members = KVec<Option<Member>>;
+
+pub(super) type Etr = etr::Etr<Linux, Tmc, Members>;
 
 impl Etr {
+    /// Takes the ETR behind `registers`, and gives it its buffers.
+    pub(super) fn allocate(registers: Registers, caps: tmc::Caps) -> Result<Arc<Self>> {
+        let port = Tmc::new(registers, caps.address_bits, BUFFER_SIZE)?;
+        let spare = EtrBuf::contiguous(port.registers(), BUFFER_SIZE)?;
+        let members = KVec::from_elem(None, nr_cpu_ids() as usize, GFP_KERNEL)?;
+        let state = State::new(tmc::Tmc::new(port, caps), spare, members);
+        let etr = Self::new(new_raw_lock!(state, c"sluice_etr")?, BUFFER_SIZE);
+        Ok(Arc::new(etr, GFP_KERNEL)?)
+    }
+
     /// Runs `f` with the ETR locked, from a context that may sleep.
-    pub(super) fn with<R>(
-        &self,
-        f: impl FnOnce(&mut etr::State<Tmc, KVec<Option<Member>>>) -> R,
-    ) -> R {
+    pub(super) fn with<R>(&self, f: impl FnOnce(&mut State<Tmc, Members>) -> R) -> R {
         IrqsOff::with(|irqs_off| self.state().with(irqs_off, f))
     }
 }

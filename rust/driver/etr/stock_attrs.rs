@@ -11,11 +11,7 @@ use kernel::{page::PAGE_SIZE, prelude::*};
 
 macro_rules! register {
     ($name:literal, $($offset:literal),+) => {
-        Attribute {
-            name: $name,
-            show: |etr| etr.show_register(&[$($offset),+]),
-            store: None,
-        }
+        Attribute::ro($name, |etr| etr.show_register(&[$($offset),+]))
     };
 }
 
@@ -40,36 +36,32 @@ impl EtrDevice {
     pub(super) const CAPTURE: Group<Self> = Group {
         name: None,
         attributes: &[
-            Attribute {
-                name: c"buffer_size",
-                show: |etr| Value::Hex("0x", etr.options().buffer_size.into()),
-                store: Some(|etr, text| {
-                    etr.change(|old| old.set_buffer_size(text, PAGE_SIZE as u32))
-                }),
-            },
-            Attribute {
-                name: c"trigger_cntr",
-                show: |etr| Value::Hex("0x", etr.options().triggers.words_after.into()),
-                store: Some(|etr, text| etr.change(|old| old.set_trigger_count(text))),
-            },
-            Attribute {
-                name: c"stop_on_flush",
-                show: |etr| Value::Hex("0x", etr.options().triggers.stop_on_flush.into()),
-                store: Some(|etr, text| etr.change(|old| old.set_stop_on_flush(text))),
-            },
-            Attribute {
-                name: c"buf_mode_preferred",
-                show: |etr| Value::Word(etr.options().layout.name()),
-                store: Some(|etr, text| etr.change(|old| old.set_layout(text))),
-            },
-            Attribute {
-                name: c"buf_modes_available",
-                show: |etr| match etr.options().may_scatter {
+            Attribute::rw(
+                c"buffer_size",
+                |etr| Value::Hex("0x", etr.options().buffer_size.into()),
+                |etr, text| etr.change(|old| old.set_buffer_size(text, PAGE_SIZE as u32)),
+            ),
+            Attribute::rw(
+                c"trigger_cntr",
+                |etr| Value::Hex("0x", etr.options().triggers.words_after.into()),
+                |etr, text| etr.change(|old| old.set_trigger_count(text)),
+            ),
+            Attribute::rw(
+                c"stop_on_flush",
+                |etr| Value::Hex("0x", etr.options().triggers.stop_on_flush.into()),
+                |etr, text| etr.change(|old| old.set_stop_on_flush(text)),
+            ),
+            Attribute::rw(
+                c"buf_mode_preferred",
+                |etr| Value::Word(etr.options().layout.name()),
+                |etr, text| etr.change(|old| old.set_layout(text)),
+            ),
+            Attribute::ro(c"buf_modes_available", |etr| {
+                match etr.options().may_scatter {
                     true => Value::Word("auto flat tmc-sg "),
                     false => Value::Word("auto flat "),
-                },
-                store: None,
-            },
+                }
+            }),
         ],
     };
 

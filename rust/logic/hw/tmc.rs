@@ -247,7 +247,7 @@ impl<P: TmcPort> Tmc<P> {
         self.port.write(FFCR, ffcr);
         if let Some(watermark) = watermark {
             let free_words = self.buffer_size().saturating_sub(watermark) / WORD;
-            self.port.write(MODE, self.caps.generation.fifo_mode());
+            self.port.write(MODE, self.caps.fifo_mode);
             self.port.write(BUFWM, free_words as u32);
         } else {
             self.port.write(MODE, MODE_CIRCULAR);

@@ -21,6 +21,7 @@ use crate::os::{
     mmio::Powered,
     ring_view::RingPages,
     source::{csdev, Source},
+    try_collect,
 };
 use kernel::{
     device::Device,
@@ -209,21 +210,15 @@ unsafe fn default_sinks_like(
             bus::devices((*sink).dev.bus)?,
         )
     };
-    let mut found = KVec::new();
-    for device in devices {
-        if !sources.iter().any(|source| source.defaults_to(&device)) {
-            continue;
-        }
-        let is_parent = |other: &&ARef<Device>| {
-            // SAFETY: We hold a reference to both devices.
-            unsafe {
-                (*bus::raw(&device)).parent == bus::raw(other)
-                    && (&raw const (*bus::raw(other)).driver).read_volatile() == driver
-            }
-        };
-        if let Some(parent) = parents.iter().find(is_parent).cloned() {
-            found.push((device, parent), GFP_KERNEL)?;
-        }
-    }
-    Ok(found)
+    let with_parent = |device: ARef<Device>| {
+        // SAFETY: We hold a reference to both devices.
+        let parent = parents.iter().find(|other| unsafe {
+            (*bus::raw(&device)).parent == bus::raw(other)
+                && (&raw const (*bus::raw(other)).driver).read_volatile() == driver
+        })?;
+        Some(Ok((device, parent.clone())))
+    };
+    let is_default = |device: &ARef<Device>| sources.iter().any(|each| each.defaults_to(device));
+    let defaults = devices.into_iter().filter(is_default);
+    try_collect(defaults.filter_map(with_parent))
 }

@@ -20,15 +20,6 @@ pub(crate) enum Generation {
     Soc600,
 }
 
-impl Generation {
-    pub(super) fn fifo_mode(self) -> u32 {
-        match self {
-            Self::Soc400 => MODE_SOFTWARE_FIFO_1,
-            Self::Soc600 => MODE_SOFTWARE_FIFO_2,
-        }
-    }
-}
-
 /// Why a TMC is not for this driver.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Unsupported {
@@ -52,6 +43,7 @@ pub(crate) struct Caps {
     /// How many bytes it takes in each cycle of the trace clock.
     pub(crate) width: u32,
     pub(super) generation: Generation,
+    pub(super) fifo_mode: u32,
     pub(super) axictl: u32,
 }
 
@@ -83,15 +75,16 @@ impl Caps {
             32..=64 if devid & DEVID_ADDRESS_BITS_VALID != 0 => reported,
             _ => DEFAULT_ADDRESS_BITS,
         };
-        let read_cache = match generation {
-            Generation::Soc400 => 0,
-            Generation::Soc600 => AXICTL_READ_CACHE,
+        let (fifo_mode, read_cache) = match generation {
+            Generation::Soc400 => (MODE_SOFTWARE_FIFO_1, 0),
+            Generation::Soc600 => (MODE_SOFTWARE_FIFO_2, AXICTL_READ_CACHE),
         };
         Ok(Self {
             address_bits,
             scatters: generation == Generation::Soc400 && devid & DEVID_NO_SCATTER_GATHER == 0,
             width: 1 << ((devid >> DEVID_WIDTH_SHIFT) & DEVID_WIDTH_MASK),
             generation,
+            fifo_mode,
             axictl: AXICTL_NON_SECURE
                 | AXICTL_WRITE_CACHE
                 | read_cache
