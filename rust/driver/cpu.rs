@@ -4,7 +4,7 @@
 
 use super::{
     session::RingState,
-    sink::{sink_warn, Sink},
+    sink::{sink_warn, SinkInfo},
 };
 use crate::{
     logic::{
@@ -28,7 +28,7 @@ use kernel::{cpu::CpuId, processor::cpu_relax, sync::atomic::Atomic};
 /// This CPU, for the length of one call into the logic.
 pub(super) struct ThisCpu<'a> {
     pub(super) irqs_off: &'a IrqsOff,
-    pub(super) sink: &'a Sink,
+    pub(super) sink: &'a SinkInfo,
     pub(super) irq: &'a dyn Irq,
     pub(super) calls: &'a Calls,
     pub(super) event: Option<&'a Event<RingState>>,

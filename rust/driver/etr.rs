@@ -11,7 +11,7 @@ mod stock_attrs;
 mod watermark;
 
 use super::{
-    sink::{Attributes, Sink},
+    sink::{Attributes, SinkInfo},
     streams,
 };
 use crate::{
@@ -60,7 +60,7 @@ impl amba::Driver for EtrDriver {
         })?;
         let registers = etr.with(|etr| etr.tmc.port().registers().clone());
         let name = coresight::device_name(&registers, c"tmc_etr")?;
-        let sink = Sink::new(name, caps.max_rate(clock_hz).unwrap_or(DEFAULT_MAX_RATE))?;
+        let sink = SinkInfo::new(name, caps.max_rate(clock_hz).unwrap_or(DEFAULT_MAX_RATE))?;
 
         let watermark = Watermark::find(node, interrupt)?;
         let streams = streams::new(watermark.clone(), |_| {

@@ -2,7 +2,7 @@
 
 //! A session: the rings that one process has mapped, and the task works that throttle its tasks.
 
-use super::sink::{sink_warn, Sink};
+use super::sink::{sink_warn, SinkInfo};
 use crate::{
     logic::{
         ring::Ring,
@@ -23,23 +23,23 @@ use kernel::{cpu::nr_cpu_ids, prelude::*, sync::Arc};
 /// The streams that a session's tasks run under.
 pub(super) trait Look: Send + Sync {
     /// Calls [`Waiter::look`] with this CPU's stream.
-    fn look(&self, irqs_off: &IrqsOff, waiter: &mut Waiter, session: &Session) -> Option<Nanos>;
+    fn look(&self, irqs_off: &IrqsOff, waiter: &mut Waiter, data: &SessionData) -> Option<Nanos>;
 }
 
-pub(super) struct Session {
+pub(super) struct SessionData {
     pub(super) state: session::Session<Linux>,
     /// The process that mapped the rings, and reads them.
     pub(super) reader: Process,
     streams: Arc<dyn Look>,
 }
 
-impl task_work::Handler for Session {
+impl task_work::Handler for SessionData {
     fn run(work: &mut Work<'_, Self>) {
         throttle::wait(work);
     }
 }
 
-impl TaskWork for Work<'_, Session> {
+impl TaskWork for Work<'_, SessionData> {
     fn look(&mut self, waiter: &mut Waiter) -> Option<Nanos> {
         IrqsOff::with(|irqs_off| {
             let sleep = self.owner.streams.look(irqs_off, waiter, self.owner);
@@ -65,14 +65,14 @@ impl TaskWork for Work<'_, Session> {
 
 /// What the driver keeps for each ring.
 pub(super) struct RingState {
-    pub(super) session: Arc<WithWorks<Session>>,
+    pub(super) session: Arc<WithWorks<SessionData>>,
     pub(super) progress: Progress<Linux>,
     /// For a sink that writes straight into the ring.
     pub(super) view: Option<Arc<RingView>>,
 }
 
 /// Says in the log why `sink` refuses `ring`, if it does.
-pub(super) fn check(sink: &Sink, ring: Ring, min_size: usize) -> Result {
+pub(super) fn check(sink: &SinkInfo, ring: Ring, min_size: usize) -> Result {
     if ring.size < min_size {
         let (size, min) = (ring.size >> 10, min_size >> 10);
         sink_warn!(
@@ -88,15 +88,15 @@ pub(super) fn check(sink: &Sink, ring: Ring, min_size: usize) -> Result {
 }
 
 /// Keeps a session going from its first ring to its last. Dropping it releases its tasks.
-pub(super) struct Owner {
-    pool: Pool<Session>,
+pub(super) struct SessionGuard {
+    pool: Pool<SessionData>,
     rings: usize,
 }
 
-impl Owner {
+impl SessionGuard {
     /// Begins a session of the current process.
-    pub(super) fn new(sink: &Sink, streams: Arc<dyn Look>) -> Result<Self> {
-        let session = Session {
+    pub(super) fn new(sink: &SinkInfo, streams: Arc<dyn Look>) -> Result<Self> {
+        let session = SessionData {
             state: session::Session::new(new_raw_lock!(Waiters::default(), c"sluice_session")?),
             reader: Process::current(),
             streams,
@@ -109,7 +109,7 @@ impl Owner {
         Ok(Self { pool, rings: 0 })
     }
 
-    pub(super) fn session(&self) -> &WithWorks<Session> {
+    pub(super) fn session(&self) -> &WithWorks<SessionData> {
         self.pool.works()
     }
 

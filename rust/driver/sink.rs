@@ -31,13 +31,13 @@ macro_rules! sink_warn {
 }
 pub(super) use sink_warn;
 
-/// One sink.
-pub(super) struct Sink {
+/// What sysfs and the log know of one sink.
+pub(super) struct SinkInfo {
     pub(super) name: CString,
     pub(super) controls: RawLock<Controls>,
 }
 
-impl Sink {
+impl SinkInfo {
     pub(super) fn new(name: CString, max_rate_mbps: u32) -> Result<Arc<Self>> {
         let controls = Controls {
             settings: Settings::new(max_rate_mbps),
@@ -76,7 +76,7 @@ macro_rules! counter {
 
 /// A sink's device, as sysfs sees it.
 pub(super) trait Attributes: Sized + 'static {
-    fn sink(&self) -> &Sink;
+    fn sink(&self) -> &SinkInfo;
 
     /// Returns the name of its watermark interrupt, if it has one.
     fn watermark(&self) -> Option<&'static str>;

@@ -4,8 +4,8 @@
 
 use super::{
     cpu::ThisCpu,
-    session::{Look, RingState, Session},
-    sink::{sink_warn, Sink},
+    session::{Look, RingState, SessionData},
+    sink::{sink_warn, SinkInfo},
 };
 use crate::{
     logic::{
@@ -27,14 +27,14 @@ use crate::{
 use kernel::{prelude::*, sync::Arc};
 
 /// A CPU's end of a sink, on the kernel.
-pub(super) trait End: for<'a> sink::Sink<ThisCpu<'a>> + Send + 'static {
+pub(super) trait CpuSink: for<'a> sink::Sink<ThisCpu<'a>> + Send + 'static {
     /// Called before a stream starts on `ring`, and with `None` once it has stopped.
     fn set_ring(&mut self, _ring: Option<&RingState>) {}
 }
 
 struct Local<S> {
     stream: Stream<S>,
-    sink: Arc<Sink>,
+    sink: Arc<SinkInfo>,
     /// Why the last event was refused, if that is yet to be logged.
     refusal: Option<Refusal>,
 }
@@ -49,9 +49,9 @@ pub(super) struct Table<S> {
 pub(super) type Streams<S> = WithCalls<Table<S>>;
 
 /// Creates them. `make` gives each CPU's sink, and its end of that.
-pub(super) fn new<S: End>(
+pub(super) fn new<S: CpuSink>(
     irq: Arc<dyn Irq + Send + Sync>,
-    mut make: impl FnMut(u32) -> Result<(Arc<Sink>, S)>,
+    mut make: impl FnMut(u32) -> Result<(Arc<SinkInfo>, S)>,
 ) -> Result<Arc<Streams<S>>> {
     let cpus = PerCpu::new(|cpu| {
         let (sink, end) = make(cpu)?;
@@ -65,9 +65,9 @@ pub(super) fn new<S: End>(
     WithCalls::new(Table { cpus, events, irq })
 }
 
-impl<S: End> Streams<S> {
+impl<S: CpuSink> Streams<S> {
     /// Lends `f` this CPU's end of its sink.
-    pub(super) fn with_end<R>(&self, irqs_off: &IrqsOff, f: impl FnOnce(&mut S) -> R) -> Option<R> {
+    pub(super) fn with_own<R>(&self, irqs_off: &IrqsOff, f: impl FnOnce(&mut S) -> R) -> Option<R> {
         self.cpus.with(irqs_off, |local| f(&mut local.stream.sink))
     }
 
@@ -104,7 +104,7 @@ impl<S: End> Streams<S> {
     }
 }
 
-impl<S: End> EventOps<RingState> for Streams<S> {
+impl<S: CpuSink> EventOps<RingState> for Streams<S> {
     fn source_starting(&self, irqs_off: &IrqsOff, event: &Event<RingState>) {
         self.enter(irqs_off, Some(event), |stream, _, cpu| {
             stream.sink.set_ring(Some(event.data()));
@@ -128,7 +128,7 @@ impl<S: End> EventOps<RingState> for Streams<S> {
     }
 }
 
-impl<S: End> cpu_call::Handler for Table<S> {
+impl<S: CpuSink> cpu_call::Handler for Table<S> {
     fn call(streams: &Streams<S>, irqs_off: &IrqsOff) {
         streams.enter_running(irqs_off, |stream, refusal, cpu| {
             match refusal.take() {
@@ -141,16 +141,16 @@ impl<S: End> cpu_call::Handler for Table<S> {
     }
 }
 
-impl<S: End> irq::Handler for Streams<S> {
+impl<S: CpuSink> irq::Handler for Streams<S> {
     fn interrupt(&self, irqs_off: &IrqsOff) {
         self.enter_running(irqs_off, |stream, _, cpu| stream.interrupt(cpu));
     }
 }
 
-impl<S: End> Look for Streams<S> {
-    fn look(&self, irqs_off: &IrqsOff, waiter: &mut Waiter, session: &Session) -> Option<Nanos> {
+impl<S: CpuSink> Look for Streams<S> {
+    fn look(&self, irqs_off: &IrqsOff, waiter: &mut Waiter, data: &SessionData) -> Option<Nanos> {
         self.enter_running(irqs_off, |stream, _, cpu| {
-            waiter.look(cpu, stream, &session.state)
+            waiter.look(cpu, stream, &data.state)
         })?
     }
 }

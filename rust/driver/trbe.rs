@@ -3,9 +3,9 @@
 //! Binds the device that stands for all TRBEs, and registers a sink for each CPU that has one.
 
 use super::{
-    session::{self, Owner, RingState},
-    sink::{sink_warn, Attributes, Sink},
-    streams::{self, End, Streams},
+    session::{self, RingState, SessionGuard},
+    sink::{sink_warn, Attributes, SinkInfo},
+    streams::{self, CpuSink, Streams},
 };
 use crate::{
     logic::{
@@ -44,7 +44,7 @@ use kernel::{
 
 type TrbeStreams = Streams<TrbeSink<TraceBuffer>>;
 
-impl End for TrbeSink<TraceBuffer> {
+impl CpuSink for TrbeSink<TraceBuffer> {
     fn set_ring(&mut self, ring: Option<&RingState>) {
         let view = ring.and_then(|ring| ring.view.clone());
         self.trbe.port().set_view(view);
@@ -56,7 +56,7 @@ impl End for TrbeSink<TraceBuffer> {
 struct Common {
     streams: Arc<TrbeStreams>,
     #[pin]
-    sessions: Mutex<KVec<Owner>>,
+    sessions: Mutex<KVec<SessionGuard>>,
     /// Whether any of them can write past its limit.
     overruns: AtomicFlag,
 }
@@ -64,7 +64,7 @@ struct Common {
 /// The CoreSight device of one TRBE. Any number of sessions take turns on it.
 struct TrbeDevice {
     common: Arc<Common>,
-    sink: Arc<Sink>,
+    sink: Arc<SinkInfo>,
     cpu: u32,
     caps: Caps,
 }
@@ -83,7 +83,7 @@ impl TrbeDevice {
 }
 
 impl Attributes for TrbeDevice {
-    fn sink(&self) -> &Sink {
+    fn sink(&self) -> &SinkInfo {
         &self.sink
     }
 
@@ -93,11 +93,11 @@ impl Attributes for TrbeDevice {
 
     fn settings_changed(&self) {
         self.common.streams.kick(self.cpu);
-        (self.common.sessions.lock().iter()).for_each(|owner| owner.session().wake_all());
+        (self.common.sessions.lock().iter()).for_each(|guard| guard.session().wake_all());
     }
 }
 
-impl coresight::Sink for TrbeDevice {
+impl coresight::SinkOps for TrbeDevice {
     type Data = RingState;
 
     const FORMAT: u64 = event::FORMAT_RAW;
@@ -125,14 +125,14 @@ impl coresight::Sink for TrbeDevice {
         if let Some(own) = (sessions.iter_mut()).find(|other| other.session().reader.is_current()) {
             return Ok(own.add_ring(view));
         }
-        let mut owner = Owner::new(&self.sink, self.common.streams.clone())?;
-        let ring = owner.add_ring(view);
-        sessions.push(owner, GFP_KERNEL)?;
+        let mut guard = SessionGuard::new(&self.sink, self.common.streams.clone())?;
+        let ring = guard.add_ring(view);
+        sessions.push(guard, GFP_KERNEL)?;
         Ok(ring)
     }
 
     fn ring_unmapped(&self, ring: &RingState) {
-        (self.common.sessions.lock()).retain(|owner| owner.remove_ring(ring));
+        (self.common.sessions.lock()).retain(|guard| guard.remove_ring(ring));
     }
 
     fn event_ops(&self) -> &impl EventOps<RingState> {
@@ -148,11 +148,11 @@ impl coresight::Sink for TrbeDevice {
     }
 
     fn powering_down(&self, irqs_off: &IrqsOff) {
-        (self.common.streams).with_end(irqs_off, |end| end.trbe.save());
+        (self.common.streams).with_own(irqs_off, |sink| sink.trbe.save());
     }
 
     fn powered_up(&self, irqs_off: &IrqsOff) {
-        (self.common.streams).with_end(irqs_off, |end| end.trbe.restore());
+        (self.common.streams).with_own(irqs_off, |sink| sink.trbe.restore());
     }
 }
 
@@ -163,7 +163,7 @@ struct Cpus {
     parent: ARef<Device>,
     common: Arc<Common>,
     line: Arc<Line>,
-    sinks: KVec<(Arc<Sink>, SetOnce<Registered>)>,
+    sinks: KVec<(Arc<SinkInfo>, SetOnce<Registered>)>,
 }
 
 impl Cpus {
@@ -172,9 +172,9 @@ impl Cpus {
         if !self.line.reaches(cpu) {
             return Err("firmware describes no interrupt for it");
         }
-        let caps = self.common.streams.with_end(irqs_off, |end| {
-            let caps = end.trbe.port().identify(irqs_off)?;
-            Some(caps.inspect(|&caps| end.trbe.reset(caps)))
+        let caps = self.common.streams.with_own(irqs_off, |sink| {
+            let caps = sink.trbe.port().identify(irqs_off)?;
+            Some(caps.inspect(|&caps| sink.trbe.reset(caps)))
         });
         let caps = caps.flatten().ok_or("this CPU has no TRBE")?;
         // The interrupt also reports a full window and faults, so timer mode needs it too.
@@ -186,7 +186,7 @@ impl Cpus {
             })
     }
 
-    fn register(&self, cpu: CpuId, sink: &Arc<Sink>, caps: Caps) -> Result<Registered> {
+    fn register(&self, cpu: CpuId, sink: &Arc<SinkInfo>, caps: Caps) -> Result<Registered> {
         if caps.errata.overruns {
             self.common.overruns.store(true, Relaxed);
         }
@@ -266,7 +266,7 @@ impl platform::Driver for TrbeDriver {
         let (mut buffers, mut sinks) = (TraceBuffer::all()?, KVec::new());
         let streams = streams::new(line.clone(), |cpu| {
             let name = CString::try_from_fmt(fmt!("trbe{cpu}"))?;
-            let sink = Sink::new(name, DEFAULT_MAX_RATE)?;
+            let sink = SinkInfo::new(name, DEFAULT_MAX_RATE)?;
             sinks.push((sink.clone(), SetOnce::new()), GFP_KERNEL)?;
             Ok((sink, TrbeSink::new(buffers.next().ok_or(ENODEV)?)))
         })?;

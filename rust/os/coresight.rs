@@ -6,7 +6,7 @@ mod buffer;
 mod callbacks;
 mod sink;
 
-pub(crate) use sink::{Claim, EventOps, Refusal, Sink, SinkDevice};
+pub(crate) use sink::{Claim, EventOps, Refusal, SinkDevice, SinkOps};
 
 use super::{bus, event::Events, ffi, mmio::Registers, sysfs::Tables};
 use core::ptr::NonNull;
@@ -23,7 +23,7 @@ use kernel::{
         Arc,
     },
 };
-use sink::Ops;
+use sink::Drvdata;
 
 /// Returns the name for the sink behind `registers`: `prefix` and the number that it has under
 /// any driver.
@@ -87,19 +87,19 @@ pub(crate) enum Place {
 /// # Invariants
 ///
 /// `device` is registered, and points to the other fields.
-pub(crate) struct Registration<T: Sink> {
+pub(crate) struct Registration<T: SinkOps> {
     device: *mut ffi::coresight_device,
     place: Place,
-    ops: Arc<Ops<T>>,
+    ops: Arc<Drvdata<T>>,
     _attributes: Tables<T>,
 }
 
 // SAFETY: The device can be unregistered on any CPU, and `T` is `Send`.
-unsafe impl<T: Sink> Send for Registration<T> {}
+unsafe impl<T: SinkOps> Send for Registration<T> {}
 // SAFETY: There is no method that takes `&self`.
-unsafe impl<T: Sink> Sync for Registration<T> {}
+unsafe impl<T: SinkOps> Sync for Registration<T> {}
 
-impl<T: Sink> Registration<T> {
+impl<T: SinkOps> Registration<T> {
     /// Registers `sink` as `name`. The device at `place` must be bound to this module, and powered.
     /// Sinks that share their `events` can use each other's rings.
     pub(crate) fn new(
@@ -109,7 +109,7 @@ impl<T: Sink> Registration<T> {
         events: Arc<Events<T::Data>>,
     ) -> Result<Self> {
         let attributes = Tables::new(T::GROUPS, &sink)?;
-        let ops = Ops {
+        let ops = Drvdata {
             table: callbacks::table::<T>(matches!(place, Place::Cpu(..))),
             sink,
             events,
@@ -135,7 +135,7 @@ impl<T: Sink> Registration<T> {
     }
 }
 
-impl<T: Sink> Drop for Registration<T> {
+impl<T: SinkOps> Drop for Registration<T> {
     fn drop(&mut self) {
         self.place.set_cpu_sink(core::ptr::null_mut());
         // SAFETY: By the type invariant, the device is registered. This waits for sysfs readers.

@@ -31,7 +31,7 @@ pub(crate) trait Handler: Send + Sync + Sized + 'static {
 
 /// Aligned as `call_single_data_t` asks, and to a cache line of its own.
 #[repr(C, align(128))]
-struct Slot {
+struct CallData {
     ipi: Opaque<ffi::__call_single_data>,
     timer: Opaque<ffi::hrtimer>,
     /// Set by whoever may submit `ipi`, until its callback starts.
@@ -42,7 +42,7 @@ struct Slot {
     owner: *const c_void,
 }
 
-impl Slot {
+impl CallData {
     fn send_ipi(&self) {
         if self.ipi_pending.xchg(true, Full) {
             return;
@@ -59,7 +59,7 @@ impl Slot {
 /// # Invariants
 ///
 /// There is one slot per possible CPU. Each is set up to call its owner, and never moves.
-pub(crate) struct Calls(KVec<Slot>);
+pub(crate) struct Calls(KVec<CallData>);
 
 // SAFETY: The timers and IPIs are made for use from any CPU.
 unsafe impl Send for Calls {}
@@ -98,7 +98,7 @@ impl Calls {
             .inspect(|slot| slot.hooked.store(on.into(), Relaxed));
     }
 
-    fn own(&self) -> Option<&Slot> {
+    fn own(&self) -> Option<&CallData> {
         self.0.get(CpuId::current().as_u32() as usize)
     }
 
@@ -130,7 +130,7 @@ impl<T: Handler> WithCalls<T> {
         let place = UniqueArc::<Self>::new_uninit(GFP_KERNEL)?;
         let mut slots = KVec::with_capacity(nr_cpu_ids() as usize, GFP_KERNEL)?;
         for cpu in 0..nr_cpu_ids() {
-            let slot = Slot {
+            let slot = CallData {
                 ipi: Opaque::zeroed(),
                 timer: Opaque::zeroed(),
                 ipi_pending: AtomicFlag::new(false),
@@ -173,7 +173,7 @@ impl<T: Handler> WithCalls<T> {
     /// # Safety
     ///
     /// `slot` must belong to a live `Self`, and interrupts must be off.
-    unsafe fn call(slot: &Slot) {
+    unsafe fn call(slot: &CallData) {
         // SAFETY: The caller guarantees both.
         unsafe { IrqsOff::assume(|irqs_off| T::call(&*slot.owner.cast(), irqs_off)) }
     }
@@ -185,7 +185,7 @@ impl<T: Handler> WithCalls<T> {
         // SAFETY: `info` is the slot, which `drop` keeps until this has returned. Cross-CPU calls
         // run with interrupts off.
         unsafe {
-            let slot = &*info.cast::<Slot>();
+            let slot = &*info.cast::<CallData>();
             slot.ipi_pending.xchg(false, Full);
             Self::call(slot);
         }
@@ -198,7 +198,7 @@ impl<T: Handler> WithCalls<T> {
         // SAFETY: The timer is that of a slot, which `drop` keeps until this has returned. Hard
         // timers run with interrupts off.
         unsafe {
-            let slot = &*container_of!(Opaque::cast_from(timer), Slot, timer);
+            let slot = &*container_of!(Opaque::cast_from(timer), CallData, timer);
             match slot.cpu == CpuId::current().as_u32() {
                 true => Self::call(slot),
                 // It moved here when its CPU went offline, and that may be back.

@@ -16,10 +16,10 @@ use kernel::{
 /// An open file.
 pub(crate) trait Contents: Send + Sync + Sized + 'static {
     /// What it is a file of.
-    type Owner: Send + Sync;
+    type Data: Send + Sync;
 
     /// Opens the file of `owner`.
-    fn open(owner: &Arc<Self::Owner>) -> Result<Self>;
+    fn open(owner: &Arc<Self::Data>) -> Result<Self>;
 
     /// Lends `reader` up to `len` bytes from `position`, unless that is past the end.
     fn read(&self, position: usize, len: usize, reader: impl FnOnce(&[u8]));
@@ -31,12 +31,12 @@ pub(crate) struct DeviceFile<T: Contents> {
     #[pin]
     registration: MiscDeviceRegistration<Operations<T>>,
     name: CString,
-    owner: Arc<T::Owner>,
+    owner: Arc<T::Data>,
 }
 
 impl<T: Contents> DeviceFile<T> {
     /// Creates `/dev/name`.
-    pub(crate) fn new(name: &CStr, owner: Arc<T::Owner>) -> Result<Pin<KBox<Self>>> {
+    pub(crate) fn new(name: &CStr, owner: Arc<T::Data>) -> Result<Pin<KBox<Self>>> {
         let name = CString::try_from(name)?;
         let options = MiscDeviceOptions {
             // SAFETY: The characters do not move with `name`, and outlive the registration.

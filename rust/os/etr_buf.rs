@@ -20,7 +20,7 @@ const LAST: u32 = 1;
 const NORMAL: u32 = 2;
 const LINK: u32 = 3;
 
-/// A buffer that the ETR does not know, unless its `Tmc` owns it.
+/// A buffer that the ETR does not know, unless its `EtrPort` owns it.
 ///
 /// # Invariants
 ///
@@ -133,7 +133,7 @@ impl TmcBuffer for EtrBuf {
         let piece = index.and_then(|index| self.pieces.get(index));
         if let (Some(piece), Some(start)) = (piece, range.start.checked_rem(piece_size)) {
             let end = piece_size.min(start.saturating_add(range.len()));
-            // SAFETY: The ETR writes only to a buffer that its `Tmc` owns, and that lends it to
+            // SAFETY: The ETR writes only to a buffer that its `EtrPort` owns, and that lends it to
             // nobody.
             unsafe { piece.read(start..end, reader) }
         }

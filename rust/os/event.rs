@@ -25,7 +25,7 @@ pub(super) fn perf_flags(flags: Flags) -> u64 {
 ///
 /// `pages` was the page array of an AUX area of `ring.size` bytes, when this was made. perf may
 /// have freed it since.
-pub(super) struct Buffer<D> {
+pub(super) struct AuxBuffer<D> {
     pub(super) pages: *const *mut c_void,
     pub(super) ring: Ring,
     pub(super) sources: KVec<Source>,
@@ -33,9 +33,9 @@ pub(super) struct Buffer<D> {
 }
 
 // SAFETY: The pointers are followed only through an `Event`, which has the right to.
-unsafe impl<D: Send> Send for Buffer<D> {}
+unsafe impl<D: Send> Send for AuxBuffer<D> {}
 // SAFETY: As above.
-unsafe impl<D: Sync> Sync for Buffer<D> {}
+unsafe impl<D: Sync> Sync for AuxBuffer<D> {}
 
 /// The event that is running on this CPU.
 ///
@@ -51,7 +51,7 @@ pub(crate) struct Event<D> {
     pub(super) event: *mut ffi::perf_event,
     pub(super) path: *mut ffi::coresight_path,
     pub(super) aux: *mut c_void,
-    pub(super) buffer: Arc<Buffer<D>>,
+    pub(super) buffer: Arc<AuxBuffer<D>>,
     /// That of this event, which need not be the one that mapped the ring.
     pub(super) ring: Ring,
     /// The index of this CPU's source in those of `buffer`.

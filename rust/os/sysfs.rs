@@ -53,13 +53,13 @@ pub(crate) struct Group<T: 'static> {
     pub(crate) attributes: &'static [Attribute<T>],
 }
 
-struct File<T: 'static> {
+struct DevAttr<T: 'static> {
     raw: ffi::device_attribute,
     attribute: &'static Attribute<T>,
     target: Arc<T>,
 }
 
-impl<T> File<T> {
+impl<T> DevAttr<T> {
     fn new(attribute: &'static Attribute<T>, target: Arc<T>) -> Self {
         let mut raw = ffi::device_attribute::default();
         raw.attr.name = attribute.name.as_char_ptr();
@@ -121,12 +121,12 @@ impl<T> File<T> {
 struct Directory<T: 'static> {
     raw: ffi::attribute_group,
     _list: KVec<*mut ffi::attribute>,
-    _files: KVec<File<T>>,
+    _files: KVec<DevAttr<T>>,
 }
 
 impl<T> Directory<T> {
     fn new(group: &Group<T>, target: &Arc<T>) -> Result<Self> {
-        let file = |attribute| Ok(File::new(attribute, target.clone()));
+        let file = |attribute| Ok(DevAttr::new(attribute, target.clone()));
         let mut files = try_collect(group.attributes.iter().map(file))?;
         let mut list = try_collect(files.iter_mut().map(|file| Ok(&raw mut file.raw.attr)))?;
         list.push(core::ptr::null_mut(), GFP_KERNEL)?;

@@ -29,13 +29,13 @@ pub(crate) const SOC400: u32 = 0x000b_b961;
 /// # Invariants
 ///
 /// The registers are those of an ETR. It writes only while `may_write` is set, and only to `buffer`.
-pub(crate) struct Tmc {
+pub(crate) struct EtrPort {
     registers: Arc<Registers>,
     buffer: ManuallyDrop<EtrBuf>,
     may_write: bool,
 }
 
-impl Tmc {
+impl EtrPort {
     /// Takes the ETR behind `registers`, which has `address_bits`, and gives it a buffer of `size`.
     pub(crate) fn new(registers: Registers, address_bits: u32, size: usize) -> Result<Self> {
         // A trace sink of the kind "buffer", in the configuration "ETR".
@@ -63,7 +63,7 @@ impl Tmc {
     }
 }
 
-impl TmcPort for Tmc {
+impl TmcPort for EtrPort {
     type Buffer = EtrBuf;
 
     fn buffer_size(&self) -> usize {
@@ -124,13 +124,13 @@ impl TmcPort for Tmc {
     }
 }
 
-impl ReadRegs for Tmc {
+impl ReadRegs for EtrPort {
     fn read(&self, offset: usize) -> u32 {
         self.registers.read(offset)
     }
 }
 
-impl Regs for Tmc {
+impl Regs for EtrPort {
     /// Writes a register that has no say in where the ETR writes.
     fn write(&self, offset: usize, value: u32) {
         let value = match offset {
@@ -143,7 +143,7 @@ impl Regs for Tmc {
     }
 }
 
-impl Drop for Tmc {
+impl Drop for EtrPort {
     fn drop(&mut self) {
         if self.may_write {
             let device = self.registers.device();

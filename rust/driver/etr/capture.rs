@@ -4,7 +4,7 @@
 
 use super::state::Etr;
 use crate::{
-    driver::sink::{sink_warn, Sink},
+    driver::sink::{sink_warn, SinkInfo},
     logic::{
         chunk::Extent,
         hw::port::TmcPort,
@@ -17,7 +17,7 @@ use kernel::{prelude::*, sync::Arc};
 /// The state of capture through sysfs.
 pub(super) struct Capture {
     etr: Arc<Etr>,
-    sink: Arc<Sink>,
+    sink: Arc<SinkInfo>,
     pub(super) options: Options,
     /// How many sources feed it. The ETR runs while there are any and the file is closed.
     sources: usize,
@@ -30,7 +30,7 @@ pub(super) struct Capture {
 }
 
 impl Capture {
-    pub(super) fn new(etr: Arc<Etr>, sink: Arc<Sink>, options: Options) -> Self {
+    pub(super) fn new(etr: Arc<Etr>, sink: Arc<SinkInfo>, options: Options) -> Self {
         Self {
             etr,
             sink,

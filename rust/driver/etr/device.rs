@@ -10,9 +10,9 @@ use super::{
 };
 use crate::{
     driver::{
-        session::{self, Owner, RingState},
-        sink::{sink_warn, Attributes, Sink},
-        streams::{End, Streams},
+        session::{self, RingState, SessionGuard},
+        sink::{sink_warn, Attributes, SinkInfo},
+        streams::{CpuSink, Streams},
     },
     logic::{
         budget,
@@ -49,12 +49,12 @@ const MAX_WAKE_LATENCY_US: i32 = 100;
 
 pub(super) type EtrStreams = Streams<Input<Arc<Etr>, EtrBuf>>;
 
-impl End for Input<Arc<Etr>, EtrBuf> {}
+impl CpuSink for Input<Arc<Etr>, EtrBuf> {}
 
 /// The session that has the sink, and what is claimed for it. The fields are dropped in order.
 struct Claimed {
     _route: Option<Connected>,
-    owner: Owner,
+    guard: SessionGuard,
     latency: Option<CpuLatencyRequest>,
     _claim: Claim,
 }
@@ -68,7 +68,7 @@ pub(super) struct Users {
 #[pin_data]
 pub(super) struct EtrDevice {
     etr: Arc<Etr>,
-    sink: Arc<Sink>,
+    sink: Arc<SinkInfo>,
     streams: Arc<EtrStreams>,
     watermark: Arc<Watermark>,
     pub(super) registers: Arc<Registers>,
@@ -81,7 +81,7 @@ pub(super) struct EtrDevice {
 impl EtrDevice {
     pub(super) fn new(
         etr: Arc<Etr>,
-        sink: Arc<Sink>,
+        sink: Arc<SinkInfo>,
         streams: Arc<EtrStreams>,
         watermark: Arc<Watermark>,
         options: Options,
@@ -113,7 +113,7 @@ impl EtrDevice {
         let mut users = self.users.lock();
         let mut left = msecs_to_jiffies(BUSY_TIMEOUT_MS);
         loop {
-            let reader = (users.session.as_ref()).map(|claimed| &claimed.owner.session().reader);
+            let reader = (users.session.as_ref()).map(|claimed| &claimed.guard.session().reader);
             let Some(other) = reader.filter(|reader| !may_share(reader)) else {
                 return Ok(users);
             };
@@ -134,7 +134,7 @@ impl EtrDevice {
     }
 
     fn begin_session(&self, device: SinkDevice<'_>, capture: &mut Capture) -> Result<Claimed> {
-        let owner = Owner::new(&self.sink, self.streams.clone())?;
+        let guard = SessionGuard::new(&self.sink, self.streams.clone())?;
         let claim = self.claim(device)?;
         capture.reclaim_buffer()?;
         let wants_irq = self.watermark.line.is_ok() && !self.sink.settings().forces_timer();
@@ -143,7 +143,7 @@ impl EtrDevice {
         let connected = connected.flatten();
         self.etr.with(|etr| etr.begin_session(connected.is_some()));
         Ok(Claimed {
-            owner,
+            guard,
             _route: connected.flatten(),
             latency: None,
             _claim: claim,
@@ -152,7 +152,7 @@ impl EtrDevice {
 }
 
 impl Attributes for EtrDevice {
-    fn sink(&self) -> &Sink {
+    fn sink(&self) -> &SinkInfo {
         &self.sink
     }
 
@@ -163,12 +163,12 @@ impl Attributes for EtrDevice {
     fn settings_changed(&self) {
         if let Some(claimed) = &self.users.lock().session {
             (0..nr_cpu_ids()).for_each(|cpu| self.streams.kick(cpu));
-            claimed.owner.session().wake_all();
+            claimed.guard.session().wake_all();
         }
     }
 }
 
-impl coresight::Sink for EtrDevice {
+impl coresight::SinkOps for EtrDevice {
     type Data = RingState;
 
     const FORMAT: u64 = 0;
@@ -198,12 +198,12 @@ impl coresight::Sink for EtrDevice {
         };
         let claimed = users.session.insert(claimed);
         claimed.latency = claimed.latency.take().or(latency);
-        Ok(claimed.owner.add_ring(None))
+        Ok(claimed.guard.add_ring(None))
     }
 
     fn ring_unmapped(&self, ring: &RingState) {
         let session = &mut self.users.lock().session;
-        if (session.take_if(|claimed| !claimed.owner.remove_ring(ring))).is_some() {
+        if (session.take_if(|claimed| !claimed.guard.remove_ring(ring))).is_some() {
             self.released.notify_all();
         }
     }
@@ -230,7 +230,7 @@ pub(super) struct Readout {
 }
 
 impl Contents for Readout {
-    type Owner = EtrDevice;
+    type Data = EtrDevice;
 
     fn open(device: &Arc<EtrDevice>) -> Result<Self> {
         Ok(Self {

@@ -166,9 +166,8 @@ fn full_input(cti: &FwNode, etr: &FwNode) -> Option<u32> {
         .find_map(|connection| {
             let types = numbers(&connection, c"arm,trig-in-types")?;
             let index = types.iter().position(|&kind| kind == SINK_FULL)?;
-            numbers(&connection, c"arm,trig-in-sigs")?
-                .get(index)
-                .copied()
+            let inputs = numbers(&connection, c"arm,trig-in-sigs")?;
+            inputs.get(index).copied()
         })
 }
 

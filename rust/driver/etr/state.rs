@@ -12,7 +12,7 @@ use crate::{
         irqs_off::IrqsOff,
         mmio::Registers,
         sync::{new_raw_lock, Linux},
-        tmc::Tmc,
+        tmc::EtrPort,
     },
 };
 use kernel::{cpu::nr_cpu_ids, prelude::*, sizes::SZ_2M, sync::Arc};
@@ -22,12 +22,12 @@ const BUFFER_SIZE: usize = SZ_2M;
 
 type Members = KVec<Option<Member>>;
 
-pub(super) type Etr = etr::Etr<Linux, Tmc, Members>;
+pub(super) type Etr = etr::Etr<Linux, EtrPort, Members>;
 
 impl Etr {
     /// Takes the ETR behind `registers`, and gives it its buffers.
     pub(super) fn allocate(registers: Registers, caps: tmc::Caps) -> Result<Arc<Self>> {
-        let port = Tmc::new(registers, caps.address_bits, BUFFER_SIZE)?;
+        let port = EtrPort::new(registers, caps.address_bits, BUFFER_SIZE)?;
         let spare = EtrBuf::contiguous(port.registers(), BUFFER_SIZE)?;
         let members = KVec::from_elem(None, nr_cpu_ids() as usize, GFP_KERNEL)?;
         let state = State::new(tmc::Tmc::new(port, caps), spare, members);
@@ -36,7 +36,7 @@ impl Etr {
     }
 
     /// Runs `f` with the ETR locked, from a context that may sleep.
-    pub(super) fn with<R>(&self, f: impl FnOnce(&mut State<Tmc, Members>) -> R) -> R {
+    pub(super) fn with<R>(&self, f: impl FnOnce(&mut State<EtrPort, Members>) -> R) -> R {
         IrqsOff::with(|irqs_off| self.state().with(irqs_off, f))
     }
 }

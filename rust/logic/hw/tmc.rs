@@ -31,7 +31,7 @@ pub(crate) struct Triggers {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum State {
+enum TmcState {
     Disabled,
     Running,
     /// Told to stop but not ready: it may still write to its buffer.
@@ -43,7 +43,7 @@ enum State {
 pub(crate) struct Tmc<P> {
     port: P,
     caps: Caps,
-    state: State,
+    state: TmcState,
     /// Whether it runs as a FIFO, the mode in which FULL rises ahead of any loss.
     is_fifo: bool,
     /// What `FFCR` was at the start. Most of it must not change while the ETR runs.
@@ -59,7 +59,7 @@ impl<P: TmcPort> Tmc<P> {
         Self {
             port,
             caps,
-            state: State::Disabled,
+            state: TmcState::Disabled,
             is_fifo: false,
             ffcr: 0,
             flushes: 0,
@@ -91,7 +91,7 @@ impl<P: TmcPort> Tmc<P> {
     /// Starts a circular capture that nobody drains, and that obeys the cross triggers.
     pub(crate) fn start_capture(&mut self, clock: &impl Clock, triggers: Triggers) {
         self.prepare(clock);
-        if self.state == State::Disabled {
+        if self.state == TmcState::Disabled {
             self.port.write(TRG, triggers.words_after);
         }
         let stop = if triggers.stop_on_flush {
@@ -105,14 +105,14 @@ impl<P: TmcPort> Tmc<P> {
     /// Returns the fill of a chunk that has just been started, without reading a register.
     pub(crate) fn initial_fill(&self) -> Fill {
         match self.state {
-            State::Running => Fill::Bytes(0),
+            TmcState::Running => Fill::Bytes(0),
             _ => Fill::Stuck,
         }
     }
 
     /// Returns how full the chunk is.
     pub(crate) fn fill(&self) -> Fill {
-        if self.state != State::Running {
+        if self.state != TmcState::Running {
             return Fill::Stuck;
         }
         let written = self.written();
@@ -133,7 +133,7 @@ impl<P: TmcPort> Tmc<P> {
     /// Works towards the flush with this `number`, which does not end the chunk. Once there is no
     /// more to wait for, returns whether it has fetched all that the trace bus held.
     pub(crate) fn poll_flush(&mut self, clock: &impl Clock, number: u64) -> Option<bool> {
-        if self.state != State::Running || self.flushes > number {
+        if self.state != TmcState::Running || self.flushes > number {
             return Some(true);
         }
         match self.finish_flush(clock) {
@@ -161,10 +161,10 @@ impl<P: TmcPort> Tmc<P> {
 
     /// Flushes and ends the chunk.
     pub(crate) fn stop(&mut self, clock: &impl Clock) -> Extent {
-        if self.state != State::Running {
-            if self.state == State::Stuck && self.is_ready() {
+        if self.state != TmcState::Running {
+            if self.state == TmcState::Stuck && self.is_ready() {
                 self.port.release();
-                self.state = State::Disabled;
+                self.state = TmcState::Disabled;
                 self.prepare(clock);
             }
             return Extent::nothing(Loss::FlushTimeout);
@@ -187,10 +187,10 @@ impl<P: TmcPort> Tmc<P> {
 
         self.port.disable();
         if !clock.spin_until(TIMEOUT, || self.is_ready()) {
-            self.state = State::Stuck;
+            self.state = TmcState::Stuck;
             return Extent::nothing(Loss::FlushTimeout);
         }
-        self.state = State::Disabled;
+        self.state = TmcState::Disabled;
 
         let end = self.port.release();
         if status & STS_MEM_ERR != 0 {
@@ -220,27 +220,27 @@ impl<P: TmcPort> Tmc<P> {
 
     /// Ends the chunk, if there is one, and refuses any other.
     pub(crate) fn shut_down(&mut self, clock: &impl Clock) {
-        if self.state == State::Running {
+        if self.state == TmcState::Running {
             self.stop(clock);
         }
-        self.state = State::ShutDown;
+        self.state = TmcState::ShutDown;
     }
 
     /// Readies an ETR that may have been powered down, or used by someone else.
     fn prepare(&mut self, clock: &impl Clock) {
-        if self.state != State::Disabled {
+        if self.state != TmcState::Disabled {
             return;
         }
         if clock.spin_until(TIMEOUT, || self.is_ready()) {
             self.port.write(LAR, LAR_KEY);
             self.port.write(AXICTL, self.caps.axictl);
         } else {
-            self.state = State::Stuck;
+            self.state = TmcState::Stuck;
         }
     }
 
     fn enable(&mut self, watermark: Option<usize>, ffcr: u32) {
-        if self.state != State::Disabled {
+        if self.state != TmcState::Disabled {
             return;
         }
         (self.ffcr, self.is_fifo) = (ffcr, watermark.is_some());
@@ -257,7 +257,7 @@ impl<P: TmcPort> Tmc<P> {
             self.port.write(STS, 0);
         }
         self.port.enable(keeps_state);
-        self.state = State::Running;
+        self.state = TmcState::Running;
     }
 
     fn written(&self) -> usize {

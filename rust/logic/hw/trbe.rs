@@ -16,7 +16,7 @@ use core::ops::Range;
 use regs::*;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum State {
+enum TrbeState {
     Disabled,
     /// Enabled but stopped, for this cause. The trace of a disabled TRBE may go to a trace bus.
     Discarding(Loss),
@@ -33,7 +33,7 @@ enum State {
 pub(crate) struct Trbe<P> {
     port: P,
     caps: Caps,
-    state: State,
+    state: TrbeState,
     /// In the port's view.
     window: Range<usize>,
     watermark: Option<usize>,
@@ -47,7 +47,7 @@ impl<P: TrbePort> Trbe<P> {
         Self {
             port,
             caps: Caps::default(),
-            state: State::Disabled,
+            state: TrbeState::Disabled,
             window: 0..0,
             watermark: None,
             faults: 0,
@@ -57,7 +57,7 @@ impl<P: TrbePort> Trbe<P> {
     /// Takes charge of the TRBE of a CPU that has come online, in whatever state that is.
     pub(crate) fn reset(&mut self, caps: Caps) {
         self.caps = caps;
-        if self.state == State::Disabled {
+        if self.state == TrbeState::Disabled {
             self.disable();
             self.clear_status();
         }
@@ -98,14 +98,14 @@ impl<P: TrbePort> Trbe<P> {
     /// Returns the fill of a chunk that has just been started, without reading a register.
     pub(crate) fn initial_fill(&self) -> Fill {
         match self.state {
-            State::Running => Fill::Bytes(0),
+            TrbeState::Running => Fill::Bytes(0),
             _ => Fill::Stuck,
         }
     }
 
     /// Returns how full the chunk is.
     pub(crate) fn fill(&self) -> Fill {
-        if self.state != State::Running {
+        if self.state != TrbeState::Running {
             return Fill::Stuck;
         }
         let written = self.written();
@@ -123,10 +123,10 @@ impl<P: TrbePort> Trbe<P> {
     /// Drains and ends the chunk. Its source must have stopped.
     pub(crate) fn stop(&mut self) -> Extent {
         self.disable();
-        match core::mem::replace(&mut self.state, State::Disabled) {
-            State::Running => {}
-            State::Discarding(cause) => return Extent::nothing(cause),
-            State::Disabled | State::Saved { .. } => return Extent::nothing(Loss::Bug),
+        match core::mem::replace(&mut self.state, TrbeState::Disabled) {
+            TrbeState::Running => {}
+            TrbeState::Discarding(cause) => return Extent::nothing(cause),
+            TrbeState::Disabled | TrbeState::Saved { .. } => return Extent::nothing(Loss::Bug),
         }
         let (status, written) = (self.port.status(), self.written());
         self.clear_status();
@@ -151,8 +151,8 @@ impl<P: TrbePort> Trbe<P> {
     /// Suspends the chunk, whose source has been stopped, for the CPU to be powered down.
     pub(crate) fn save(&mut self) {
         self.disable();
-        if self.state == State::Running {
-            self.state = State::Saved {
+        if self.state == TrbeState::Running {
+            self.state = TrbeState::Saved {
                 pointer: self.port.pointer(),
                 status: self.port.status(),
                 trigger: self.port.trigger(),
@@ -163,7 +163,7 @@ impl<P: TrbePort> Trbe<P> {
     /// Resumes the chunk after [`Trbe::save`], before its source restarts.
     pub(crate) fn restore(&mut self) {
         match self.state {
-            State::Saved {
+            TrbeState::Saved {
                 pointer,
                 status,
                 trigger,
@@ -172,14 +172,14 @@ impl<P: TrbePort> Trbe<P> {
                 // It had stopped at the limit, or on a fault.
                 None => self.run(self.window.start, status | TRBSR_STOPPED, trigger),
             },
-            State::Discarding(cause) => self.discard(cause),
-            State::Disabled | State::Running => {}
+            TrbeState::Discarding(cause) => self.discard(cause),
+            TrbeState::Disabled | TrbeState::Running => {}
         }
     }
 
     fn run(&mut self, pointer: usize, status: u64, trigger: u32) {
         if self.enable(pointer..self.window.end, status, trigger) {
-            self.state = State::Running;
+            self.state = TrbeState::Running;
         } else {
             self.discard(Loss::Bug);
         }
@@ -188,7 +188,7 @@ impl<P: TrbePort> Trbe<P> {
     fn discard(&mut self, cause: Loss) {
         self.watermark = None;
         self.enable(0..P::PAGE, TRBSR_STOPPED, 0);
-        self.state = State::Discarding(cause);
+        self.state = TrbeState::Discarding(cause);
     }
 
     fn enable(&mut self, window: Range<usize>, status: u64, trigger: u32) -> bool {
@@ -206,7 +206,7 @@ impl<P: TrbePort> Trbe<P> {
     }
 
     fn disable(&mut self) {
-        if self.caps.errata.needs_second_flush && self.state == State::Running {
+        if self.caps.errata.needs_second_flush && self.state == TrbeState::Running {
             self.port.barrier(Barrier::Trace);
         }
         self.port.disable();

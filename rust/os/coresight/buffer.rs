@@ -11,11 +11,11 @@
 //! another sink, so there is one table for the whole module. It is an XArray, because a context
 //! switch must be able to read it without a lock.
 
-use super::sink::{Ops, Sink, SinkDevice};
+use super::sink::{Drvdata, SinkDevice, SinkOps};
 use crate::logic::ring::Ring;
 use crate::os::{
     bus,
-    event::Buffer,
+    event::AuxBuffer,
     ffi,
     irqs_off::IrqsOff,
     mmio::Powered,
@@ -31,13 +31,13 @@ use kernel::{
 };
 
 /// A ring that one sink has accepted, for itself and for those that share its events.
-struct Binding<T: Sink> {
-    buffer: Arc<Buffer<T::Data>>,
-    ops: Arc<Ops<T>>,
+struct Accepted<T: SinkOps> {
+    buffer: Arc<AuxBuffer<T::Data>>,
+    ops: Arc<Drvdata<T>>,
     _power: Option<Powered>,
 }
 
-impl<T: Sink> Drop for Binding<T> {
+impl<T: SinkOps> Drop for Accepted<T> {
     fn drop(&mut self) {
         self.ops.sink.ring_unmapped(&self.buffer.data);
     }
@@ -50,16 +50,16 @@ fn key(ring: *mut ffi::perf_buffer) -> c_ulong {
 
 /// What the core keeps for a ring, as its `sink_config`. Drop it where sleeping is allowed.
 #[repr(C)]
-pub(super) struct Config<T: Sink> {
+pub(super) struct Config<T: SinkOps> {
     /// An address that only sinks of one `T` share. It comes first in every `Config`.
     kind: *const ffi::coresight_ops_sink,
     key: c_ulong,
-    bindings: KVec<Binding<T>>,
+    accepted: KVec<Accepted<T>>,
     /// The other sinks that its paths end at.
-    reachable: KVec<Arc<Ops<T>>>,
+    reachable: KVec<Arc<Drvdata<T>>>,
 }
 
-impl<T: Sink> Config<T> {
+impl<T: SinkOps> Config<T> {
     /// Fails if `first` refuses the ring. Another sink that does so refuses the event later.
     ///
     /// # Safety
@@ -84,11 +84,11 @@ impl<T: Sink> Config<T> {
         let mut config = Self {
             kind,
             key,
-            bindings: KVec::new(),
+            accepted: KVec::new(),
             reachable: KVec::new(),
         };
         // SAFETY: The caller guarantees the device and the ring, and the path powers the device.
-        unsafe { config.bind(first, cpu, ring, pages, None) }?;
+        unsafe { config.offer(first, cpu, ring, pages, None) }?;
         if cpu.is_some() || names_sink {
             return Ok(config);
         }
@@ -96,7 +96,7 @@ impl<T: Sink> Config<T> {
         // SAFETY: The device is registered.
         for (device, parent) in unsafe { default_sinks_like(csdev(first)) }? {
             // SAFETY: The same driver has registered it, so it is a `T`, and we hold a reference.
-            let ops = unsafe { Ops::<T>::of(csdev(&device)) };
+            let ops = unsafe { Drvdata::<T>::of(csdev(&device)) };
             config.reachable.push(ops.into(), GFP_KERNEL)?;
             if config.buffer(&ops).is_some() {
                 continue;
@@ -104,7 +104,7 @@ impl<T: Sink> Config<T> {
             // There is no path to it if all its CPUs are offline.
             if let Ok(power) = Powered::new(&parent) {
                 // SAFETY: It is a registered `T`, and powered.
-                let _refused = unsafe { config.bind(&device, cpu, ring, pages, Some(power)) };
+                let _refused = unsafe { config.offer(&device, cpu, ring, pages, Some(power)) };
             }
         }
         Ok(config)
@@ -137,9 +137,9 @@ impl<T: Sink> Config<T> {
     /// Returns the buffer that the sink of `ops` is to use for `ring`, if it has accepted that.
     pub(super) fn find(
         _irqs_off: &IrqsOff,
-        ops: &Ops<T>,
+        ops: &Drvdata<T>,
         ring: *mut ffi::perf_buffer,
-    ) -> Option<Arc<Buffer<T::Data>>> {
+    ) -> Option<Arc<AuxBuffer<T::Data>>> {
         // SAFETY: An entry of the table is a `Config`, which is freed a grace period after its
         // removal. One of this kind is a `Self`.
         unsafe {
@@ -149,16 +149,16 @@ impl<T: Sink> Config<T> {
         }
     }
 
-    fn buffer(&self, ops: &Ops<T>) -> Option<&Arc<Buffer<T::Data>>> {
-        let is_own = |binding: &&Binding<T>| Arc::ptr_eq(&binding.ops.events, &ops.events);
-        Some(&self.bindings.iter().find(is_own)?.buffer)
+    fn buffer(&self, ops: &Drvdata<T>) -> Option<&Arc<AuxBuffer<T::Data>>> {
+        let is_own = |entry: &&Accepted<T>| Arc::ptr_eq(&entry.ops.events, &ops.events);
+        Some(&self.accepted.iter().find(is_own)?.buffer)
     }
 
     /// # Safety
     ///
     /// `device` must be that of a registered `T`, and stay powered until `self` is dropped. perf must
     /// be setting up `ring`, with `pages` as its page array.
-    unsafe fn bind(
+    unsafe fn offer(
         &mut self,
         device: &Device,
         cpu: Option<c_int>,
@@ -168,24 +168,24 @@ impl<T: Sink> Config<T> {
     ) -> Result {
         let raw = csdev(device);
         // SAFETY: The caller guarantees the device.
-        let (ops, sources) = unsafe { (Ops::<T>::of(raw), Source::list(raw, cpu)?) };
-        // Allocated first, so that a binding exists to give the ring back once it is accepted.
+        let (ops, sources) = unsafe { (Drvdata::<T>::of(raw), Source::list(raw, cpu)?) };
+        // Allocated first, so that an entry exists to give the ring back once it is accepted.
         let place = UniqueArc::new_uninit(GFP_KERNEL)?;
         // INVARIANT: The device is registered and powered.
         let device = SinkDevice(device, ffi::cs_mode_CS_MODE_PERF);
         // INVARIANT: perf is setting up the AUX area with these pages.
-        let buffer = Buffer {
+        let buffer = AuxBuffer {
             pages: pages.0.as_ptr(),
             ring,
             sources,
             data: ops.sink.ring_mapped(device, ring, pages)?,
         };
-        let binding = Binding {
+        let entry = Accepted {
             buffer: place.write(buffer).into(),
             ops: ops.into(),
             _power: power,
         };
-        Ok(self.bindings.push(binding, GFP_KERNEL)?)
+        Ok(self.accepted.push(entry, GFP_KERNEL)?)
     }
 }
 

@@ -7,7 +7,7 @@
 
 use super::{
     buffer::Config,
-    sink::{EventOps, Ops, Refusal, Sink, SinkDevice},
+    sink::{Drvdata, EventOps, Refusal, SinkDevice, SinkOps},
 };
 use crate::logic::{primitives::Event as _, ring::Ring, stream::Stop};
 use crate::os::{event::Event, ffi, irqs_off::IrqsOff, ring_view::RingPages, source::Source};
@@ -17,7 +17,7 @@ use kernel::{
 };
 
 /// Returns the operations of a `T`. `per_cpu` says that it loses its state with its CPU's power.
-pub(super) fn table<T: Sink>(per_cpu: bool) -> ffi::coresight_ops {
+pub(super) fn table<T: SinkOps>(per_cpu: bool) -> ffi::coresight_ops {
     ffi::coresight_ops {
         // The core lets an event move between sinks only if this address is the same.
         sink_ops: const {
@@ -38,24 +38,24 @@ pub(super) fn table<T: Sink>(per_cpu: bool) -> ffi::coresight_ops {
 /// # Safety
 ///
 /// See the module.
-unsafe extern "C" fn save<T: Sink>(device: *mut ffi::coresight_device) -> c_int {
+unsafe extern "C" fn save<T: SinkOps>(device: *mut ffi::coresight_device) -> c_int {
     // SAFETY: The core calls from a CPU power notifier, with interrupts off.
-    unsafe { IrqsOff::assume(|irqs_off| Ops::<T>::of(device).sink.powering_down(irqs_off)) };
+    unsafe { IrqsOff::assume(|irqs_off| Drvdata::<T>::of(device).sink.powering_down(irqs_off)) };
     0
 }
 
 /// # Safety
 ///
 /// See the module.
-unsafe extern "C" fn restore<T: Sink>(device: *mut ffi::coresight_device) {
+unsafe extern "C" fn restore<T: SinkOps>(device: *mut ffi::coresight_device) {
     // SAFETY: The core calls from a CPU power notifier, with interrupts off.
-    unsafe { IrqsOff::assume(|irqs_off| Ops::<T>::of(device).sink.powered_up(irqs_off)) }
+    unsafe { IrqsOff::assume(|irqs_off| Drvdata::<T>::of(device).sink.powered_up(irqs_off)) }
 }
 
 /// # Safety
 ///
 /// See the module.
-unsafe extern "C" fn alloc_buffer<T: Sink>(
+unsafe extern "C" fn alloc_buffer<T: SinkOps>(
     device: *mut ffi::coresight_device,
     event: *mut ffi::perf_event,
     pages: *mut *mut c_void,
@@ -82,13 +82,13 @@ unsafe extern "C" fn alloc_buffer<T: Sink>(
 /// # Safety
 ///
 /// See the module.
-unsafe extern "C" fn enable<T: Sink>(
+unsafe extern "C" fn enable<T: SinkOps>(
     device: *mut ffi::coresight_device,
     mode: ffi::cs_mode,
     path: *mut ffi::coresight_path,
 ) -> c_int {
     // SAFETY: The device is that of a `T`.
-    let ops = unsafe { Ops::<T>::of(device) };
+    let ops = unsafe { Drvdata::<T>::of(device) };
     if mode != ffi::cs_mode_CS_MODE_PERF {
         // SAFETY: The device is live.
         // INVARIANT: The core has built a path to the sink, which powers it.
@@ -122,9 +122,9 @@ unsafe extern "C" fn enable<T: Sink>(
 /// # Safety
 ///
 /// The arguments must be those of an `enable` for perf.
-unsafe fn new_event<T: Sink>(
+unsafe fn new_event<T: SinkOps>(
     irqs_off: &IrqsOff,
-    ops: &Ops<T>,
+    ops: &Drvdata<T>,
     path: *mut ffi::coresight_path,
 ) -> Result<Event<T::Data>, Refusal> {
     // SAFETY: The PMU driver has put its open handle in the path.
@@ -163,7 +163,7 @@ unsafe fn new_event<T: Sink>(
 /// # Safety
 ///
 /// See the module.
-unsafe extern "C" fn update_buffer<T: Sink>(
+unsafe extern "C" fn update_buffer<T: SinkOps>(
     device: *mut ffi::coresight_device,
     handle: *mut ffi::perf_output_handle,
     _config: *mut c_void,
@@ -173,7 +173,7 @@ unsafe extern "C" fn update_buffer<T: Sink>(
     // on, and there is nothing to tell the sink.
     unsafe {
         if ffi::sluice_event_stopped((*handle).event) {
-            stop(&Ops::<T>::of(device), false);
+            stop(&Drvdata::<T>::of(device), false);
         }
     }
     0
@@ -182,10 +182,10 @@ unsafe extern "C" fn update_buffer<T: Sink>(
 /// # Safety
 ///
 /// See the module.
-unsafe extern "C" fn disable<T: Sink>(device: *mut ffi::coresight_device) -> c_int {
+unsafe extern "C" fn disable<T: SinkOps>(device: *mut ffi::coresight_device) -> c_int {
     // SAFETY: The device is that of a `T`. Only perf calls with interrupts off.
     unsafe {
-        let ops = Ops::<T>::of(device);
+        let ops = Drvdata::<T>::of(device);
         if ffi::sluice_irqs_disabled() {
             // `update_buffer` is skipped if the handle is closed, the source failed to start, or
             // perf throttles the event.
@@ -201,7 +201,7 @@ unsafe extern "C" fn disable<T: Sink>(device: *mut ffi::coresight_device) -> c_i
 /// # Safety
 ///
 /// Interrupts must be off, and stay so until this has been called with `is_last`.
-unsafe fn stop<T: Sink>(ops: &Ops<T>, is_last: bool) {
+unsafe fn stop<T: SinkOps>(ops: &Drvdata<T>, is_last: bool) {
     let stop = |irqs_off: &IrqsOff| {
         ops.events.0.with(irqs_off, |slot| {
             if let Some(event) = slot {

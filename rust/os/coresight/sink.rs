@@ -42,7 +42,7 @@ pub(crate) trait EventOps<D> {
 }
 
 /// A sink that writes to system memory.
-pub(crate) trait Sink: Send + Sync + Sized + 'static {
+pub(crate) trait SinkOps: Send + Sync + Sized + 'static {
     /// What the driver keeps for each ring.
     type Data: Send + Sync;
 
@@ -53,7 +53,7 @@ pub(crate) trait Sink: Send + Sync + Sized + 'static {
     const GROUPS: &'static [Group<Self>];
 
     /// Accepts or refuses a ring, in the task that is mapping it. The sink is powered from here to
-    /// [`Sink::ring_unmapped`].
+    /// [`SinkOps::ring_unmapped`].
     fn ring_mapped(
         &self,
         device: SinkDevice<'_>,
@@ -68,7 +68,7 @@ pub(crate) trait Sink: Send + Sync + Sized + 'static {
     fn event_ops(&self) -> &impl EventOps<Self::Data>;
 
     /// Accepts or refuses a source that is being enabled through sysfs, in a context that may sleep.
-    /// The sink is powered from here to [`Sink::sysfs_source_stopped`].
+    /// The sink is powered from here to [`SinkOps::sysfs_source_stopped`].
     fn sysfs_source_starting(&self, device: SinkDevice<'_>) -> Result;
 
     /// Called for each such source that was accepted.
@@ -77,7 +77,7 @@ pub(crate) trait Sink: Send + Sync + Sized + 'static {
     /// Called for a sink in a CPU that is about to lose power, after its source has been saved.
     fn powering_down(&self, _irqs_off: &IrqsOff) {}
 
-    /// Called after [`Sink::powering_down`], before the source is restored.
+    /// Called after [`SinkOps::powering_down`], before the source is restored.
     fn powered_up(&self, _irqs_off: &IrqsOff) {}
 }
 
@@ -125,7 +125,7 @@ impl Drop for Claim {
 
 /// What the `ops` of a registered device point into. The device's own driver data belongs to the
 /// core, and that of its parent is not set until the probe returns.
-pub(super) struct Ops<T: Sink> {
+pub(super) struct Drvdata<T: SinkOps> {
     pub(super) table: ffi::coresight_ops,
     pub(super) sink: Arc<T>,
     pub(super) events: Arc<Events<T::Data>>,
@@ -133,7 +133,7 @@ pub(super) struct Ops<T: Sink> {
     pub(super) sysfs_sources: Atomic<i32>,
 }
 
-impl<T: Sink> Ops<T> {
+impl<T: SinkOps> Drvdata<T> {
     /// # Safety
     ///
     /// `device` must be registered for a `T`, or be on a path of one, throughout `'a`.
