@@ -43,7 +43,7 @@ pub(crate) trait Driver: Send + Sync + Sized + 'static {
     /// The parts that it takes, followed by [`DeviceId::END`].
     const IDS: &'static [DeviceId];
 
-    /// Binds the device that has these `registers`, and this first `interrupt`. It is powered during
+    /// Binds the device with these `registers` and this first `interrupt`. It is powered during
     /// this call, but not when `Self` is dropped.
     fn probe(registers: Registers, interrupt: Option<Line>) -> Result<Self>;
 

@@ -2,7 +2,7 @@
 
 //! A level interrupt that its driver routes and masks: an ordinary one, or one for each CPU.
 //!
-//! The `kernel` crate has no per-CPU interrupt, and requests others only for the buses that it knows.
+//! The `kernel` crate has no per-CPU interrupt, and requests others only on buses that it knows.
 
 use super::{ffi, irqs_off::IrqsOff};
 use crate::logic::primitives::Irq;
@@ -29,8 +29,8 @@ pub(crate) trait Handler: Send + Sync + 'static {
 ///
 /// # Invariants
 ///
-/// `cpus` is set only for a per-CPU interrupt, and belongs to its controller, which is never removed.
-/// It is masked or unmasked only while `requested` is set, with interrupts off.
+/// `cpus` is set only for a per-CPU interrupt, and belongs to its controller, which is never
+/// removed. It is masked or unmasked only while `requested` is set, with interrupts off.
 pub(crate) struct Line {
     number: u32,
     cpus: Option<&'static Cpumask>,
@@ -204,7 +204,7 @@ impl<T: Handler> Drop for Registration<T> {
                 // The kernel would keep the handler if any CPU's line were unmasked.
                 ffi::sluice_disable_percpu_irq_everywhere(irq as c_ulong, cpus.as_raw());
                 ffi::free_percpu_irq(irq, self.cookie);
-                // A handler that is still running has interrupts off, so a grace period outlasts it.
+                // A running handler has interrupts off, so a grace period outlasts it.
                 synchronize_rcu();
                 ffi::free_percpu(self.cookie);
             } else {

@@ -7,8 +7,8 @@
 //!
 //! A sink's `enable` is not given what its `alloc_buffer` returned, and the core's way to it is
 //! private. Both see the address of the ring, so that is the key to a table. Buffers are freed from
-//! a workqueue, by which time the address may have been reused: the newest entry wins. It can be for
-//! another sink, so there is one table for the whole module. It is an XArray, because a context
+//! a workqueue, by which time the address may have been reused: the newest entry wins. It can be
+//! for another sink, so there is one table for the whole module. It is an XArray, because a context
 //! switch must be able to read it without a lock.
 
 use super::sink::{Drvdata, SinkDevice, SinkOps};
@@ -64,8 +64,8 @@ impl<T: SinkOps> Config<T> {
     ///
     /// # Safety
     ///
-    /// `first` must be the device of a registered `T`, to which the core has built a path. perf must
-    /// be setting up `ring` for `event`, with `pages` as its page array.
+    /// `first` must be the device of a registered `T`, to which the core has built a path. perf
+    /// must be setting up `ring` for `event`, with `pages` as its page array.
     pub(super) unsafe fn new(
         first: &Device,
         event: *mut ffi::perf_event,
@@ -156,8 +156,8 @@ impl<T: SinkOps> Config<T> {
 
     /// # Safety
     ///
-    /// `device` must be that of a registered `T`, and stay powered until `self` is dropped. perf must
-    /// be setting up `ring`, with `pages` as its page array.
+    /// `device` must be that of a registered `T`, and stay powered until `self` is dropped. perf
+    /// must be setting up `ring`, with `pages` as its page array.
     unsafe fn offer(
         &mut self,
         device: &Device,

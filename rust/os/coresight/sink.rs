@@ -36,8 +36,8 @@ pub(crate) trait EventOps<D> {
     /// Called once or twice when this CPU's source has stopped.
     fn source_stopped(&self, irqs_off: &IrqsOff, event: &Event<D>, why: Stop);
 
-    /// Called in place of [`EventOps::source_starting`] for an event that is refused. The scheduler's
-    /// locks may be held.
+    /// Called in place of [`EventOps::source_starting`] for an event that is refused. The
+    /// scheduler's locks may be held.
     fn source_refused(&self, irqs_off: &IrqsOff, refusal: Refusal);
 }
 
