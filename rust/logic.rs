@@ -4,19 +4,7 @@
 //!
 //! This module uses `core` only. It neither allocates nor panics, and reaches the kernel through
 //! [`primitives`] and the hardware through [`hw::port`], so the host tests run it unchanged.
-//! Start reading at [`stream`]. `Documentation/design.md` has the diagrams.
-//!
-//! # Vocabulary
-//!
-//! - *Source*: the trace unit of one CPU.
-//! - *Ring*: the AUX area of a perf event. Its *room* is what the reader has left free.
-//! - *Stream*: one CPU's trace, from the start of its event to the stop.
-//! - *Chunk*: what a sink writes between a start and a stop. Every source sends a sync at its
-//!   beginning, so it decodes alone. Until it ends, its bytes are *pending*.
-//! - *Switch*: ending one chunk and starting the next.
-//! - *Record*: a chunk once it is in a ring, with its `PERF_RECORD_AUX`.
-//! - *Throttle*: putting a traced task to sleep before its next user instruction.
-//! - *Session*: the rings that one process has mapped.
+//! Start reading at [`stream`]. `Documentation/design.md` has the vocabulary and the diagrams.
 
 #![forbid(unsafe_code)]
 

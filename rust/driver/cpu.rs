@@ -101,7 +101,10 @@ impl Cpu for ThisCpu<'_> {
                 let (size, enough) = (size >> 10, enough >> 10);
                 sink_warn!(is_advice: true, self.sink, "this CPU cannot poll a ring of {size} KiB often enough for flow/max_rate_mbps, so trace may be lost: use {enough} KiB (perf record -m ,{enough}K)");
             }
-            Advice::IrqFailed => {
+            Advice::BusError => {
+                sink_warn!(is_advice: true, self.sink, "a bus error stopped the trace and raised no interrupt, so the timer takes over for this recording: check the sink's IOMMU and dma-ranges")
+            }
+            Advice::LateIrq => {
                 sink_warn!(is_advice: true, self.sink, "the watermark interrupt did not come in time, so the timer takes over for this recording: if that recurs, write 1 to flow/force_timer")
             }
         }

@@ -15,7 +15,7 @@ use super::{
     streams,
 };
 use crate::{
-    logic::{etr::Input, settings::DEFAULT_MAX_RATE},
+    logic::{etr::EtrSink, settings::DEFAULT_MAX_RATE},
     os::{
         self,
         amba::{self, DeviceId},
@@ -64,7 +64,7 @@ impl amba::Driver for EtrDriver {
 
         let watermark = Watermark::find(node, interrupt)?;
         let streams = streams::new(watermark.clone(), |_| {
-            Ok((sink.clone(), Input::new(etr.clone())))
+            Ok((sink.clone(), EtrSink::new(etr.clone())))
         })?;
         let line = watermark.line.clone().ok();
         let interrupt = line.and_then(|line| irq::Registration::new(line, streams.clone()).ok());

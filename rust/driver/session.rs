@@ -21,16 +21,16 @@ use crate::{
 use kernel::{cpu::nr_cpu_ids, prelude::*, sync::Arc};
 
 /// The streams that a session's tasks run under.
-pub(super) trait Look: Send + Sync {
-    /// Calls [`Waiter::look`] with this CPU's stream.
-    fn look(&self, irqs_off: &IrqsOff, waiter: &mut Waiter, data: &SessionData) -> Option<Nanos>;
+pub(super) trait Peek: Send + Sync {
+    /// Calls [`Waiter::peek`] with this CPU's stream.
+    fn peek(&self, irqs_off: &IrqsOff, waiter: &mut Waiter, data: &SessionData) -> Option<Nanos>;
 }
 
 pub(super) struct SessionData {
     pub(super) state: session::Session<Linux>,
     /// The process that mapped the rings, and reads them.
     pub(super) reader: Process,
-    streams: Arc<dyn Look>,
+    streams: Arc<dyn Peek>,
 }
 
 impl task_work::Handler for SessionData {
@@ -40,9 +40,9 @@ impl task_work::Handler for SessionData {
 }
 
 impl TaskWork for Work<'_, SessionData> {
-    fn look(&mut self, waiter: &mut Waiter) -> Option<Nanos> {
+    fn peek(&mut self, waiter: &mut Waiter) -> Option<Nanos> {
         IrqsOff::with(|irqs_off| {
-            let sleep = self.owner.streams.look(irqs_off, waiter, self.owner);
+            let sleep = self.owner.streams.peek(irqs_off, waiter, self.owner);
             if sleep.is_none() {
                 self.complete(irqs_off);
             }
@@ -95,7 +95,7 @@ pub(super) struct SessionGuard {
 
 impl SessionGuard {
     /// Begins a session of the current process.
-    pub(super) fn new(sink: &SinkInfo, streams: Arc<dyn Look>) -> Result<Self> {
+    pub(super) fn new(sink: &SinkInfo, streams: Arc<dyn Peek>) -> Result<Self> {
         let session = SessionData {
             state: session::Session::new(new_raw_lock!(Waiters::default(), c"sluice_session")?),
             reader: Process::current(),

@@ -4,7 +4,7 @@
 
 use super::{
     cpu::ThisCpu,
-    session::{Look, RingState, SessionData},
+    session::{Peek, RingState, SessionData},
     sink::{sink_warn, SinkInfo},
 };
 use crate::{
@@ -147,10 +147,10 @@ impl<S: CpuSink> irq::Handler for Streams<S> {
     }
 }
 
-impl<S: CpuSink> Look for Streams<S> {
-    fn look(&self, irqs_off: &IrqsOff, waiter: &mut Waiter, data: &SessionData) -> Option<Nanos> {
+impl<S: CpuSink> Peek for Streams<S> {
+    fn peek(&self, irqs_off: &IrqsOff, waiter: &mut Waiter, data: &SessionData) -> Option<Nanos> {
         self.enter_running(irqs_off, |stream, _, cpu| {
-            waiter.look(cpu, stream, &data.state)
+            waiter.peek(cpu, stream, &data.state)
         })?
     }
 }

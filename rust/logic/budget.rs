@@ -28,15 +28,12 @@ pub(crate) const MIN_RING: usize = 64 << 10;
 const MAX_QUANTUM: usize = 256 << 10;
 
 /// The most that is copied in one interrupt.
-pub(crate) const MAX_COPY: usize = 448 << 10;
-
-/// The watermark of a chunk that is copied. With its overshoot, it takes one interrupt.
-pub(crate) const COPY_WATERMARK: usize = 352 << 10;
+pub(crate) const MAX_COPY: usize = 336 << 10;
 
 /// How long the trace of a slow producer may stay in the sink.
 pub(crate) const MAX_AGE: Nanos = 100_000_000;
 
-/// How often a sink that is stuck is tried again.
+/// How often a sink that is stuck, or a ring that is full, is tried again.
 const RETRY_PERIOD: Nanos = 1_000_000;
 
 /// A sink, as one CPU sees it.
@@ -60,6 +57,8 @@ pub(crate) struct Level {
     pub(crate) must_switch: bool,
     /// A switch would have to wait for a CPU that does not answer.
     pub(crate) is_blocked: bool,
+    /// It is this CPU's job to look even while it is at rest. One CPU is enough for that.
+    pub(crate) is_watcher: bool,
     /// The sink has more for this CPU to do.
     pub(crate) has_work: bool,
     /// The sink has been told that this CPU runs traced code.
@@ -137,6 +136,12 @@ pub(crate) fn watermark(ring: &Ring, space: usize, wanted: usize) -> usize {
         .max(quantum(ring))
 }
 
+/// Returns the best length for a chunk that is copied. That of one source takes one interrupt, with
+/// its overshoot. Each further source makes a switch dearer, and so the chunk longer.
+pub(crate) fn copy_watermark(sources: usize) -> usize {
+    sources.saturating_mul(24 << 10).saturating_add(232 << 10)
+}
+
 /// Returns the smallest ring that a CPU can guard if its polls are `period` apart.
 pub(crate) fn ring_for(max_rate: u64, period: Nanos) -> usize {
     let between_polls = (max_rate.saturating_mul(period) / 1_000) as usize;
@@ -160,7 +165,7 @@ pub(crate) fn plan(ring: &Ring, level: &Level, pace: &Pace, now: Nanos) -> Plan 
     let age = now.saturating_sub(level.started);
 
     let switch = level.must_switch
-        || !matches!(level.fill, Fill::Bytes(_))
+        || matches!(level.fill, Fill::Overflowed | Fill::Stuck)
         || pending >= watermark
         || (pending > 0 && age >= MAX_AGE)
         // The chunk is confined to what was free when it began.
@@ -185,7 +190,9 @@ pub(crate) fn plan(ring: &Ring, level: &Level, pace: &Pace, now: Nanos) -> Plan 
 
     let both = |next| (next, next);
     let (next, next_at_rest) = match pace.period {
-        _ if level.fill == Fill::Stuck => both(Next::Poll(pace.period.unwrap_or(RETRY_PERIOD))),
+        _ if matches!(level.fill, Fill::Stuck | Fill::Unwatched) => {
+            both(Next::Poll(pace.period.unwrap_or(RETRY_PERIOD)))
+        }
         _ if level.has_work || (switch && !level.is_blocked) => both(Next::Poll(0)),
         // With a watermark no period may lose trace, and the interrupt guards only one CPU.
         Some(period) if level.has_watermark && !is_guarded => {
@@ -193,7 +200,9 @@ pub(crate) fn plan(ring: &Ring, level: &Level, pace: &Pace, now: Nanos) -> Plan 
         }
         Some(period) => both(Next::Poll(period)),
         None if is_guarded => both(Next::AgeOut(until_old)),
-        None if has_irq || until_due == until_old => (Next::Poll(poll), Next::AgeOut(until_old)),
+        None if has_irq || until_due == until_old || !level.is_watcher => {
+            (Next::Poll(poll), Next::AgeOut(until_old))
+        }
         None => (Next::Poll(poll), Next::Poll(until_due)),
     };
     Plan {

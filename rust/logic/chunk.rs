@@ -30,6 +30,8 @@ pub(crate) enum Fill {
     Overflowed,
     /// The sink could not be started.
     Stuck,
+    /// It is left to grow, because no ring could take it.
+    Unwatched,
 }
 
 impl Fill {
@@ -38,7 +40,7 @@ impl Fill {
         match self {
             Self::Bytes(bytes) => bytes,
             Self::Overflowed => capacity,
-            Self::Stuck => 0,
+            Self::Stuck | Self::Unwatched => 0,
         }
     }
 }

@@ -29,11 +29,12 @@ use super::{
 use copy::Delivery;
 use core::ops::Deref;
 use quiesce::Status;
-use state::{Chores, Done, Leave, Step};
+use state::{AfterUnlock, Done, Leave, Step};
 
 /// One ETR.
 pub(crate) struct Etr<K: Kernel, P: TmcPort, S> {
-    state: K::Lock<State<P, S>>,
+    /// Others take it only while no stream is on.
+    pub(crate) state: K::Lock<State<P, S>>,
     /// A packed [`Status`].
     status: K::Atomic,
     buffer_size: usize,
@@ -47,11 +48,6 @@ impl<K: Kernel, P: TmcPort, S: Slots> Etr<K, P, S> {
             status: K::Atomic::zero(),
             buffer_size,
         }
-    }
-
-    /// Returns the lock, for what is done while no stream is on.
-    pub(crate) fn state(&self) -> &K::Lock<State<P, S>> {
-        &self.state
     }
 
     /// Runs `f` with the lock held. Returns its result, and the status that waiters then see.
@@ -101,13 +97,13 @@ impl<K: Kernel, P: TmcPort, S: Slots> Etr<K, P, S> {
 }
 
 /// One CPU's end of the ETR that `R` points to.
-pub(crate) struct Input<R, B> {
+pub(crate) struct EtrSink<R, B> {
     etr: R,
     /// A record that is too long for one interrupt, and is partly copied.
     deferred: Option<Delivery<B>>,
 }
 
-impl<R, K, P, S> Input<R, P::Buffer>
+impl<R, K, P, S> EtrSink<R, P::Buffer>
 where
     R: Deref<Target = Etr<K, P, S>>,
     K: Kernel,
@@ -158,24 +154,24 @@ where
         }
     }
 
-    fn do_chores(
+    fn follow_up(
         &self,
         cx: &Context<'_, impl Env<Kernel = K>>,
-        (mut level, chores): (Level, Chores),
+        (mut level, after): (Level, AfterUnlock),
     ) -> Level {
         let irq = cx.env.irq();
-        if chores.send_sync {
+        if after.send_sync {
             // The chunk's beginning has been flagged, so a timeout adds nothing.
             cx.pause_source();
             self.resume_source(cx);
         }
-        if chores.owns_irq && !irq.is_local() {
+        if after.owns_irq && !irq.is_local() {
             if cx.caller == Caller::Poll {
                 irq.make_local();
             }
             level.irq_at = level.irq_at.filter(|_| irq.is_local());
         }
-        if chores.unmask_irq {
+        if after.unmask_irq {
             irq.acknowledge();
             irq.unmask();
         }
@@ -183,7 +179,7 @@ where
     }
 }
 
-impl<E, R, P, S> Sink<E> for Input<R, P::Buffer>
+impl<E, R, P, S> Sink<E> for EtrSink<R, P::Buffer>
 where
     E: Env,
     R: Deref<Target = Etr<E::Kernel, P, S>>,
@@ -193,7 +189,7 @@ where
     const FILLER: [u8; FRAME] = NULL_FRAME;
 
     fn start(&mut self, cx: &Context<'_, E>) -> Level {
-        self.do_chores(cx, self.etr.locked(cx.env, |state| state.join(cx)).0)
+        self.follow_up(cx, self.etr.locked(cx.env, |state| state.join(cx)).0)
     }
 
     fn stop(&mut self, cx: &Context<'_, E>, leaves_gap: bool) {
@@ -228,25 +224,23 @@ where
         self.deliver(cx, delivery, false);
     }
 
-    fn catch_up(&mut self, cx: &Context<'_, E>) {
-        if !self.resume_delivery(cx, true) {
-            output::close_if_redirected(cx);
-            // More room would change nothing while a whole buffer leaves plenty.
-            let left = output::room(cx).saturating_sub(self.etr.buffer_size);
-            if budget::is_low(&cx.ring, left) {
-                output::refresh(cx);
-            }
+    fn catch_up(&mut self, cx: &Context<'_, E>) -> bool {
+        if self.resume_delivery(cx, true) {
+            return true;
         }
+        output::close_if_redirected(cx);
+        // More room would change nothing while a whole buffer leaves plenty.
+        let left = output::room(cx).saturating_sub(self.etr.buffer_size);
+        if budget::is_low(&cx.ring, left) {
+            output::refresh(cx);
+        }
+        false
     }
 
     fn level(&mut self, cx: &Context<'_, E>) -> Level {
         let uncommitted = self.deferred.as_ref().map_or(0, |delivery| delivery.len);
-        self.do_chores(
-            cx,
-            self.etr
-                .locked(cx.env, |state| state.level(cx, uncommitted))
-                .0,
-        )
+        let (level, _) = (self.etr).locked(cx.env, |state| state.level(cx, uncommitted));
+        self.follow_up(cx, level)
     }
 
     fn set_producing(&mut self, cx: &Context<'_, E>, is_producing: bool) {
@@ -277,14 +271,13 @@ where
         output::room(cx)
     }
 
-    fn count_irq(&mut self, env: &E) -> bool {
-        self.etr.locked(env, |state| state.irq.count()).0
-    }
-
-    fn irq_masked(&mut self, env: &E) {
-        self.etr.locked(env, |state| {
-            state.irq.masked();
-            state.kick_others(env);
-        });
+    fn count_irq(&mut self, env: &E, is_off: bool) {
+        if self.etr.locked(env, |state| state.irq.count()).0 || is_off {
+            env.irq().mask();
+            self.etr.locked(env, |state| {
+                state.irq.is_masked = true;
+                state.kick_others(env);
+            });
+        }
     }
 }

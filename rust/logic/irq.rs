@@ -14,11 +14,12 @@ const MAX_PER_CHUNK: u8 = 4;
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct IrqState {
     count: u8,
-    is_masked: bool,
+    /// Set once it has been masked.
+    pub(crate) is_masked: bool,
 }
 
 impl IrqState {
-    /// Counts an interrupt, and returns whether there have been too many.
+    /// Counts an interrupt. Returns whether there have been too many.
     pub(crate) fn count(&mut self) -> bool {
         self.count = self.count.saturating_add(1);
         self.count >= MAX_PER_CHUNK
@@ -29,16 +30,6 @@ impl IrqState {
         if fill != Fill::Stuck {
             self.count = 0;
         }
-    }
-
-    /// Notes that the interrupt has been masked.
-    pub(crate) fn masked(&mut self) {
-        self.is_masked = true;
-    }
-
-    /// Returns whether it is masked.
-    pub(crate) fn is_masked(&self) -> bool {
-        self.is_masked
     }
 
     /// Returns whether it is masked, and need not be.

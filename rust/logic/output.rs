@@ -74,7 +74,7 @@ pub(crate) fn plan_record(
 
 /// Leaves the rest of the session to the timer if a chunk has `reached` far past its `watermark`,
 /// and its `record` has lost trace.
-pub(crate) fn judge_irq(
+pub(crate) fn check_irq(
     cx: &Context<'_, impl Env>,
     record: &Record,
     watermark: Option<usize>,
@@ -82,7 +82,7 @@ pub(crate) fn judge_irq(
 ) {
     let is_late = |at: usize| reached.saturating_sub(at) > budget::quantum(&cx.ring);
     if record.flags.any() && watermark.is_some_and(is_late) {
-        cx.session.irq_failed.set();
+        cx.session.irq_was_late.set();
     }
 }
 

@@ -66,7 +66,9 @@ pub(crate) enum Advice {
     /// This CPU cannot poll a ring of `size` bytes often enough. One of `enough` would do.
     RingTooSmall { size: usize, enough: usize },
     /// The watermark interrupt came too late, or not at all.
-    IrqFailed,
+    LateIrq,
+    /// The sink has failed to write to memory, for which it has no interrupt.
+    BusError,
 }
 
 /// A context in which locks can be taken.

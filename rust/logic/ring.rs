@@ -42,6 +42,11 @@ impl Ring {
         self.task_bound && !self.overwrite
     }
 
+    /// Returns whether the reader's work on this ring's trace makes more of it.
+    pub(crate) fn traces_reader(&self) -> bool {
+        self.traces_kernel && !self.task_bound && !self.overwrite
+    }
+
     /// Returns how many bytes a record may take.
     pub(crate) fn room(&self, handle: &Handle) -> usize {
         if self.overwrite {

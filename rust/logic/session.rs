@@ -5,7 +5,7 @@
 //! A CPU takes the lock only if its ring is low or the reader has timed out.
 
 use super::{
-    primitives::{Atomic, Kernel, Locker},
+    primitives::{Advice, Atomic, Kernel, Locker},
     time::Nanos,
 };
 
@@ -60,7 +60,7 @@ pub(crate) struct Waiters {
 
 /// What a task that is waiting for the reader learns.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Verdict {
+pub(crate) enum ReaderState {
     /// The reader has freed nothing for this long.
     Stalled(Nanos),
     /// That is now too long.
@@ -75,8 +75,10 @@ pub(crate) struct Session<K: Kernel> {
     /// The reader has freed nothing since a timeout.
     timed_out: Flag<K>,
     /// The watermark interrupt has let a chunk overflow.
-    pub(crate) irq_failed: Flag<K>,
-    /// The log says so.
+    pub(crate) irq_was_late: Flag<K>,
+    /// A bus error has stopped the sink, and raised no interrupt.
+    pub(crate) stopped_silently: Flag<K>,
+    /// The log says that one of those has happened.
     pub(crate) irq_failure_logged: Flag<K>,
     /// The log says that a ring is too small.
     pub(crate) ring_size_logged: Flag<K>,
@@ -88,10 +90,17 @@ impl<K: Kernel> Session<K> {
         Self {
             waiters,
             timed_out: Flag::new(),
-            irq_failed: Flag::new(),
+            irq_was_late: Flag::new(),
+            stopped_silently: Flag::new(),
             irq_failure_logged: Flag::new(),
             ring_size_logged: Flag::new(),
         }
+    }
+
+    /// Returns why the timer has taken over from the interrupt, if it has.
+    pub(crate) fn irq_failure(&self) -> Option<Advice> {
+        let is_late = self.irq_was_late.is_set().then_some(Advice::LateIrq);
+        is_late.or(self.stopped_silently.is_set().then_some(Advice::BusError))
     }
 
     /// Returns whether the reader has freed nothing since a timeout.
@@ -120,21 +129,21 @@ impl<K: Kernel> Session<K> {
         cpu: &impl Locker<Kernel = K>,
         ring: &Progress<K>,
         timeout: Nanos,
-    ) -> Verdict {
+    ) -> ReaderState {
         cpu.locked(&self.waiters, |waiters| {
             if self.has_timed_out() {
-                return Verdict::TimedOutEarlier;
+                return ReaderState::TimedOutEarlier;
             }
             let now = cpu.now();
             let stalled = now.saturating_sub(*waiters.stalled_since.get_or_insert(now));
             if stalled < timeout {
-                return Verdict::Stalled(stalled);
+                return ReaderState::Stalled(stalled);
             }
             self.timed_out.set();
             waiters.stalled_since = None;
             waiters.timeouts = waiters.timeouts.wrapping_add(1);
             ring.timeouts.swap(waiters.timeouts);
-            Verdict::TimedOut
+            ReaderState::TimedOut
         })
     }
 

@@ -24,8 +24,8 @@ pub(crate) trait Sink<E: Env> {
     fn stop(&mut self, cx: &Context<'_, E>, leaves_gap: bool);
 
     /// Goes on with the sink's own work, and learns what the reader has freed. This may close the
-    /// handle.
-    fn catch_up(&mut self, cx: &Context<'_, E>);
+    /// handle. Returns whether there was such work, which is enough for one interrupt.
+    fn catch_up(&mut self, cx: &Context<'_, E>) -> bool;
 
     /// Looks at the chunk.
     fn level(&mut self, cx: &Context<'_, E>) -> Level;
@@ -41,9 +41,6 @@ pub(crate) trait Sink<E: Env> {
     /// Returns the most that a new chunk could put in the ring.
     fn room(&self, cx: &Context<'_, E>) -> usize;
 
-    /// Counts an interrupt, and returns whether the chunk has had too many.
-    fn count_irq(&mut self, env: &E) -> bool;
-
-    /// Notes that this CPU has masked the interrupt.
-    fn irq_masked(&mut self, env: &E);
+    /// Counts an interrupt, and masks it if the chunk has had too many or the stream `is_off`.
+    fn count_irq(&mut self, env: &E, is_off: bool);
 }

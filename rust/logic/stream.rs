@@ -5,14 +5,6 @@
 //! perf calls [`Stream::start`] and [`Stream::stop`]. All else ends in [`Stream::poll`]: the timer,
 //! an IPI, the sink's interrupt, the scheduler's hook and a throttled task. A poll looks at the
 //! sink, asks [`budget::plan`] what to do, does it, and sets the timer.
-//!
-//! ```text
-//!          start                  no room
-//!   Off ----------> Running <----------------> Throttled, or Exempt
-//!    ^                 |          room                 |
-//!    '-----------------'-------------------------------'
-//!                   stop, or a TRUNCATED record
-//! ```
 
 use super::{
     budget::{self, Level, Next, Pace, Plan},
@@ -53,7 +45,7 @@ pub(crate) enum Stop {
 pub(crate) struct Stream<S> {
     /// This CPU's end of the sink.
     pub(crate) sink: S,
-    state: State,
+    pub(super) state: State,
     timer: Timer,
 }
 
@@ -65,11 +57,6 @@ impl<S> Stream<S> {
             state: State::Off,
             timer: Timer::default(),
         }
-    }
-
-    /// Returns its state.
-    pub(crate) fn state(&self) -> State {
-        self.state
     }
 
     /// Starts it for an event whose source is about to be enabled.
@@ -87,7 +74,7 @@ impl<S> Stream<S> {
         }
         let level = self.sink.start(&cx);
         let now = env.now();
-        let plan = plan(&cx, &level, 0, now);
+        let plan = self.plan(&cx, &level, now);
         self.follow(&cx, &level, &plan, now);
     }
 
@@ -131,23 +118,26 @@ impl<S> Stream<S> {
         };
         let knows_latency = !cx.is_idle && self.timer.note_poll(entered);
         self.advise(&cx, knows_latency);
-        self.sink.catch_up(&cx);
+        let has_worked = self.sink.catch_up(&cx);
         if cx.event.handle().is_none() {
             return;
         }
 
         let (mut level, mut now) = (self.sink.level(&cx), env.now());
-        let rate = self.timer.rate(now, level.pending());
-        let mut plan = self::plan(&cx, &level, rate, now);
+        if !has_worked {
+            self.timer.measure(now, level.pending());
+        }
+        let mut plan = self.plan(&cx, &level, now);
         // A task that can be throttled can wait for any CPU.
         let force = (plan.is_full || plan.is_low) && !cx.can_throttle();
-        if plan.switch && (force || !level.is_blocked) {
+        let can_wait = has_worked && !plan.is_full && !level.must_switch;
+        if plan.switch && (force || !(level.is_blocked || can_wait)) {
             self.sink.switch(&cx, force);
             if cx.truncated.get() {
                 return self.turn_off(env);
             }
             (level, now) = (self.sink.level(&cx), env.now());
-            plan = self::plan(&cx, &level, rate, now);
+            plan = self.plan(&cx, &level, now);
         }
         self.follow(&cx, &level, &plan, now);
     }
@@ -163,10 +153,7 @@ impl<S> Stream<S> {
         S: Sink<E>,
     {
         let is_off = self.state == State::Off;
-        if self.sink.count_irq(env) || is_off {
-            env.irq().mask();
-            self.sink.irq_masked(env);
-        }
+        self.sink.count_irq(env, is_off);
         if !is_off {
             self.poll(env);
             env.irq().acknowledge();
@@ -182,6 +169,16 @@ impl<S> Stream<S> {
             env.warn("a stream has outlived its event");
         }
         cx
+    }
+
+    fn plan(&self, cx: &Context<'_, impl Env>, level: &Level, now: Nanos) -> Plan {
+        let pace = Pace {
+            max_rate: cx.settings.max_rate(),
+            recent_rate: self.timer.rate,
+            period: cx.settings.drain_period(),
+        };
+        let irq_at = level.irq_at.filter(|_| cx.session.irq_failure().is_none());
+        budget::plan(&cx.ring, &Level { irq_at, ..*level }, &pace, now)
     }
 
     /// Throttles or releases the current task, and sets the timer.
@@ -219,8 +216,9 @@ impl<S> Stream<S> {
 
     /// Logs, once for each session, what may cost it trace.
     fn advise(&self, cx: &Context<'_, impl Env>, knows_latency: bool) {
-        if cx.session.irq_failed.is_set() && cx.session.irq_failure_logged.set() {
-            cx.env.log(Advice::IrqFailed);
+        let failure = cx.session.irq_failure();
+        if let Some(failure) = failure.filter(|_| cx.session.irq_failure_logged.set()) {
+            cx.env.log(failure);
         }
         if knows_latency && cx.settings.drain_period().is_none() {
             let size = cx.ring.size;
@@ -230,16 +228,6 @@ impl<S> Stream<S> {
             }
         }
     }
-}
-
-fn plan(cx: &Context<'_, impl Env>, level: &Level, recent_rate: u64, now: Nanos) -> Plan {
-    let pace = Pace {
-        max_rate: cx.settings.max_rate(),
-        recent_rate,
-        period: cx.settings.drain_period(),
-    };
-    let irq_at = level.irq_at.filter(|_| !cx.session.irq_failed.is_set());
-    budget::plan(&cx.ring, &Level { irq_at, ..*level }, &pace, now)
 }
 
 /// Keeps the current task from user code if `plan` has no room for its trace.

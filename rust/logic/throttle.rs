@@ -2,24 +2,24 @@
 
 //! The life of a throttled task.
 //!
-//! Nothing signals that the reader has freed space, so someone has to poll. Each look writes switch
-//! records to perf's data ring, which the reader is not draining either. So the looks back off, and
+//! Nothing signals that the reader has freed space, so someone has to poll. Each peek writes switch
+//! records to perf's data ring, which the reader is not draining either. So the peeks back off, and
 //! only one task of a session, the *poller*, makes them. It wakes the others when it is done.
 
 use super::{
     context::{Caller, Context, Env},
-    session::{Session, Verdict},
+    session::{ReaderState, Session},
     sink::Sink,
     stats::Stat,
     stream::{State, Stream},
     time::Nanos,
 };
 
-/// A look costs two context switches, so a shorter sleep would mostly burn the CPU.
+/// A peek costs two context switches, so a shorter sleep would mostly burn the CPU.
 const MIN_SLEEP: Nanos = 50_000;
 
 /// The longest first sleep. A reader that has once been slower than this may not be again.
-const MAX_FIRST_SLEEP: Nanos = 4_000_000;
+const MAX_FIRST_SLEEP: Nanos = 1_000_000;
 
 /// The longest sleep of the poller.
 const MAX_SLEEP: Nanos = 100_000_000;
@@ -29,8 +29,8 @@ const BACKSTOP_SLEEP: Nanos = 1_000_000_000;
 
 /// The task work of a throttled task, and the wait queue of its session.
 pub(crate) trait TaskWork {
-    /// Calls [`Waiter::look`] with interrupts off, on whichever CPU the task is now.
-    fn look(&mut self, waiter: &mut Waiter) -> Option<Nanos>;
+    /// Calls [`Waiter::peek`] with interrupts off, on whichever CPU the task is now.
+    fn peek(&mut self, waiter: &mut Waiter) -> Option<Nanos>;
 
     /// Returns how often [`TaskWork::wake_all`] has been called.
     fn wakeups(&self) -> u32;
@@ -46,9 +46,9 @@ pub(crate) trait TaskWork {
 pub(crate) fn wait(work: &mut impl TaskWork) {
     let mut waiter = Waiter::default();
     loop {
-        // Read before the look, so that the poller's departure is not missed.
+        // Read before the peek, so that the poller's departure is not missed.
         let wakeups = work.wakeups();
-        match work.look(&mut waiter) {
+        match work.peek(&mut waiter) {
             Some(duration) => work.sleep(duration, wakeups),
             None => break,
         }
@@ -69,7 +69,7 @@ pub(crate) struct Waiter {
 impl Waiter {
     /// Returns how long to sleep. On `None` the task runs on, and its work must be marked as done
     /// before interrupts come back: a poll counts on a work that is still queued.
-    pub(crate) fn look<E: Env>(
+    pub(crate) fn peek<E: Env>(
         &mut self,
         env: &E,
         stream: &mut Stream<impl Sink<E>>,
@@ -101,7 +101,7 @@ impl Waiter {
     ) -> Option<Nanos> {
         stream.poll(env);
         let (State::Throttled { is_low }, Some(cx)) =
-            (stream.state(), Context::new(env, Caller::Poll))
+            (stream.state, Context::new(env, Caller::Poll))
         else {
             return None;
         };
@@ -110,15 +110,13 @@ impl Waiter {
             return None;
         }
         if !is_low {
-            let since = self.asleep_since;
-            return Some(back_off(
-                since.map_or(0, |since| env.now().saturating_sub(since)),
-            ));
+            let waited = (self.asleep_since).map_or(0, |since| env.now().saturating_sub(since));
+            return Some(back_off(waited));
         }
 
         let timeout = cx.settings.throttle_timeout();
         match session.time_reader(env, cx.progress, timeout) {
-            Verdict::Stalled(stalled) => {
+            ReaderState::Stalled(stalled) => {
                 let sleep = match self.polled_for {
                     Some(_) => Some(back_off(stalled)),
                     // A little less than the reader took last time, so that this can shrink.
@@ -130,8 +128,8 @@ impl Waiter {
                 let sleep = sleep.unwrap_or(BACKSTOP_SLEEP);
                 Some(sleep.min(timeout.saturating_sub(stalled)))
             }
-            verdict => {
-                if verdict == Verdict::TimedOut {
+            state => {
+                if state == ReaderState::TimedOut {
                     env.report(Stat::ThrottleTimeout);
                 }
                 self.next_sleep(env, stream, session)
@@ -141,5 +139,5 @@ impl Waiter {
 }
 
 fn back_off(waited: Nanos) -> Nanos {
-    MAX_SLEEP.min(MIN_SLEEP.max(waited / 2))
+    MAX_SLEEP.min(MIN_SLEEP.max(waited / 4))
 }

@@ -26,6 +26,8 @@ pub(crate) struct Timer {
     latency: Nanos,
     /// When the timer was last set, and how many bytes were pending then.
     last: (Nanos, usize),
+    /// The recent rate in MB/s. It outlasts a stop, since the same program often comes back.
+    pub(crate) rate: u64,
 }
 
 impl Timer {
@@ -49,14 +51,19 @@ impl Timer {
         self.latency.saturating_mul(4).max(MIN_PERIOD)
     }
 
-    /// Returns the rate in MB/s at which the chunk has grown to `pending` since the timer was set.
-    pub(crate) fn rate(&self, now: Nanos, pending: usize) -> u64 {
+    /// Notes that the chunk has grown to `pending` at `now`.
+    ///
+    /// Only a whole period lowers the rate. A poll that cuts one short may have come before the
+    /// program could run, as when a throttled task wakes.
+    pub(crate) fn measure(&mut self, now: Nanos, pending: usize) {
         let (then, before) = self.last;
         let bytes = pending.saturating_sub(before) as u64;
-        let rate = bytes
-            .saturating_mul(1_000)
-            .checked_div(now.saturating_sub(then));
-        rate.unwrap_or(0)
+        let rate = (bytes.saturating_mul(1_000)).checked_div(now.saturating_sub(then));
+        let least = match self.armed {
+            Armed::ToPoll(expiry) | Armed::ToAgeOut(expiry) if expiry <= now => 0,
+            _ => self.rate,
+        };
+        self.rate = rate.unwrap_or(0).max(least);
     }
 
     /// Sets the timer, for a chunk that had `pending` bytes at `now`.

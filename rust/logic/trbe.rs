@@ -89,7 +89,7 @@ impl<P: TrbePort> TrbeSink<P> {
             geometry.explain_overflow(cx, &mut extent);
             let stalled = self.chunk.has_stalled.then_some(Loss::FlushTimeout);
             record = output::plan_record(cx, extent, [stalled, None], true);
-            output::judge_irq(cx, &record, self.trbe.watermark(), extent.len);
+            output::check_irq(cx, &record, self.trbe.watermark(), extent.len);
         }
         output::flag(cx, &mut self.gap, &mut record);
 
@@ -121,9 +121,10 @@ impl<P: TrbePort> TrbeSink<P> {
             room: self.geometry().room(cx),
             wanted: wanted(cx),
             has_watermark: watermark.is_some(),
-            irq_at: watermark.filter(|_| !self.irq.is_masked()),
+            irq_at: watermark.filter(|_| !self.irq.is_masked),
             must_switch,
             is_blocked: false,
+            is_watcher: true,
             has_work: self.irq.can_unmask(),
             is_producing: self.chunk.is_kept,
         }
@@ -153,12 +154,13 @@ impl<E: Env, P: TrbePort> Sink<E> for TrbeSink<P> {
         self.end_chunk(cx);
     }
 
-    fn catch_up(&mut self, cx: &Context<'_, E>) {
+    fn catch_up(&mut self, cx: &Context<'_, E>) -> bool {
         output::close_if_redirected(cx);
         // More room is of use only to a chunk that is to be given up for it.
         if budget::is_low(&cx.ring, self.chunk.capacity) {
             output::refresh(cx);
         }
+        false
     }
 
     fn level(&mut self, cx: &Context<'_, E>) -> Level {
@@ -191,11 +193,10 @@ impl<E: Env, P: TrbePort> Sink<E> for TrbeSink<P> {
         self.geometry().room(cx)
     }
 
-    fn count_irq(&mut self, _env: &E) -> bool {
-        self.irq.count()
-    }
-
-    fn irq_masked(&mut self, _env: &E) {
-        self.irq.masked();
+    fn count_irq(&mut self, env: &E, is_off: bool) {
+        if self.irq.count() || is_off {
+            env.irq().mask();
+            self.irq.is_masked = true;
+        }
     }
 }

@@ -17,7 +17,7 @@ use crate::{
     logic::{
         budget,
         chunk::Extent,
-        etr::Input,
+        etr::EtrSink,
         ring::Ring,
         sysfs_capture::{self, Options},
     },
@@ -47,9 +47,9 @@ const BUSY_TIMEOUT_MS: u32 = 500;
 /// An idle CPU with a CPU-wide event must answer an IPI well within the time that a switch waits.
 const MAX_WAKE_LATENCY_US: i32 = 100;
 
-pub(super) type EtrStreams = Streams<Input<Arc<Etr>, EtrBuf>>;
+pub(super) type EtrStreams = Streams<EtrSink<Arc<Etr>, EtrBuf>>;
 
-impl CpuSink for Input<Arc<Etr>, EtrBuf> {}
+impl CpuSink for EtrSink<Arc<Etr>, EtrBuf> {}
 
 /// The session that has the sink, and what is claimed for it. The fields are dropped in order.
 struct Claimed {

@@ -37,6 +37,6 @@ impl Etr {
 
     /// Runs `f` with the ETR locked, from a context that may sleep.
     pub(super) fn with<R>(&self, f: impl FnOnce(&mut State<EtrPort, Members>) -> R) -> R {
-        IrqsOff::with(|irqs_off| self.state().with(irqs_off, f))
+        IrqsOff::with(|irqs_off| self.state.with(irqs_off, f))
     }
 }

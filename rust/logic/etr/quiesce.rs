@@ -133,7 +133,7 @@ impl<S: Slots> Quiesce<S> {
         if self.members == 0 && self.round.is_some() {
             self.end_round(false);
         }
-        self.nudge();
+        self.wake_waiter();
     }
 
     pub(super) fn mark_responsive(&mut self, cpu: usize) {
@@ -177,7 +177,7 @@ impl<S: Slots> Quiesce<S> {
     }
 
     /// Has some waiter look at the round, if it may have become complete.
-    pub(super) fn nudge(&mut self) {
+    pub(super) fn wake_waiter(&mut self) {
         if self.all_paused() && self.status.turn.is_none() {
             let first = self.iter().next().map(|(cpu, _)| cpu as u16);
             self.status.turn = first;

@@ -33,11 +33,14 @@ struct Chunk {
     has_stalled: bool,
     /// A round for it has timed out, or a source has left a gap in it.
     must_end: bool,
+    /// It follows a gap, and lasts until the reader has caught up. Switches would save nothing
+    /// meanwhile, and each would stop every CPU.
+    awaits_reader: bool,
 }
 
 /// What a CPU does about a [`Level`] once it has dropped the lock.
 #[derive(Default)]
-pub(super) struct Chores {
+pub(super) struct AfterUnlock {
     pub(super) send_sync: bool,
     pub(super) unmask_irq: bool,
     /// It counts on the interrupt, which must therefore come to it.
@@ -113,12 +116,14 @@ impl<P: TmcPort, S: Slots> State<P, S> {
         (self.has_irq, self.gap) = (has_irq, Gap::None);
     }
 
-    pub(super) fn join(&mut self, cx: &Context<'_, impl Env>) -> (Level, Chores) {
+    pub(super) fn join(&mut self, cx: &Context<'_, impl Env>) -> (Level, AfterUnlock) {
         self.quiesce.join(cx.env.id());
         if self.quiesce.len() > 1 {
             return self.level(cx, 0);
         }
-        self.start_chunk(cx, 0, false);
+        let watermark = self.watermark(cx, 0);
+        self.tmc.start(cx.env, watermark);
+        self.note_start(cx, watermark, false);
         self.describe(cx, self.tmc.initial_fill(), 0)
     }
 
@@ -127,8 +132,9 @@ impl<P: TmcPort, S: Slots> State<P, S> {
         &mut self,
         cx: &Context<'_, impl Env>,
         uncommitted: usize,
-    ) -> (Level, Chores) {
+    ) -> (Level, AfterUnlock) {
         let fill = match self.quiesce.round {
+            _ if self.chunk.awaits_reader => Fill::Unwatched,
             // Every CPU comes here for a round, and needs to know no more than that.
             Some(_) => Fill::Bytes(self.chunk.last_fill),
             None => self.tmc.fill(),
@@ -141,51 +147,64 @@ impl<P: TmcPort, S: Slots> State<P, S> {
         cx: &Context<'_, impl Env>,
         fill: Fill,
         uncommitted: usize,
-    ) -> (Level, Chores) {
+    ) -> (Level, AfterUnlock) {
         let (cpu, capacity) = (cx.env.id(), self.tmc.buffer_size());
         let room = output::room(cx).saturating_sub(uncommitted);
         self.chunk.last_fill = fill.pending(capacity);
         self.quiesce.mark_responsive(cpu);
-        let (mut chores, mut is_producing) = (Chores::default(), false);
+        let (mut after, mut is_producing) = (AfterUnlock::default(), false);
         self.update_member(cx, |member| {
             member.room = room;
-            chores.send_sync = core::mem::take(&mut member.needs_sync);
+            after.send_sync = core::mem::take(&mut member.needs_sync);
             is_producing = member.is_producing;
         });
 
         let watermark = self.chunk.watermark;
         let must_switch = self.quiesce.round.is_some()
             || self.chunk.must_end
+            || (self.chunk.awaits_reader
+                && !self.rooms().any(|room| budget::is_low(&cx.ring, room)))
             || watermark.is_some_and(|at| self.chunk.last_fill >= at || cx.settings.forces_timer());
-        chores.unmask_irq =
+        after.unmask_irq =
             self.has_irq && cx.caller == Caller::Poll && !must_switch && self.irq.take_unmask();
         // An interrupt guards only the CPU that takes it: another may have interrupts off. An idle
         // CPU has no user code to guard, and leaves it to one that has.
         if cx.is_idle {
             self.irq_owner.take_if(|owner| *owner == cpu);
         } else if watermark.is_some() {
-            chores.owns_irq = *self.irq_owner.get_or_insert(cpu) == cpu;
+            after.owns_irq = *self.irq_owner.get_or_insert(cpu) == cpu;
         }
-        let counts_on_irq = (cx.is_idle || chores.owns_irq) && !self.irq.is_masked();
+        let counts_on_irq = (cx.is_idle || after.owns_irq) && !self.irq.is_masked;
 
         let is_destination = self.destination == cpu || !self.quiesce.contains(self.destination);
         let level = Level {
             fill,
             started: self.chunk.started,
             capacity,
-            room,
-            wanted: match is_destination {
-                true => wanted(cx, uncommitted),
-                false => budget::COPY_WATERMARK,
-            },
+            room: self.usable_room(cx, room),
+            wanted: self.wanted(cx, uncommitted, is_destination),
             has_watermark: watermark.is_some(),
             irq_at: watermark.filter(|_| counts_on_irq && !must_switch),
             must_switch,
             is_blocked: self.quiesce.is_blocked(),
+            is_watcher: is_destination,
             has_work: uncommitted > 0 || (self.has_irq && self.irq.can_unmask() && !must_switch),
             is_producing,
         };
-        (level, chores)
+        (level, after)
+    }
+
+    fn rooms(&self) -> impl Iterator<Item = usize> + '_ {
+        self.quiesce.iter().map(|(_, member)| member.room)
+    }
+
+    /// Returns the room that a CPU with so much of its `own` can count on. The sources of a
+    /// CPU-wide event stay, so any of their rings will do.
+    fn usable_room(&self, cx: &Context<'_, impl Env>, own: usize) -> usize {
+        match cx.ring.task_bound {
+            true => own,
+            false => self.rooms().fold(own, usize::max),
+        }
     }
 
     fn update_member(&mut self, cx: &Context<'_, impl Env>, f: impl FnOnce(&mut Member)) {
@@ -250,6 +269,10 @@ impl<P: TmcPort, S: Slots> State<P, S> {
             || (has_waited && self.quiesce.is_blocked());
         if can_leave {
             self.remove(cpu);
+            if !cx.ring.task_bound {
+                // They may have counted on its ring.
+                self.kick_others(cx.env);
+            }
         }
         can_leave
     }
@@ -340,16 +363,50 @@ impl<P: TmcPort, S: Slots> State<P, S> {
     ///
     /// perf misplaces a branch each time that a source's records move to another ring, so they stay
     /// while that would not become low. perf also cuts each ring of a snapshot at a place of its
-    /// own, so a snapshot goes to the highest CPU, whose event it disables last.
+    /// own, so a snapshot goes to the highest CPU, whose event it disables last. A trace of the
+    /// reader is spread, to wake that seldom. Its records end in the driver's own branches.
     fn elect(&self, cx: &Context<'_, impl Env>) -> Option<usize> {
         let pending = self.pending();
+        let may_stay = !cx.ring.overwrite && !cx.ring.traces_reader();
         let stays = |cpu, member: &Member| {
             let left = member.room.saturating_sub(pending);
-            cpu == self.destination && !cx.ring.overwrite && !budget::is_low(&cx.ring, left)
+            cpu == self.destination && may_stay && !budget::is_low(&cx.ring, left)
         };
         (self.quiesce.iter().filter(|(_, member)| member.is_paused))
             .max_by_key(|&(cpu, member)| (stays(cpu, member), member.room))
             .map(|(cpu, _)| cpu)
+    }
+
+    /// Decides what becomes of the chunk, which has ended with `extent`.
+    fn plan_record(&self, cx: &Context<'_, impl Env>, extent: Extent) -> Record {
+        let has_wrapped = extent.loss == Some(Loss::Wrap);
+        if self.chunk.awaits_reader
+            && extent.len > 0
+            && (has_wrapped || extent.len >= output::room(cx))
+        {
+            // A piece between two gaps would only fill a ring again.
+            cx.report_loss(Loss::RingFull, extent.len);
+            return Record::plan(extent, 0, false);
+        } else if !self.chunk.is_kept {
+            return Record::default();
+        }
+        let is_cut = |(_, member): (_, &Member)| member.is_producing && !member.is_paused;
+        let forced = (self.quiesce.iter().any(is_cut)).then_some(Loss::ForcedSwitch);
+        let stalled = self.chunk.has_stalled.then_some(Loss::FlushTimeout);
+        let record = output::plan_record(cx, extent, [stalled, forced], self.quiesce.len() == 1);
+
+        if extent.loss == Some(Loss::BusError) && self.chunk.watermark.is_some() {
+            // That stops the ETR with no interrupt, so only the timer sees the next one soon.
+            cx.session.stopped_silently.set();
+        }
+        let reached = match has_wrapped {
+            true => self.tmc.buffer_size(),
+            false => extent.len,
+        };
+        // A CPU that did not answer is no fault of the interrupt's.
+        let watermark = self.chunk.watermark.filter(|_| !self.chunk.must_end);
+        output::check_irq(cx, &record, watermark, reached);
+        record
     }
 
     /// Ends the chunk and the round, and starts the next chunk if any source is left.
@@ -364,25 +421,7 @@ impl<P: TmcPort, S: Slots> State<P, S> {
         if extent.len > 0 && !self.tmc.port().exchange(&mut buffer) {
             extent = Extent::nothing(Loss::Bug);
         }
-        let mut record = Record::default();
-        if self.chunk.is_kept {
-            let is_cut = |(_, member): (_, &Member)| member.is_producing && !member.is_paused;
-            let forced = self
-                .quiesce
-                .iter()
-                .any(is_cut)
-                .then_some(Loss::ForcedSwitch);
-            let stalled = self.chunk.has_stalled.then_some(Loss::FlushTimeout);
-            record = output::plan_record(cx, extent, [stalled, forced], sources == 1);
-            // A bus error stops the ETR with no interrupt, so only the timer sees the next soon.
-            let reached = match extent.loss {
-                Some(Loss::Wrap | Loss::BusError) => self.tmc.buffer_size(),
-                _ => extent.len,
-            };
-            // A CPU that did not answer is no fault of the interrupt's.
-            let watermark = self.chunk.watermark.filter(|_| !self.chunk.must_end);
-            output::judge_irq(cx, &record, watermark, reached);
-        }
+        let mut record = self.plan_record(cx, extent);
         output::flag(cx, &mut self.gap, &mut record);
         let len = copy::length_of(&record);
         if len > 0 {
@@ -403,28 +442,49 @@ impl<P: TmcPort, S: Slots> State<P, S> {
             });
         }
         if self.quiesce.len() > 0 {
-            self.start_chunk(cx, len, true);
+            let is_low = |room| budget::is_low(&cx.ring, room);
+            let awaits_reader =
+                record.dropped > 0 && !cx.ring.task_bound && self.rooms().all(is_low);
+            let watermark = self.watermark(cx, len).filter(|_| !awaits_reader);
+            self.tmc.restart(watermark);
+            self.note_start(cx, watermark, awaits_reader);
             let paused = self.chunk.started.saturating_sub(paused_at);
             cx.env.report(Stat::Switch { sources, paused });
         }
         Delivery::new(buffer, record)
     }
 
-    /// Starts a chunk that is meant for this CPU's ring, after a record of `uncommitted` bytes.
-    fn start_chunk(&mut self, cx: &Context<'_, impl Env>, uncommitted: usize, is_switch: bool) {
-        let room = output::room(cx).saturating_sub(uncommitted);
-        let space = room.min(self.tmc.buffer_size());
-        let watermark = (self.has_irq && !cx.settings.forces_timer())
-            .then(|| budget::watermark(&cx.ring, space, wanted(cx, uncommitted)));
-        match is_switch {
-            true => self.tmc.restart(watermark),
-            false => self.tmc.start(cx.env, watermark),
+    /// Returns the best length for a chunk, after a record of `uncommitted` bytes. If it `is_for_us`
+    /// it should end where it wakes the reader, unless that only makes more trace.
+    fn wanted(&self, cx: &Context<'_, impl Env>, uncommitted: usize, is_for_us: bool) -> usize {
+        let longest = budget::copy_watermark(self.quiesce.len());
+        match is_for_us && !cx.ring.traces_reader() {
+            true => output::until_wakeup(cx, uncommitted).min(longest),
+            false => longest,
         }
+    }
+
+    /// Returns where a new chunk is to interrupt, after a record of `uncommitted` bytes.
+    fn watermark(&self, cx: &Context<'_, impl Env>, uncommitted: usize) -> Option<usize> {
+        (self.has_irq && !cx.settings.forces_timer()).then(|| {
+            let room = self.usable_room(cx, output::room(cx).saturating_sub(uncommitted));
+            let space = room.min(self.tmc.buffer_size());
+            budget::watermark(&cx.ring, space, self.wanted(cx, uncommitted, true))
+        })
+    }
+
+    fn note_start(
+        &mut self,
+        cx: &Context<'_, impl Env>,
+        watermark: Option<usize>,
+        awaits_reader: bool,
+    ) {
         self.irq.chunk_started(self.tmc.initial_fill());
         self.chunk = Chunk {
             started: cx.env.now(),
             watermark,
             is_kept: self.quiesce.iter().any(|(_, member)| member.is_producing),
+            awaits_reader,
             ..Chunk::default()
         };
     }
@@ -446,12 +506,7 @@ impl<P: TmcPort, S: Slots> State<P, S> {
         self.quiesce.status.is_copying = false;
         if self.quiesce.round.is_some() {
             self.quiesce.extend_round(cx.env.now());
-            self.quiesce.nudge();
+            self.quiesce.wake_waiter();
         }
     }
-}
-
-/// A chunk should end where it wakes the reader, and take one interrupt to copy.
-fn wanted(cx: &Context<'_, impl Env>, uncommitted: usize) -> usize {
-    output::until_wakeup(cx, uncommitted).min(budget::COPY_WATERMARK)
 }

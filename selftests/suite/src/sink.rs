@@ -67,6 +67,11 @@ impl Sink {
         system::read(self.flow_file(name))
     }
 
+    /// Whether a watermark interrupt is in use.
+    pub fn has_interrupt(&self) -> Result<bool> {
+        Ok(self.flow("mode")? != "timer")
+    }
+
     pub fn set_flow(&self, name: &str, value: impl Display) -> Result<Vec<Setting>> {
         let set = |directory: PathBuf| Setting::new(directory.join("flow").join(name), &value);
         self.directories()?.into_iter().map(set).collect()

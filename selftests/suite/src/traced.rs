@@ -98,8 +98,8 @@ pub fn expect_idle() -> Result<()> {
         Ok(system::read("/sys/module/coresight_sluice/refcnt")? == "0")
     })?;
     // A stream that stops leaves its slow timer to expire once.
-    wait_until("no timer is left", || {
-        Ok(!system::read("/proc/timer_list")?.contains("sluice"))
-    })?;
+    std::thread::sleep(Duration::from_millis(110));
+    let timers = system::read("/proc/timer_list")?;
+    ensure!(!timers.contains("sluice"), "a timer is left");
     Ok(())
 }

@@ -23,7 +23,7 @@ pub const RUN_VARIABLE: &str = "SLUICE_BENCH_PROBE";
 pub const READING_FILE: &str = "/tmp/reading.json";
 
 /// Long enough to tell 20 interrupts a second from none.
-const QUIET_TIME: Duration = Duration::from_millis(200);
+const QUIET_TIME: Duration = Duration::from_secs(1);
 /// Summed over the CPUs.
 const IDLE_TIME: Duration = Duration::from_millis(400);
 const SPARSE_TIME: Duration = Duration::from_millis(10);

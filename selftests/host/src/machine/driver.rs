@@ -36,7 +36,7 @@ pub trait AnyStream {
     fn stop(&mut self, cpu: &ThisCpu<'_>, why: Stop);
     fn poll(&mut self, cpu: &ThisCpu<'_>);
     fn interrupt(&mut self, cpu: &ThisCpu<'_>);
-    fn look(&mut self, cpu: &ThisCpu<'_>, waiter: &mut Waiter) -> Option<Nanos>;
+    fn peek(&mut self, cpu: &ThisCpu<'_>, waiter: &mut Waiter) -> Option<Nanos>;
     fn power_cycle(&mut self, cpu: &ThisCpu<'_>);
 }
 
@@ -57,8 +57,8 @@ impl<S: End> AnyStream for Stream<S> {
         Stream::interrupt(self, cpu);
     }
 
-    fn look(&mut self, cpu: &ThisCpu<'_>, waiter: &mut Waiter) -> Option<Nanos> {
-        waiter.look(cpu, self, &cpu.driver.session)
+    fn peek(&mut self, cpu: &ThisCpu<'_>, waiter: &mut Waiter) -> Option<Nanos> {
+        waiter.peek(cpu, self, &cpu.driver.session)
     }
 
     fn power_cycle(&mut self, cpu: &ThisCpu<'_>) {

@@ -319,9 +319,9 @@ impl ThisCpu<'_> {
             };
             match call {
                 Call::Wakeups => wait.answer.wakeups = self.world().wakeups,
-                Call::Look(mut waiter) => {
+                Call::Peek(mut waiter) => {
                     let had_given_up = self.world().given_up;
-                    let sleep = self.enter_running(|stream| stream.look(self, &mut waiter));
+                    let sleep = self.enter_running(|stream| stream.peek(self, &mut waiter));
                     let mut world = self.world();
                     let is_futile = had_given_up && world.given_up;
                     assert!(

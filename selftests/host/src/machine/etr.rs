@@ -13,7 +13,7 @@ use super::{
 use crate::{
     hardware::{Buffer, Hardware, Milestone, Owner, Port},
     logic::{
-        etr::{Etr, Input, Member, State},
+        etr::{Etr, EtrSink, Member, State},
         ring::whole_frames,
         time::Nanos,
     },
@@ -23,7 +23,7 @@ use crate::{
 /// How long a round must have lasted before a switch may go ahead without a CPU.
 const ROUND_TIMEOUT: Nanos = 500 * MICROSECOND;
 
-type EtrEnd = Input<Rc<Etr<Simulated, Port<World>, Vec<Option<Member>>>>, Buffer<World>>;
+type EtrEnd = EtrSink<Rc<Etr<Simulated, Port<World>, Vec<Option<Member>>>>, Buffer<World>>;
 
 impl End for EtrEnd {}
 
@@ -35,7 +35,7 @@ pub fn probe(world: &Rc<RefCell<World>>) -> impl Iterator<Item = EtrEnd> {
     let mut state = State::new(tmc, spare, vec![None; setup.cpus]);
     state.begin_session(setup.board.has_interrupt());
     let etr = Rc::new(Etr::new(Lock::new(Rank::Etr, state), buffer_size));
-    (0..setup.cpus).map(move |_| Input::new(etr.clone()))
+    (0..setup.cpus).map(move |_| EtrSink::new(etr.clone()))
 }
 
 impl Owner for World {

@@ -36,7 +36,7 @@ pub struct Task {
 
 /// What the wait loop asks of whichever CPU its task is on.
 pub enum Call {
-    Look(Waiter),
+    Peek(Waiter),
     Wakeups,
     Sleep(Nanos, u32),
     WakeAll,
@@ -69,8 +69,8 @@ impl Wait {
 struct Calls<'a>(&'a Yielder<Answer, Call>);
 
 impl TaskWork for Calls<'_> {
-    fn look(&mut self, waiter: &mut Waiter) -> Option<Nanos> {
-        let answer = self.0.suspend(Call::Look(std::mem::take(waiter)));
+    fn peek(&mut self, waiter: &mut Waiter) -> Option<Nanos> {
+        let answer = self.0.suspend(Call::Peek(std::mem::take(waiter)));
         *waiter = answer.waiter;
         answer.sleep
     }

@@ -34,11 +34,16 @@ fn a_task_that_is_about_to_be_throttled_keeps_its_event() {
 }
 
 #[test]
-fn a_long_gap_costs_one_empty_record() {
-    let steps = [(run(0, 0, 48 * KIB), 0), (run(1, 1, 48 * KIB), A_WHILE)];
-    let stats = played(rings(CpuWide, 64 * KIB - 16), &steps).stats();
-    assert!(stats.switches > 3);
-    assert_eq!((stats.records, stats.partial_records), (1, 1));
+fn a_long_gap_costs_one_empty_record_and_no_switch_until_the_reader_is_back() {
+    let busy = [(run(0, 0, 96 * KIB), 0), (run(1, 1, 96 * KIB), A_WHILE)];
+    let mut machine = played(rings(CpuWide, 64 * KIB - 16), &busy);
+    assert_eq!(machine.stats().switches, 1);
+    machine.play(&[(Drain, 2 * MILLISECOND)]);
+    let gap = machine.stats();
+    assert_eq!((gap.records, gap.partial_records, gap.switches), (1, 1, 2));
+    machine.play(&[(run(0, 0, 40 * KIB), A_WHILE)]);
+    let stats = machine.stats();
+    assert!(stats.bytes > 0 && stats.lost_bytes == gap.lost_bytes);
 }
 
 #[test]

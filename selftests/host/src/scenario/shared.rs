@@ -162,3 +162,56 @@ fn a_lost_interrupt_is_noticed_although_an_idle_cpu_leads() {
     .concat();
     assert_eq!(played(setup, &steps).stats().wraps, 1);
 }
+
+/// Returns a CPU-wide recording in which all four CPUs have run, and the first still does.
+fn wide(setup: Setup) -> Machine {
+    let setup = Setup {
+        board: full_size(false),
+        mode: Mode::CpuWide,
+        cpus: 4,
+        tasks: 4,
+        ..setup
+    };
+    let mut machine = played(setup, &[0, 1, 2, 3].map(|cpu| (run(cpu, cpu, 64), 0)));
+    machine.play(&[(WAIT, MILLISECOND)]);
+    machine.play(&[1, 2, 3].map(|task| (Block { task }, MILLISECOND)));
+    machine
+}
+
+#[test]
+fn a_cpu_wide_chunk_is_not_cut_short_for_a_ring_that_it_can_avoid() {
+    let mut machine = wide(Setup {
+        ring_size: 4 * MIB,
+        backlog: vec![(0, 4 * MIB - 4 * KIB), (0, 0), (0, 0), (0, 0)],
+        ..Setup::default()
+    });
+    let before = machine.entries(0);
+    machine.play(&[(WAIT, 50 * MILLISECOND)]);
+    assert!(machine.entries(0) - before < 75);
+}
+
+#[test]
+fn a_trace_of_the_kernel_fills_every_ring_before_it_wakes_the_reader() {
+    let mut machine = wide(Setup {
+        ring_size: 4 * MIB,
+        traces_kernel: true,
+        ..Setup::default()
+    });
+    machine.play(&[(run(0, 0, 5 * MIB), 10 * MILLISECOND)]);
+    assert!(machine.stats().bytes > 4 * MIB as u64 && !machine.is_reader_awake());
+}
+
+#[test]
+fn one_idle_cpu_watches_for_all() {
+    let mut machine = wide(Setup {
+        ring_size: 4 * MIB,
+        ..Setup::default()
+    });
+    machine.play(&[(run(0, 0, 2 * MIB), 2 * MILLISECOND)]);
+    let switches = machine.stats().switches as usize;
+    let before = [1, 2, 3].map(|cpu| machine.entries(cpu));
+    machine.play(&[(run(0, 0, MIB), 2 * MILLISECOND)]);
+    let rounds = machine.stats().switches as usize - switches;
+    let watchers = (1..4).filter(|&cpu| machine.entries(cpu) - before[cpu - 1] > rounds);
+    assert!(rounds > 0 && watchers.count() <= 1);
+}

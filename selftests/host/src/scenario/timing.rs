@@ -107,7 +107,7 @@ fn a_lost_interrupt_costs_one_gap() {
         let stats = machine.stats();
         assert_eq!(stats.partial_records + stats.truncated_records, 1);
         assert!(stats.bytes > MIB as u64);
-        assert_eq!(machine.log(), [Advice::IrqFailed]);
+        assert_eq!(machine.log(), [Advice::LateIrq]);
     }
 }
 
@@ -131,6 +131,43 @@ fn a_burst_after_silence_is_copied_in_slices() {
     let machine = played(on(full_size(false), 16 * MIB), &steps);
     assert!(machine.stats().bytes / machine.stats().records > MAX_COPY as u64);
     assert_eq!(machine.longest_copy(), MAX_COPY);
+}
+
+/// Returns how many records `steps` make of 2 MiB, after a burst that began in silence.
+fn records_after_a_burst(steps: &[(Step, Nanos)]) -> u64 {
+    let setup = on(full_size(false), 16 * MIB);
+    let burst = [
+        (run(0, 0, 0), MILLISECOND),
+        (run(0, 0, 8 * MIB), MILLISECOND),
+    ];
+    let mut machine = played(setup, &burst);
+    machine.play(steps);
+    let before = machine.stats();
+    while machine.stats().bytes < before.bytes + 2 * MIB as u64 {
+        machine.play(&[(WAIT, 10 * MICROSECOND)]);
+    }
+    assert_eq!(machine.longest_copy(), MAX_COPY);
+    machine.stats().records - before.records
+}
+
+#[test]
+fn the_rate_outlasts_a_long_copy_and_a_sleep() {
+    let sleep = [(Block { task: 0 }, MILLISECOND), (run(0, 0, 0), 0)];
+    assert_eq!([&[], &sleep[..]].map(records_after_a_burst), [7, 7]);
+}
+
+#[test]
+fn a_bus_error_without_an_interrupt_is_found_with_old_trace_and_named() {
+    let setup = Setup {
+        faults: "bus-error=300000",
+        prompt_reader: true,
+        ..on(full_size(true), 4 * MIB)
+    };
+    let mut machine = played(setup, &[(run(0, 0, 400 * KIB), 101 * MILLISECOND)]);
+    assert_eq!(machine.stats().bus_errors, 1);
+    machine.play(&[(run(0, 0, 400 * KIB), 2 * MILLISECOND)]);
+    assert_eq!(machine.stats().bus_errors, 2);
+    assert_eq!(machine.log(), [Advice::BusError]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::cell::Cell;
 use crate::{
     logic::{
         primitives::Locker,
-        session::{Progress, Session, Verdict, Verdict::*, Waiters},
+        session::{Progress, ReaderState, ReaderState::*, Session, Waiters},
         time::{Clock, Nanos},
     },
     machine::shared::{Lock, Rank, Simulated},
@@ -55,7 +55,7 @@ impl Rig {
         rig
     }
 
-    fn wait(&self, ring: usize, tail: usize, now: Nanos) -> Verdict {
+    fn wait(&self, ring: usize, tail: usize, now: Nanos) -> ReaderState {
         self.now.set(now);
         self.session.note_tail(self, &self.rings[ring], tail);
         self.session.time_reader(self, &self.rings[ring], TIMEOUT)

@@ -23,19 +23,13 @@ pub fn tests() -> Vec<Test> {
             bursts(rig, ring, burst)
         }));
         tests.push(Test::new(format!("burst.interrupt.{name}"), move |rig| {
-            skip_unless(
-                rig.sink.flow("mode")? != "timer",
-                "needs a watermark interrupt",
-            )?;
+            skip_unless(rig.sink.has_interrupt()?, "needs a watermark interrupt")?;
             let _period = rig.sink.set_flow("drain_period_us", 1_000_000)?;
             bursts(rig, ring, burst)
         }));
     }
     tests.push(Test::new("burst.interrupt.threads", |rig| {
-        skip_unless(
-            rig.sink.flow("mode")? != "timer",
-            "needs a watermark interrupt",
-        )?;
+        skip_unless(rig.sink.has_interrupt()?, "needs a watermark interrupt")?;
         rig.need_cpus(2)?;
         let _period = rig.sink.set_flow("drain_period_us", 1_000_000)?;
         // One thread can pass the watermark again while the other's CPU copies.
@@ -53,10 +47,7 @@ pub fn tests() -> Vec<Test> {
 
 /// The program cannot outrun an interrupt that comes to its own CPU.
 fn follows_the_program(rig: &Rig) -> Result<()> {
-    skip_unless(
-        rig.sink.flow("mode")? != "timer",
-        "needs a watermark interrupt",
-    )?;
+    skip_unless(rig.sink.has_interrupt()?, "needs a watermark interrupt")?;
     rig.need_cpus(2)?;
     let _period = rig.sink.set_flow("drain_period_us", 1_000_000)?;
     for index in [1, 0] {

@@ -174,10 +174,10 @@ fn expect_goes_on(outcome: &Outcome) -> Result<()> {
 /// A fault that spoils a capture every now and then.
 fn recurring(rig: &Rig) -> Result<()> {
     let counter = need(&rig.options.fault_counter, "--fault-counter")?;
-    let had_interrupt = rig.sink.flow("mode")? != "timer";
+    let had_interrupt = rig.sink.has_interrupt()?;
     let log = KernelLog::follow()?;
     // It sleeps, because an ETR that has stopped raises no interrupt: the first error is found
-    // only when the task leaves its CPU, or after 100 ms.
+    // only when the task leaves its CPU, or after 100 ms. A host test covers the latter.
     let alone = Workload::of(12 * SMALL_RING).rounds(16).on(&rig.cpus[..1]);
     let alone = alone.with("--sleep-us=1000");
     for (reader, workload) in [(Reader::Free, alone), (Reader::SLOW, shared())] {
@@ -188,7 +188,7 @@ fn recurring(rig: &Rig) -> Result<()> {
         ensure!(outcome.report.decoded.share() > 0.5, "most of it is lost");
     }
     if had_interrupt && counter == "bus_errors" && !rig.sink.is_per_cpu() {
-        log.expect_line_with(&["the timer takes over"])?;
+        log.expect_line_with(&["a bus error", "the timer takes over"])?;
     }
     expect_idle()
 }

@@ -57,7 +57,7 @@ fn full_ring(rig: &Rig, options: &str) -> Result<()> {
 
 fn wrapped_buffer(rig: &Rig, options: &str) -> Result<()> {
     skip_unless(
-        rig.sink.flow("mode")? == "timer" && !rig.sink.is_per_cpu(),
+        !rig.sink.has_interrupt()? && !rig.sink.is_per_cpu(),
         "needs an ETR without a watermark interrupt",
     )?;
     let _throttle = rig.sink.set_flow("throttle", 0)?;

@@ -19,6 +19,7 @@ use crate::workload::Workload;
 use crate::{KIB, MIB};
 
 const FRAME: usize = 16;
+const ETR_BUFFER: u64 = 2 * MIB;
 /// The byte that changes a frame's trace ID to the null one.
 const NULL_ID: u8 = 0x01;
 
@@ -139,6 +140,10 @@ fn bounded(rig: &Rig) -> Result<()> {
     let (_, usual_time) = longest_interruption(rig, 4 * MIB)?;
     let (largest, longest) = longest_interruption(rig, 256 * MIB)?;
     ensure!(largest > 0, "there is no trace");
+    ensure!(
+        largest <= ETR_BUFFER || rig.sink.is_per_cpu(),
+        "a record grows with the ring"
+    );
     ensure!(
         longest < rig.time_bound(usual_time * 3 / 2),
         "the interruption grows with the ring"

@@ -136,7 +136,7 @@ fn bad_values(rig: &Rig) -> Result<()> {
 
 fn force_timer(rig: &Rig) -> Result<()> {
     // A sink that is in `timer` mode anyway has none to count.
-    let has_interrupt = rig.sink.flow("mode")? != "timer";
+    let has_interrupt = rig.sink.has_interrupt()?;
     let interrupts = || has_interrupt.then(system::sluice_interrupts).transpose();
     let _timer = rig.sink.set_flow("force_timer", 1)?;
     ensure!(

@@ -27,15 +27,16 @@ const COMPLAINTS: [&str; 15] = [
 
 /// lockdep objects to any lock in an NMI, even one that is held with NMIs masked, and the stock
 /// funnel driver takes one when perf stops an event there. lockdep reports only once in a boot.
-const LOCK_IN_NMI: [&str; 2] = [
+const LOCK_IN_NMI: [&str; 3] = [
     "WARNING: inconsistent lock state",
     "inconsistent {INITIAL USE} -> {IN-NMI} usage",
+    "at: funnel_disable+",
 ];
 
 /// The first thing that the kernel, or the guest's init, complained of.
 pub fn console_complaint(console: &str) -> Option<&str> {
-    let [title, detail] = LOCK_IN_NMI;
-    let excused = console.contains(detail).then_some(title);
+    let [title, usage, place] = LOCK_IN_NMI;
+    let excused = (console.contains(usage) && console.contains(place)).then_some(title);
     console.lines().map(str::trim_end).find_map(|line| {
         if let Some((_, error)) = line.split_once(GUEST_ERROR) {
             return Some(error);
@@ -80,10 +81,13 @@ mod tests {
     }
 
     #[test]
-    fn of_lockdeps_reports_only_a_lock_in_an_nmi_is_excused() {
+    fn of_lockdeps_reports_only_the_funnels_lock_in_an_nmi_is_excused() {
         let title = "[    1.0] WARNING: inconsistent lock state\r\n";
-        let in_nmi =
+        let other_lock =
             format!("{title}[    1.1] inconsistent {{INITIAL USE}} -> {{IN-NMI}} usage.\r\n");
+        let in_nmi =
+            format!("{other_lock}[    1.2] (&drvdata->spinlock), at: funnel_disable+0x64\r\n");
+        assert_eq!(console_complaint(&other_lock), Some(LOCK_IN_NMI[0]));
         let in_irq =
             format!("{title}[    1.1] inconsistent {{HARDIRQ-ON-W}} -> {{IN-HARDIRQ-W}}\r\n");
         assert_eq!(console_complaint(&in_nmi), None);
