@@ -96,17 +96,14 @@ impl Cpu for ThisCpu<'_> {
     }
 
     fn log(&self, advice: Advice) {
+        macro_rules! advise {
+            ($($line:tt)*) => { sink_warn!(is_advice: true, self.sink, $($line)*) };
+        }
         match advice {
-            Advice::RingTooSmall { size, enough } => {
-                let (size, enough) = (size >> 10, enough >> 10);
-                sink_warn!(is_advice: true, self.sink, "this CPU cannot poll a ring of {size} KiB often enough for flow/max_rate_mbps, so trace may be lost: use {enough} KiB (perf record -m ,{enough}K)");
-            }
-            Advice::BusError => {
-                sink_warn!(is_advice: true, self.sink, "a bus error stopped the trace and raised no interrupt, so the timer takes over for this recording: check the sink's IOMMU and dma-ranges")
-            }
-            Advice::LateIrq => {
-                sink_warn!(is_advice: true, self.sink, "the watermark interrupt did not come in time, so the timer takes over for this recording: if that recurs, write 1 to flow/force_timer")
-            }
+            Advice::RingTooSmall { size, enough } => advise!("this CPU cannot poll a ring of {} KiB often enough for flow/max_rate_mbps, so trace may be lost: use {1} KiB (perf record -m ,{1}K)", size >> 10, enough >> 10),
+            Advice::TooFast { rate } => advise!("trace has come at {rate} MB/s, so some may be lost: raise flow/max_rate_mbps above that"),
+            Advice::BusError => advise!("a bus error stopped the trace and raised no interrupt, so the timer takes over for this recording: check the sink's IOMMU and dma-ranges"),
+            Advice::LateIrq => advise!("the watermark interrupt did not come in time, so the timer takes over for this recording: if that recurs, write 1 to flow/force_timer"),
         }
     }
 

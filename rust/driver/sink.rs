@@ -69,7 +69,7 @@ macro_rules! setting {
 macro_rules! counter {
     ($field:ident) => {
         Attribute::ro(kernel::c_str!(stringify!($field)), |this| {
-            Value::Number(this.stats().$field)
+            Value::Number(this.sink().with(|controls| controls.stats.$field))
         })
     };
 }
@@ -95,10 +95,6 @@ pub(super) trait Attributes: Sized + 'static {
         self.sink().with(set).map_err(|BadValue| EINVAL)?;
         self.settings_changed();
         Ok(())
-    }
-
-    fn stats(&self) -> Stats {
-        self.sink().with(|controls| controls.stats)
     }
 
     const FLOW: Group<Self> = Group {
@@ -131,7 +127,7 @@ pub(super) trait Attributes: Sized + 'static {
             counter!(throttles),
             counter!(throttle_timeouts),
             Attribute::ro(c"throttled_us", |this| {
-                Value::Number(this.stats().throttled / 1_000)
+                Value::Number(this.sink().with(|controls| controls.stats.throttled) / 1_000)
             }),
         ],
     };

@@ -140,10 +140,8 @@ impl coresight::SinkOps for TrbeDevice {
     }
 
     fn sysfs_source_starting(&self, _device: SinkDevice<'_>) -> Result {
-        sink_warn!(
-            self.sink,
-            "a TRBE has no buffer of its own for capture through sysfs: use perf"
-        );
+        let why = "a TRBE has no buffer of its own for capture through sysfs";
+        sink_warn!(self.sink, "{why}: use perf");
         Err(EINVAL)
     }
 

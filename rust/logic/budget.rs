@@ -150,6 +150,11 @@ pub(crate) fn ring_for(max_rate: u64, period: Nanos) -> usize {
         .unwrap_or(usize::MAX)
 }
 
+/// Returns whether `rate` is further above `max_rate` than the reserve makes up for.
+pub(crate) fn outruns(rate: u64, max_rate: u64) -> bool {
+    rate.saturating_sub(max_rate) > max_rate / 8
+}
+
 fn time_for(bytes: usize, rate: u64) -> Nanos {
     let time = (bytes as u64).saturating_mul(1_000).checked_div(rate);
     time.unwrap_or(Nanos::MAX)
@@ -167,7 +172,7 @@ pub(crate) fn plan(ring: &Ring, level: &Level, pace: &Pace, now: Nanos) -> Plan 
     let switch = level.must_switch
         || matches!(level.fill, Fill::Overflowed | Fill::Stuck)
         || pending >= watermark
-        || (pending > 0 && age >= MAX_AGE)
+        || ((pending > 0 || level.fill == Fill::Unwatched) && age >= MAX_AGE)
         // The chunk is confined to what was free when it began.
         || (is_low && level.room > level.capacity);
 
@@ -190,10 +195,9 @@ pub(crate) fn plan(ring: &Ring, level: &Level, pace: &Pace, now: Nanos) -> Plan 
 
     let both = |next| (next, next);
     let (next, next_at_rest) = match pace.period {
-        _ if matches!(level.fill, Fill::Stuck | Fill::Unwatched) => {
-            both(Next::Poll(pace.period.unwrap_or(RETRY_PERIOD)))
-        }
+        _ if level.fill == Fill::Stuck => both(Next::Poll(pace.period.unwrap_or(RETRY_PERIOD))),
         _ if level.has_work || (switch && !level.is_blocked) => both(Next::Poll(0)),
+        _ if level.fill == Fill::Unwatched => both(Next::Poll(RETRY_PERIOD)),
         // With a watermark no period may lose trace, and the interrupt guards only one CPU.
         Some(period) if level.has_watermark && !is_guarded => {
             (Next::Poll(period.min(poll)), Next::Poll(period))

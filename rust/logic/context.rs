@@ -124,4 +124,12 @@ impl<'a, E: Env> Context<'a, E> {
         self.event.pause_source();
         self.await_source()
     }
+
+    /// Restarts the source with a sync. A tracepoint's `aux-action` may have resumed it too early.
+    pub(crate) fn resume_source(&self) -> bool {
+        if !self.event.is_source_idle() {
+            self.pause_source();
+        }
+        self.event.resume_source()
+    }
 }

@@ -20,7 +20,7 @@ use super::{
     context::{Caller, Context, Env},
     hw::port::TmcPort,
     output,
-    primitives::{Atomic, Event, Kernel, Locker},
+    primitives::{Atomic, Kernel, Locker},
     record::NULL_FRAME,
     ring::FRAME,
     sink::Sink,
@@ -149,7 +149,7 @@ where
     }
 
     fn resume_source(&self, cx: &Context<'_, impl Env<Kernel = K>>) {
-        if !cx.event.resume_source() {
+        if !cx.resume_source() {
             self.etr.locked(cx.env, State::note_stall);
         }
     }
@@ -165,11 +165,8 @@ where
             cx.pause_source();
             self.resume_source(cx);
         }
-        if after.owns_irq && !irq.is_local() {
-            if cx.caller == Caller::Poll {
-                irq.make_local();
-            }
-            level.irq_at = level.irq_at.filter(|_| irq.is_local());
+        if after.owns_irq && !irq.is_local(cx.caller == Caller::Poll) {
+            level.irq_at = None;
         }
         if after.unmask_irq {
             irq.acknowledge();

@@ -97,8 +97,9 @@ pub(crate) fn flag(cx: &Context<'_, impl Env>, gap: &mut Gap, record: &mut Recor
 pub(crate) fn commit(cx: &Context<'_, impl Env>, len: usize, flags: Flags) {
     if len > 0 || flags.any() {
         let room = room(cx).saturating_sub(len);
-        cx.event.end(len, flags);
+        // A tracepoint can pause or resume the event, which needs the handle.
         cx.env.report(Stat::Commit { len, flags, room });
+        cx.event.end(len, flags);
     }
 }
 

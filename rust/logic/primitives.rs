@@ -65,6 +65,8 @@ impl Task {
 pub(crate) enum Advice {
     /// This CPU cannot poll a ring of `size` bytes often enough. One of `enough` would do.
     RingTooSmall { size: usize, enough: usize },
+    /// Trace has come at this `rate` in MB/s, which is more than the timer is paced for.
+    TooFast { rate: u64 },
     /// The watermark interrupt came too late, or not at all.
     LateIrq,
     /// The sink has failed to write to memory, for which it has no interrupt.
@@ -127,13 +129,8 @@ pub(crate) trait Cpu: Locker {
 
 /// The sink's level-triggered interrupt. Under the scheduler's locks it can only be looked at.
 pub(crate) trait Irq {
-    /// Returns whether it is routed to this CPU.
-    fn is_local(&self) -> bool {
-        true
-    }
-
-    /// Routes it to this CPU, if that is possible.
-    fn make_local(&self) {}
+    /// Returns whether it comes to this CPU. With `may_move`, it is first routed here if it can be.
+    fn is_local(&self, may_move: bool) -> bool;
 
     /// Masks it, from its handler.
     fn mask(&self);

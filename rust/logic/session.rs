@@ -80,8 +80,8 @@ pub(crate) struct Session<K: Kernel> {
     pub(crate) stopped_silently: Flag<K>,
     /// The log says that one of those has happened.
     pub(crate) irq_failure_logged: Flag<K>,
-    /// The log says that a ring is too small.
-    pub(crate) ring_size_logged: Flag<K>,
+    /// The log says that the timer may be too slow.
+    pub(crate) pace_logged: Flag<K>,
 }
 
 impl<K: Kernel> Session<K> {
@@ -93,7 +93,7 @@ impl<K: Kernel> Session<K> {
             irq_was_late: Flag::new(),
             stopped_silently: Flag::new(),
             irq_failure_logged: Flag::new(),
-            ring_size_logged: Flag::new(),
+            pace_logged: Flag::new(),
         }
     }
 

@@ -45,13 +45,10 @@ pub(crate) struct Stats {
     pub(crate) throttle_timeouts: u64,
 }
 
-fn add(counter: &mut u64, amount: u64) {
-    *counter = counter.wrapping_add(amount);
-}
-
 impl Stats {
     /// Counts `stat`.
     pub(crate) fn count(&mut self, stat: Stat) {
+        let add = |counter: &mut u64, amount| *counter = counter.wrapping_add(amount);
         match stat {
             Stat::Switch { .. } => add(&mut self.switches, 1),
             Stat::Commit { len, flags, .. } => {

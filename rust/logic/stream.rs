@@ -8,7 +8,7 @@
 
 use super::{
     budget::{self, Level, Next, Pace, Plan},
-    chunk::Loss,
+    chunk::{Fill, Loss},
     context::{Caller, Context, Env},
     output,
     primitives::{Advice, Event},
@@ -117,16 +117,15 @@ impl<S> Stream<S> {
             return;
         };
         let knows_latency = !cx.is_idle && self.timer.note_poll(entered);
-        self.advise(&cx, knows_latency);
         let has_worked = self.sink.catch_up(&cx);
         if cx.event.handle().is_none() {
             return;
         }
 
         let (mut level, mut now) = (self.sink.level(&cx), env.now());
-        if !has_worked {
-            self.timer.measure(now, level.pending());
-        }
+        let knows_rate = !has_worked && self.timer.measure(now, level.pending());
+        let is_intact = matches!(level.fill, Fill::Bytes(_));
+        self.advise(&cx, knows_latency, knows_rate && is_intact);
         let mut plan = self.plan(&cx, &level, now);
         // A task that can be throttled can wait for any CPU.
         let force = (plan.is_full || plan.is_low) && !cx.can_throttle();
@@ -215,17 +214,20 @@ impl<S> Stream<S> {
     }
 
     /// Logs, once for each session, what may cost it trace.
-    fn advise(&self, cx: &Context<'_, impl Env>, knows_latency: bool) {
+    fn advise(&self, cx: &Context<'_, impl Env>, knows_latency: bool, knows_rate: bool) {
         let failure = cx.session.irq_failure();
         if let Some(failure) = failure.filter(|_| cx.session.irq_failure_logged.set()) {
             cx.env.log(failure);
         }
-        if knows_latency && cx.settings.drain_period().is_none() {
-            let size = cx.ring.size;
-            let enough = budget::ring_for(cx.settings.max_rate(), self.timer.min_period());
-            if enough > size && cx.session.ring_size_logged.set() {
-                cx.env.log(Advice::RingTooSmall { size, enough });
-            }
+        if !knows_latency || cx.settings.drain_period().is_some() {
+            return;
+        }
+        let (size, rate, max_rate) = (cx.ring.size, self.timer.rate, cx.settings.max_rate());
+        let enough = budget::ring_for(max_rate, self.timer.min_period());
+        if enough > size && cx.session.pace_logged.set() {
+            cx.env.log(Advice::RingTooSmall { size, enough });
+        } else if knows_rate && budget::outruns(rate, max_rate) && cx.session.pace_logged.set() {
+            cx.env.log(Advice::TooFast { rate });
         }
     }
 }

@@ -51,19 +51,17 @@ impl Timer {
         self.latency.saturating_mul(4).max(MIN_PERIOD)
     }
 
-    /// Notes that the chunk has grown to `pending` at `now`.
+    /// Notes that the chunk has grown to `pending` at `now`. Returns whether a period has ended.
     ///
-    /// Only a whole period lowers the rate. A poll that cuts one short may have come before the
-    /// program could run, as when a throttled task wakes.
-    pub(crate) fn measure(&mut self, now: Nanos, pending: usize) {
+    /// Only that lowers the rate. A poll that cuts a period short may have come before the program
+    /// could run, as when a throttled task wakes.
+    pub(crate) fn measure(&mut self, now: Nanos, pending: usize) -> bool {
         let (then, before) = self.last;
         let bytes = pending.saturating_sub(before) as u64;
         let rate = (bytes.saturating_mul(1_000)).checked_div(now.saturating_sub(then));
-        let least = match self.armed {
-            Armed::ToPoll(expiry) | Armed::ToAgeOut(expiry) if expiry <= now => 0,
-            _ => self.rate,
-        };
-        self.rate = rate.unwrap_or(0).max(least);
+        let has_ended = matches!(self.armed, Armed::ToPoll(at) | Armed::ToAgeOut(at) if at <= now);
+        self.rate = (rate.unwrap_or(0)).max(if has_ended { 0 } else { self.rate });
+        has_ended
     }
 
     /// Sets the timer, for a chunk that had `pending` bytes at `now`.

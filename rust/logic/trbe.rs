@@ -184,7 +184,7 @@ impl<E: Env, P: TrbePort> Sink<E> for TrbeSink<P> {
             None => output::reopen(cx),
         }
         self.start_chunk(cx);
-        self.chunk.has_stalled = !cx.event.resume_source();
+        self.chunk.has_stalled = !cx.resume_source();
         let paused = self.chunk.started.saturating_sub(paused_at);
         cx.env.report(Stat::Switch { sources: 1, paused });
     }

@@ -101,16 +101,14 @@ impl Line {
 }
 
 impl Irq for Line {
-    fn is_local(&self) -> bool {
+    fn is_local(&self, may_move: bool) -> bool {
         // SAFETY: The function checks the number.
-        self.cpus.is_some() || unsafe { ffi::sluice_irq_is_local(self.number) }
-    }
-
-    fn make_local(&self) {
-        if self.cpus.is_none() && self.is_requested() {
-            // SAFETY: The function checks the number.
+        let is_local = || self.cpus.is_some() || unsafe { ffi::sluice_irq_is_local(self.number) };
+        if may_move && !is_local() && self.is_requested() {
+            // SAFETY: As above.
             unsafe { ffi::sluice_irq_make_local(self.number) }
         }
+        is_local()
     }
 
     fn mask(&self) {

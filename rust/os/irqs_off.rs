@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Proof that nothing can interrupt this CPU.
+//! Proof that no interrupt can come on this CPU.
 //!
 //! perf can pause or stop an event from a pseudo-NMI, and that takes the driver's locks. So every
 //! lock and every per-CPU variable asks for this proof, and no NMI can find one of them in use.
+//! Tracepoints and breakpoints are not masked.
 
 use core::arch::asm;
 use kernel::{interrupt::local_interrupt_disable, types::NotThreadSafe};

@@ -33,10 +33,11 @@ pub(super) const PART_MASK: u32 = 0x000f_ffff;
 ///
 /// `base` is a mapping of [`SIZE`] bytes of `_region`, which belongs to `device`.
 pub(crate) struct Registers {
+    // Dropped first, because it points into the device's resource.
+    _region: resource::Region,
     device: ARef<Device>,
     part: u32,
     base: *mut c_void,
-    _region: resource::Region,
 }
 
 // SAFETY: The mapping can be used and removed on any CPU.

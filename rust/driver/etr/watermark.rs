@@ -60,12 +60,8 @@ impl Watermark {
 }
 
 impl Irq for Watermark {
-    fn is_local(&self) -> bool {
-        self.line.iter().any(|line| line.is_local())
-    }
-
-    fn make_local(&self) {
-        self.line.iter().for_each(|line| line.make_local());
+    fn is_local(&self, may_move: bool) -> bool {
+        self.line.iter().any(|line| line.is_local(may_move))
     }
 
     fn mask(&self) {

@@ -155,13 +155,6 @@ impl<S: Slots> Quiesce<S> {
         });
     }
 
-    /// Gives the open round, if any, its full time again.
-    pub(super) fn extend_round(&mut self, now: Nanos) {
-        if let Some(round) = &mut self.round {
-            round.deadline = now.saturating_add(TIMEOUT);
-        }
-    }
-
     /// Notes that `cpu` has paused its source for the open round.
     pub(super) fn acknowledge(&mut self, cpu: usize, forces: bool) {
         self.mark_responsive(cpu);

@@ -33,8 +33,8 @@ struct Chunk {
     has_stalled: bool,
     /// A round for it has timed out, or a source has left a gap in it.
     must_end: bool,
-    /// It follows a gap, and lasts until the reader has caught up. Switches would save nothing
-    /// meanwhile, and each would stop every CPU.
+    /// It follows a gap, and lasts until the reader has caught up or it is old. Switches would save
+    /// nothing meanwhile, and each would stop every CPU.
     awaits_reader: bool,
 }
 
@@ -199,7 +199,7 @@ impl<P: TmcPort, S: Slots> State<P, S> {
     }
 
     /// Returns the room that a CPU with so much of its `own` can count on. The sources of a
-    /// CPU-wide event stay, so any of their rings will do.
+    /// CPU-wide event tell the others before they take the best ring away, so any will do.
     fn usable_room(&self, cx: &Context<'_, impl Env>, own: usize) -> usize {
         match cx.ring.task_bound {
             true => own,
@@ -269,8 +269,8 @@ impl<P: TmcPort, S: Slots> State<P, S> {
             || (has_waited && self.quiesce.is_blocked());
         if can_leave {
             self.remove(cpu);
-            if !cx.ring.task_bound {
-                // They may have counted on its ring.
+            if !cx.ring.task_bound && best < output::room(cx).min(self.tmc.buffer_size()) {
+                // They have counted on its ring.
                 self.kick_others(cx.env);
             }
         }
@@ -443,8 +443,8 @@ impl<P: TmcPort, S: Slots> State<P, S> {
         }
         if self.quiesce.len() > 0 {
             let is_low = |room| budget::is_low(&cx.ring, room);
-            let awaits_reader =
-                record.dropped > 0 && !cx.ring.task_bound && self.rooms().all(is_low);
+            let is_lossy = !cx.ring.task_bound && !cx.ring.overwrite;
+            let awaits_reader = is_lossy && record.dropped > 0 && self.rooms().all(is_low);
             let watermark = self.watermark(cx, len).filter(|_| !awaits_reader);
             self.tmc.restart(watermark);
             self.note_start(cx, watermark, awaits_reader);
@@ -504,8 +504,8 @@ impl<P: TmcPort, S: Slots> State<P, S> {
     pub(super) fn end_copy(&mut self, cx: &Context<'_, impl Env>, buffer: P::Buffer) {
         self.spare = Some(buffer);
         self.quiesce.status.is_copying = false;
-        if self.quiesce.round.is_some() {
-            self.quiesce.extend_round(cx.env.now());
+        if let Some(round) = &mut self.quiesce.round {
+            round.deadline = cx.env.now().saturating_add(quiesce::TIMEOUT);
             self.quiesce.wake_waiter();
         }
     }

@@ -88,6 +88,8 @@ fn run(arguments: Arguments) -> Result<ExitCode> {
     } else {
         return Ok(ktap::run(&tests, &arguments.xfail, |test| {
             let rig = Rig::new(&arguments.options, &test.name, test.driver)?;
+            let rate = arguments.options.set_max_rate;
+            let _rate = (rate.map(|rate| rig.sink.set_flow("max_rate_mbps", rate))).transpose()?;
             (test.run)(&rig)?;
             Ok(rig.allowance.and_then(|allowance| allowance.worst()))
         }));

@@ -31,6 +31,9 @@ pub struct Options {
     /// What flow/max_rate_mbps must read on this board, if not 2500
     #[arg(long, value_name = "MB/S")]
     pub max_rate: Option<String>,
+    /// Write this to flow/max_rate_mbps, for a board that outruns the default
+    #[arg(long, value_name = "MB/S", conflicts_with = "max_rate")]
+    pub set_max_rate: Option<u32>,
     /// Accept a few flagged gaps, on a machine whose timers and interrupts can be very late
     #[arg(long, default_value_if("slow_kernel", "true", "true"))]
     pub allow_gaps: bool,

@@ -228,13 +228,12 @@ impl Cpu for ThisCpu<'_> {
 }
 
 impl Irq for ThisCpu<'_> {
-    fn is_local(&self) -> bool {
+    fn is_local(&self, may_move: bool) -> bool {
+        if may_move {
+            self.assert_outside_perf();
+            self.world().sink(self.id).cpu = self.id;
+        }
         self.world().sink(self.id).cpu == self.id
-    }
-
-    fn make_local(&self) {
-        self.assert_outside_perf();
-        self.world().sink(self.id).cpu = self.id;
     }
 
     fn mask(&self) {

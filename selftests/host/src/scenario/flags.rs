@@ -4,6 +4,7 @@
 
 use super::{played, rings, TRBE};
 use crate::{
+    logic::settings::Setting,
     machine::{run, Machine, Mode::*, Setup, Step::*, NO_TICKS},
     KIB, MICROSECOND, MILLISECOND,
 };
@@ -31,6 +32,26 @@ fn a_task_that_is_about_to_be_throttled_keeps_its_event() {
     let (cpu, bytes) = (0, 40 * KIB);
     let steps = [(run(0, cpu, 0), 0), (Kernel { cpu, bytes }, A_WHILE)];
     assert!(matches!(flagged(&played(setup, &steps)), (1.., 0)));
+}
+
+#[test]
+fn a_gap_ends_although_one_ring_is_never_read() {
+    let busy = [(run(0, 0, 96 * KIB), 0), (run(1, 1, 96 * KIB), A_WHILE)];
+    let mut machine = played(rings(CpuWide, 64 * KIB - 16), &busy);
+    let (ring, bytes) = (0, 64 * KIB - 16);
+    machine.play(&[(Read { ring, bytes }, 101 * MILLISECOND)]);
+    let gap = machine.stats();
+    machine.play(&[(run(0, 0, 30 * KIB), A_WHILE)]);
+    assert!(machine.stats().bytes > gap.bytes);
+}
+
+#[test]
+fn a_users_period_does_not_lengthen_a_gap() {
+    let busy = [(run(0, 0, 96 * KIB), 0), (run(1, 1, 96 * KIB), A_WHILE)];
+    let mut machine = played(rings(CpuWide, 64 * KIB - 16), &busy);
+    let period = Set(Setting::DrainPeriodUs, 50_000);
+    machine.play(&[(period, 2 * MILLISECOND), (Drain, 2 * MILLISECOND)]);
+    assert_eq!(machine.stats().switches, 2);
 }
 
 #[test]

@@ -187,6 +187,27 @@ fn a_cpu_too_slow_for_its_ring_makes_progress_and_says_what_would_do() {
 }
 
 #[test]
+fn trace_that_outruns_the_sinks_rate_is_logged_with_its_own() {
+    let log = |max_rate| {
+        let setup = Setup {
+            max_rate,
+            prompt_reader: true,
+            ..on(ERRATA, MIB)
+        };
+        // An early poll learns the rate, so that nothing is lost.
+        let start = (run(0, 0, 8 * MIB), 20 * MICROSECOND);
+        played(setup, &[start, (Ipi { cpu: 0 }, 10 * MILLISECOND)]).log()
+    };
+    assert_eq!(log(2_500), []);
+    assert!(matches!(
+        log(1_000)[..],
+        [Advice::TooFast {
+            rate: 2_400..=2_600
+        }]
+    ));
+}
+
+#[test]
 fn a_spell_with_interrupts_off_is_no_slow_cpu() {
     let spell = (
         Absent {
