@@ -455,12 +455,14 @@ impl<P: TmcPort, S: Slots> State<P, S> {
     }
 
     /// Returns the best length for a chunk, after a record of `uncommitted` bytes. If it `is_for_us`
-    /// it should end where it wakes the reader, unless that only makes more trace.
+    /// it should end where it wakes the reader. A trace of the reader is held back instead, because
+    /// perf sleeps only once it has found no new record.
     fn wanted(&self, cx: &Context<'_, impl Env>, uncommitted: usize, is_for_us: bool) -> usize {
         let longest = budget::copy_watermark(self.quiesce.len());
-        match is_for_us && !cx.ring.traces_reader() {
-            true => output::until_wakeup(cx, uncommitted).min(longest),
-            false => longest,
+        match (cx.ring.traces_reader(), is_for_us) {
+            (true, _) => longest.max(self.tmc.buffer_size() / 2),
+            (false, true) => output::until_wakeup(cx, uncommitted).min(longest),
+            (false, false) => longest,
         }
     }
 

@@ -202,6 +202,20 @@ fn a_trace_of_the_kernel_fills_every_ring_before_it_wakes_the_reader() {
 }
 
 #[test]
+fn a_trace_of_the_kernel_gives_the_reader_time_to_fall_asleep() {
+    let has_records = [false, true].map(|traces_kernel| {
+        let mut machine = wide(Setup {
+            ring_size: 4 * MIB,
+            traces_kernel,
+            ..Setup::default()
+        });
+        machine.play(&[(run(0, 0, 900 * KIB), 10 * MILLISECOND)]);
+        machine.stats().records > 0
+    });
+    assert_eq!(has_records, [true, false]);
+}
+
+#[test]
 fn one_idle_cpu_watches_for_all() {
     let mut machine = wide(Setup {
         ring_size: 4 * MIB,
