@@ -113,11 +113,8 @@ impl coresight::SinkOps for TrbeDevice {
             trbe::geometry::<TraceBuffer>(self.caps.align, self.common.overruns.load(Relaxed));
         session::check(&self.sink, ring, worst.min_ring(ring.overwrite))?;
         let view = RingView::new(pages).inspect_err(|_| {
-            let size = ring.size >> 10;
-            sink_warn!(
-                self.sink,
-                "no memory to map a ring of {size} KiB: use a smaller one"
-            );
+            let (size, cure) = (ring.size >> 10, "use a smaller one");
+            sink_warn!(self.sink, "no memory to map a ring of {size} KiB: {cure}");
         })?;
         let view = Some(Arc::new(view, GFP_KERNEL)?);
 

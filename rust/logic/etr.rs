@@ -143,7 +143,7 @@ where
         let Some(delivery) = self.deferred.take() else {
             return false;
         };
-        self.etr.locked(cx.env, State::resume_copy);
+        (self.etr).locked(cx.env, |state| state.quiesce.status.is_copying = true);
         self.deliver(cx, delivery, may_defer);
         true
     }

@@ -31,6 +31,15 @@ pub(crate) fn refresh(cx: &Context<'_, impl Env>) {
     }
 }
 
+/// Returns whether a record of `len` bytes of trace fits, counting all that the reader has freed.
+pub(crate) fn fits(cx: &Context<'_, impl Env>, len: usize) -> bool {
+    let needed = len.saturating_add(FRAME);
+    if room(cx) < needed {
+        refresh(cx);
+    }
+    room(cx) >= needed
+}
+
 /// Closes the handle of an event whose parent has been redirected. perf tells no child, and may
 /// free the ring next.
 pub(crate) fn close_if_redirected(cx: &Context<'_, impl Env>) {
@@ -53,16 +62,12 @@ pub(crate) fn plan_record(
         extent.loss.get_or_insert(cause);
     }
 
-    let is_tight = room(cx) < extent.len.saturating_add(FRAME);
-    if is_tight {
-        refresh(cx);
-    }
+    let may_be_full = !fits(cx, extent.len) || extent.loss == Some(Loss::RingFull);
     let record = if cx.ring.overwrite {
         Record::plan_snapshot(extent, room(cx))
     } else {
         // Disabling one event would not stop the other sources, and a task that is about to be
         // throttled needs its event.
-        let may_be_full = is_tight || extent.loss == Some(Loss::RingFull);
         let may_truncate = may_be_full && is_alone && !cx.can_throttle();
         Record::plan(extent, room(cx), may_truncate)
     };

@@ -18,7 +18,7 @@ impl<K: Kernel> Flag<K> {
     }
 
     /// Returns whether it is set.
-    pub(crate) fn is_set(&self) -> bool {
+    fn is_set(&self) -> bool {
         self.0.get() != 0
     }
 
@@ -108,9 +108,19 @@ impl<K: Kernel> Session<K> {
         self.timed_out.is_set()
     }
 
-    /// Notes that the reader of `ring` has reached `tail`.
-    pub(crate) fn note_tail(&self, cpu: &impl Locker<Kernel = K>, ring: &Progress<K>, tail: usize) {
+    /// Notes that the reader of `ring` has reached `tail`. After a timeout that must be `is_fresh`,
+    /// since an old handle hides earlier reads that would later pass for new ones.
+    pub(crate) fn note_tail(
+        &self,
+        cpu: &impl Locker<Kernel = K>,
+        ring: &Progress<K>,
+        tail: usize,
+        is_fresh: bool,
+    ) {
         cpu.locked(&self.waiters, |waiters| {
+            if self.has_timed_out() && !is_fresh {
+                return;
+            }
             // A ring that was not seen since the timeout may have been read before it.
             let was_seen = ring.timeouts.swap(waiters.timeouts) == waiters.timeouts;
             if (tail as u64).wrapping_sub(ring.tail.get()) as i64 > 0 {
@@ -123,13 +133,8 @@ impl<K: Kernel> Session<K> {
         });
     }
 
-    /// Times the reader, for a task that is waiting for room in `ring`.
-    pub(crate) fn time_reader(
-        &self,
-        cpu: &impl Locker<Kernel = K>,
-        ring: &Progress<K>,
-        timeout: Nanos,
-    ) -> ReaderState {
+    /// Times the reader, for a task that is waiting for room.
+    pub(crate) fn time_reader(&self, cpu: &impl Locker<Kernel = K>, timeout: Nanos) -> ReaderState {
         cpu.locked(&self.waiters, |waiters| {
             if self.has_timed_out() {
                 return ReaderState::TimedOutEarlier;
@@ -142,7 +147,6 @@ impl<K: Kernel> Session<K> {
             self.timed_out.set();
             waiters.stalled_since = None;
             waiters.timeouts = waiters.timeouts.wrapping_add(1);
-            ring.timeouts.swap(waiters.timeouts);
             ReaderState::TimedOut
         })
     }

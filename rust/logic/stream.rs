@@ -185,7 +185,7 @@ impl<S> Stream<S> {
     where
         S: Sink<E>,
     {
-        self.state = throttle(cx, plan);
+        self.state = throttle(cx, level, plan);
         let is_throttled = matches!(self.state, State::Throttled { .. });
         let is_producing = cx.ring.traces_kernel || !is_throttled;
         if is_producing != level.is_producing {
@@ -233,12 +233,17 @@ impl<S> Stream<S> {
 }
 
 /// Keeps the current task from user code if `plan` has no room for its trace.
-fn throttle(cx: &Context<'_, impl Env>, plan: &Plan) -> State {
+fn throttle(cx: &Context<'_, impl Env>, level: &Level, plan: &Plan) -> State {
+    // A copy that is under way needs its handle.
+    let is_fresh = cx.session.has_timed_out() && !level.has_work;
+    if is_fresh {
+        output::refresh(cx);
+    }
     let Some(handle) = cx.event.handle().filter(|_| cx.ring.is_lossless()) else {
         return State::Running;
     };
-    if (plan.is_low && cx.settings.throttles()) || cx.session.has_timed_out() {
-        (cx.session).note_tail(cx.env, cx.progress, cx.ring.tail(&handle));
+    if (plan.is_low && cx.settings.throttles()) || is_fresh {
+        (cx.session).note_tail(cx.env, cx.progress, cx.ring.tail(&handle), is_fresh);
     }
     if !(plan.is_low || plan.is_full) || !cx.throttles() {
         return State::Running;

@@ -115,7 +115,7 @@ impl Waiter {
         }
 
         let timeout = cx.settings.throttle_timeout();
-        match session.time_reader(env, cx.progress, timeout) {
+        match session.time_reader(env, timeout) {
             ReaderState::Stalled(stalled) => {
                 let sleep = match self.polled_for {
                     Some(_) => Some(back_off(stalled)),

@@ -8,7 +8,7 @@ use super::{budget::Next, primitives::Cpu, time::Nanos};
 const MIN_PERIOD: Nanos = 3_000;
 
 /// Lets the estimate of the latency grow from 0.
-const LATENCY_STEP: Nanos = 250;
+const LATENCY_STEP: Nanos = 64;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 enum Armed {
@@ -33,14 +33,14 @@ pub(crate) struct Timer {
 impl Timer {
     /// Notes that a poll began at `now`, on a CPU that was not asleep.
     ///
-    /// The estimate falls at once and rises slowly, so a spell with interrupts off is not taken for
-    /// a slow CPU. Returns whether it has caught up.
+    /// The estimate falls at once and rises slowly, so a few spells with interrupts off are not
+    /// taken for a slow CPU. Returns whether it has caught up.
     pub(crate) fn note_poll(&mut self, now: Nanos) -> bool {
         let (Armed::ToPoll(expiry), old) = (self.armed, self.latency) else {
             return false;
         };
         now.checked_sub(expiry).is_some_and(|lateness| {
-            self.latency = lateness.min(old.saturating_add((old / 4).max(LATENCY_STEP)));
+            self.latency = lateness.min(old.saturating_add((old / 32).max(LATENCY_STEP)));
             self.latency == lateness
         })
     }

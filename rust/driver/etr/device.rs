@@ -186,10 +186,8 @@ impl coresight::SinkOps for EtrDevice {
         let latency = latency.transpose()?;
         let users = &mut *self.wait_for_turn(Process::is_current)?;
         if users.capture.has_sink() {
-            sink_warn!(
-                self.sink,
-                "busy with a capture through sysfs: write 0 to each source's enable_source"
-            );
+            let cure = "write 0 to each source's enable_source";
+            sink_warn!(self.sink, "busy with a capture through sysfs: {cure}");
             return Err(EBUSY);
         }
         let claimed = match users.session.take() {

@@ -147,14 +147,6 @@ impl<S: Slots> Quiesce<S> {
         self.unresponsive > 0 && self.round.is_none()
     }
 
-    pub(super) fn open_round(&mut self, now: Nanos) {
-        self.round = Some(Round {
-            opened: now,
-            deadline: now.saturating_add(TIMEOUT),
-            leader: None,
-        });
-    }
-
     /// Notes that `cpu` has paused its source for the open round.
     pub(super) fn acknowledge(&mut self, cpu: usize, forces: bool) {
         self.mark_responsive(cpu);

@@ -288,7 +288,12 @@ impl<P: TmcPort, S: Slots> State<P, S> {
 
     pub(super) fn open_round(&mut self, cx: &Context<'_, impl Env>) {
         if self.quiesce.round.is_none() {
-            self.quiesce.open_round(cx.env.now());
+            let opened = cx.env.now();
+            self.quiesce.round = Some(Round {
+                opened,
+                deadline: opened.saturating_add(quiesce::TIMEOUT),
+                leader: None,
+            });
             self.kick_others(cx.env);
         }
     }
@@ -380,10 +385,8 @@ impl<P: TmcPort, S: Slots> State<P, S> {
     /// Decides what becomes of the chunk, which has ended with `extent`.
     fn plan_record(&self, cx: &Context<'_, impl Env>, extent: Extent) -> Record {
         let has_wrapped = extent.loss == Some(Loss::Wrap);
-        if self.chunk.awaits_reader
-            && extent.len > 0
-            && (has_wrapped || extent.len >= output::room(cx))
-        {
+        let follows_gap = self.chunk.awaits_reader && extent.len > 0;
+        if follows_gap && (has_wrapped || !output::fits(cx, extent.len)) {
             // A piece between two gaps would only fill a ring again.
             cx.report_loss(Loss::RingFull, extent.len);
             return Record::plan(extent, 0, false);
@@ -489,11 +492,6 @@ impl<P: TmcPort, S: Slots> State<P, S> {
             awaits_reader,
             ..Chunk::default()
         };
-    }
-
-    /// Notes that this CPU takes up a copy again.
-    pub(super) fn resume_copy(&mut self) {
-        self.quiesce.status.is_copying = true;
     }
 
     /// Lets this CPU leave its copy for later, unless a round needs the buffer. Returns whether.

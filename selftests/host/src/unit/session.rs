@@ -57,15 +57,22 @@ impl Rig {
 
     fn wait(&self, ring: usize, tail: usize, now: Nanos) -> ReaderState {
         self.now.set(now);
-        self.session.note_tail(self, &self.rings[ring], tail);
-        self.session.time_reader(self, &self.rings[ring], TIMEOUT)
+        self.look(ring, tail);
+        let state = self.session.time_reader(self, TIMEOUT);
+        // A task that has been let go looks once more.
+        self.look(ring, tail);
+        state
+    }
+
+    fn look(&self, ring: usize, tail: usize) {
+        self.session.note_tail(self, &self.rings[ring], tail, true);
     }
 }
 
 #[test]
 fn the_timeout_runs_from_the_first_wait_and_is_reported_once() {
     let rig = Rig::new();
-    rig.session.note_tail(&rig, &rig.rings[0], 0);
+    rig.look(0, 0);
     let verdicts = [50, 149, 150, 151].map(|now| rig.wait(0, 0, now));
     assert_eq!(
         verdicts,
@@ -106,6 +113,13 @@ fn a_tail_that_goes_back_and_forth_is_no_progress() {
 #[test]
 fn progress_after_a_timeout_brings_the_throttle_back() {
     assert_eq!(Rig::timed_out().wait(0, 16, 200), Stalled(0));
+}
+
+#[test]
+fn an_old_handle_hides_no_earlier_progress() {
+    let rig = Rig::timed_out();
+    rig.session.note_tail(&rig, &rig.rings[1], 0, false);
+    assert_eq!(rig.wait(1, 16, 200), TimedOutEarlier);
 }
 
 #[test]
