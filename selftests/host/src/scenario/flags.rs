@@ -2,10 +2,10 @@
 
 //! What a full ring leads to.
 
-use super::{played, rings, TRBE};
+use super::{played, rings, TRBE, WAIT};
 use crate::{
     logic::settings::Setting,
-    machine::{run, Machine, Mode::*, Setup, Step::*, NO_TICKS},
+    machine::{run, Ending, Machine, Mode::*, Setup, Step::*, NO_TICKS},
     KIB, MICROSECOND, MILLISECOND,
 };
 
@@ -32,6 +32,17 @@ fn a_task_that_is_about_to_be_throttled_keeps_its_event() {
     let (cpu, bytes) = (0, 40 * KIB);
     let steps = [(run(0, cpu, 0), 0), (Kernel { cpu, bytes }, A_WHILE)];
     assert!(matches!(flagged(&played(setup, &steps)), (1.., 0)));
+}
+
+#[test]
+fn the_chunk_after_a_gap_is_kept_if_the_reader_has_just_made_room() {
+    let busy = [(run(0, 0, 96 * KIB), 0), (run(1, 1, 96 * KIB), A_WHILE)];
+    let mut machine = played(rings(CpuWide, 64 * KIB - 16), &busy);
+    machine.play(&[(WAIT, 100 * MILLISECOND), (run(0, 0, 8 * KIB), A_WHILE)]);
+    let gap = machine.stats();
+    machine.play(&[(Drain, 0)]);
+    machine.finish(Ending::Kill, &mut fastrand::Rng::with_seed(0));
+    assert_eq!(machine.stats().lost_bytes, gap.lost_bytes);
 }
 
 #[test]

@@ -229,6 +229,37 @@ fn a_spell_with_interrupts_off_is_no_slow_cpu() {
 }
 
 #[test]
+fn a_few_late_ticks_in_a_row_cost_the_smallest_ring_nothing() {
+    let setup = Setup {
+        slowness: 85,
+        max_rate: 1_225,
+        rate: 1_225,
+        ..on(ERRATA, 64 * KIB)
+    };
+    let mut machine = played(setup, &[(run(0, 0, 0), 10 * MILLISECOND)]);
+    let (cpu, time) = (0, MILLISECOND);
+    machine.play(&[(Absent { cpu, time }, time + 7 * MICROSECOND); 8]);
+    machine.play(&[(run(0, 0, MIB), MILLISECOND)]);
+    assert_eq!(machine.stats().wraps, 0);
+}
+
+#[test]
+fn a_read_from_before_a_timeout_costs_no_second_one() {
+    let setup = Setup {
+        board: TRBE,
+        ..rings(Mode::Tasks, 8 * KIB)
+    };
+    let steps = [
+        (Set(Setting::ThrottleTimeoutMs, 1), 0),
+        (run(1, 1, 64), MILLISECOND),
+        (Read { ring: 1, bytes: 16 }, 0),
+        (run(0, 0, 48 * KIB), 5 * MILLISECOND),
+        (Ipi { cpu: 1 }, SECOND),
+    ];
+    assert_eq!(played(setup, &steps).stats().throttle_timeouts, 1);
+}
+
+#[test]
 fn only_the_poller_polls_and_each_wait_is_timed() {
     let setup = Setup {
         tasks: 3,
