@@ -234,9 +234,9 @@ impl<S> Stream<S> {
 
 /// Keeps the current task from user code if `plan` has no room for its trace.
 fn throttle(cx: &Context<'_, impl Env>, level: &Level, plan: &Plan) -> State {
-    // A copy that is under way needs its handle.
+    // A copy that is under way needs its handle, and a start has just got one.
     let is_fresh = cx.session.has_timed_out() && !level.has_work;
-    if is_fresh {
+    if is_fresh && cx.caller == Caller::Poll {
         output::refresh(cx);
     }
     let Some(handle) = cx.event.handle().filter(|_| cx.ring.is_lossless()) else {

@@ -134,6 +134,7 @@ impl Locker for ThisCpu<'_> {
             self.catch_up();
             self.yielder.suspend(Pause::Lock(lock.rank));
             self.world().lock_owners[lock.rank as usize] = Some(self.id);
+            self.world().cores[self.id].is_pause_untold = false;
         }
         let result = f(&mut lock.data.borrow_mut());
         if is_contended {
@@ -301,6 +302,7 @@ impl Event for ThisCpu<'_> {
         let mut world = self.world();
         world.stop_source(self.id);
         world.cores[self.id].paused = world.cores[self.id].enabled;
+        world.cores[self.id].is_pause_untold = true;
     }
 
     fn resume_source(&self) -> bool {

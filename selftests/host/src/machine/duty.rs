@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// For how long a hypervisor runs something else.
-const TIME_SLICE: Nanos = 10 * MILLISECOND;
+pub const TIME_SLICE: Nanos = 10 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Duty {

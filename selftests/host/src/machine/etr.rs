@@ -81,7 +81,9 @@ impl World {
         let others = || (self.cores.iter().enumerate()).filter(|&(cpu, _)| cpu != leader);
         let first_entry = self.cores.iter().filter_map(|core| core.entered).min();
         let timed_out = self.now() - first_entry.unwrap() >= ROUND_TIMEOUT;
-        let may_send = |(_, core): (usize, &Core)| core.event.is_some() && !core.paused;
+        let may_send = |(_, core): (usize, &Core)| {
+            core.event.is_some() && (!core.paused || core.is_pause_untold)
+        };
         let is_forced = timed_out && others().any(may_send);
         self.had_company = others().any(|(_, core)| core.enabled);
         if is_forced {

@@ -2,7 +2,7 @@
 
 //! Ends a recording, and checks what must happen sooner or later.
 
-use super::{packet, task::State, Machine, Step};
+use super::{duty::TIME_SLICE, packet, task::State, world::Core, Machine, Step};
 use crate::{logic::time::Nanos, MILLISECOND, SECOND};
 
 /// Less than the sleep of a task that is not the poller, so that a lost wake-up shows.
@@ -51,7 +51,8 @@ impl Machine {
 
     /// Runs until each task that is not blocked has done its work and exited.
     fn run_out(&mut self, within: Nanos, order: &mut fastrand::Rng) {
-        let end = self.now() + within;
+        let stolen = |core: &Core| core.slow_ticks as Nanos * TIME_SLICE;
+        let end = self.now() + within + self.world().cores.iter().map(stolen).sum::<Nanos>();
         while !self.is_idle() {
             if self.have_tasks_gone() {
                 (self.world().cores.iter_mut()).for_each(|core| core.traces_idle = false);

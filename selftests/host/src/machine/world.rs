@@ -34,6 +34,8 @@ pub struct Core {
     /// perf has the source enabled.
     pub enabled: bool,
     pub paused: bool,
+    /// The CPU has taken no lock since the pause, so no other can know of that.
+    pub is_pause_untold: bool,
     /// perf is about to stop the event, after a TRUNCATED record.
     pub truncated: bool,
     /// perf keeps the event stopped until this time, or until the next task.
