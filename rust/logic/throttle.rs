@@ -111,6 +111,7 @@ impl Waiter {
         }
         if !is_low {
             let waited = (self.asleep_since).map_or(0, |since| env.now().saturating_sub(since));
+            // Every such task peeks, and a trace of the kernel takes each peek from the reserve.
             return Some(back_off(waited));
         }
 
@@ -118,7 +119,7 @@ impl Waiter {
         match session.time_reader(env, timeout) {
             ReaderState::Stalled(stalled) => {
                 let sleep = match self.polled_for {
-                    Some(_) => Some(back_off(stalled)),
+                    Some(_) => Some(back_off(stalled / 4)),
                     // A little less than the reader took last time, so that this can shrink.
                     None => (session.start_polling(env))
                         .map(|last| MIN_SLEEP.max(last.min(MAX_FIRST_SLEEP).saturating_mul(7) / 8)),
@@ -139,5 +140,5 @@ impl Waiter {
 }
 
 fn back_off(waited: Nanos) -> Nanos {
-    MAX_SLEEP.min(MIN_SLEEP.max(waited / 4))
+    MAX_SLEEP.min(MIN_SLEEP.max(waited))
 }

@@ -109,7 +109,8 @@ fn pause_by_counter(rig: &Rig, modes: &str) -> Result<()> {
         "--sample-cpu -e cycles/aux-action=pause,period=61003/{modes} \
          -e cycles/aux-action=resume,period=37003/{modes}"
     ));
-    let recording = perf.start(rig, &workload(rig))?;
+    let workload = Workload::of(ROUNDS * 4 * SMALL_RING).on(&[rig.last_cpu()]);
+    let recording = perf.start(rig, &workload)?;
     recording.open_gate()?;
     let finished = recording.finish()?;
     // The checker would take their addresses for trace.
