@@ -258,6 +258,7 @@ impl ThisCpu<'_> {
         drop(world);
         self.enter_from_perf(|stream| stream.stop(self, why));
         let mut world = self.world();
+        world.cores[self.id].is_breaking_off = false;
         if world.rings[ring].handle().is_some() {
             assert_eq!(why, Stop::Orderly, "a handle is left open");
             world.rings[ring].end(0);

@@ -7,6 +7,7 @@ use std::{cell::RefCell, rc::Rc};
 use super::{
     device::Devices,
     driver::End,
+    records::InFlight,
     shared::{Lock, Rank, Simulated},
     world::{Core, World},
 };
@@ -77,7 +78,6 @@ impl World {
     fn etr_halted(&mut self, leader: usize) {
         self.ledger(leader).capture_stopped();
         self.empty_sources();
-        (self.in_flight, self.has_halted) = (None, true);
         let others = || (self.cores.iter().enumerate()).filter(|&(cpu, _)| cpu != leader);
         let first_entry = self.cores.iter().filter_map(|core| core.entered).min();
         let timed_out = self.now() - first_entry.unwrap() >= ROUND_TIMEOUT;
@@ -85,7 +85,9 @@ impl World {
             core.event.is_some() && (!core.paused || core.is_pause_untold)
         };
         let is_forced = timed_out && others().any(may_send);
+        let overtakes_break = is_forced && others().any(|(_, core)| core.is_breaking_off);
         self.had_company = others().any(|(_, core)| core.enabled);
+        (self.in_flight, self.halted) = (None, Some(InFlight::new(overtakes_break)));
         if is_forced {
             self.cast_doubt(leader);
         }

@@ -15,6 +15,17 @@ pub struct InFlight {
     counted: bool,
 }
 
+impl InFlight {
+    /// A forced switch can overtake a CPU whose break is counted already. That break then lies in
+    /// the next chunk.
+    pub fn new(overtakes_break: bool) -> Self {
+        Self {
+            doubt: overtakes_break,
+            counted: overtakes_break,
+        }
+    }
+}
+
 impl World {
     pub fn cast_doubt(&mut self, cpu: usize) {
         self.ledger(cpu).cast_doubt();
@@ -23,6 +34,7 @@ impl World {
 
     /// Notes that the task on `cpu` runs on, although its source has stopped.
     pub fn break_off(&mut self, cpu: usize) {
+        self.cores[cpu].is_breaking_off = true;
         let in_fifo = usize::from(self.cores[cpu].drains_at.is_some());
         self.ledger(cpu).break_off(cpu, in_fifo);
         self.cast_doubt(cpu);

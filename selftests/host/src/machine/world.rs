@@ -38,6 +38,8 @@ pub struct Core {
     pub is_pause_untold: bool,
     /// perf is about to stop the event, after a TRUNCATED record.
     pub truncated: bool,
+    /// perf is stopping the event, and the task will run on.
+    pub is_breaking_off: bool,
     /// perf keeps the event stopped until this time, or until the next task.
     pub throttled_until: Nanos,
     /// It is to be powered down and up again.
@@ -123,8 +125,8 @@ pub struct World {
     pub disabled: Vec<(Option<usize>, usize)>,
     /// By rank.
     pub lock_owners: [Option<usize>; 2],
-    /// The ETR has been stopped since its lock was taken.
-    pub has_halted: bool,
+    /// The record of an ETR that has been stopped since its lock was taken.
+    pub halted: Option<InFlight>,
     /// Other sources were enabled when it was last stopped.
     pub had_company: bool,
     pub in_flight: Option<InFlight>,
@@ -180,7 +182,7 @@ impl World {
             rings: (0..setup.rings()).map(ring).collect(),
             disabled: Vec::new(),
             lock_owners: [None; 2],
-            has_halted: false,
+            halted: None,
             had_company: false,
             in_flight: None,
             longest_copy: 0,
@@ -353,8 +355,8 @@ impl World {
 
     pub fn unlock(&mut self, rank: Rank) {
         self.lock_owners[rank as usize] = None;
-        if rank == Rank::Etr && std::mem::take(&mut self.has_halted) {
-            self.in_flight = Some(InFlight::default());
+        if rank == Rank::Etr && self.halted.is_some() {
+            self.in_flight = self.halted.take();
         }
     }
 
