@@ -119,6 +119,7 @@ impl<S> Stream<S> {
         let knows_latency = !cx.is_idle && self.timer.note_poll(entered);
         let has_worked = self.sink.catch_up(&cx);
         if cx.event.handle().is_none() {
+            self.state = State::Running; // No task waits for a ring that is gone.
             return;
         }
 

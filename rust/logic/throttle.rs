@@ -62,6 +62,8 @@ pub(crate) fn wait(work: &mut impl TaskWork) {
 #[derive(Debug, Default)]
 pub(crate) struct Waiter {
     asleep_since: Option<Nanos>,
+    /// Since when it has waited for a switch, and not for the reader.
+    blocked_since: Option<Nanos>,
     /// If it is the poller, how long it has slept as that.
     polled_for: Option<Nanos>,
 }
@@ -110,11 +112,11 @@ impl Waiter {
             return None;
         }
         if !is_low {
-            let waited = (self.asleep_since).map_or(0, |since| env.now().saturating_sub(since));
+            let since = *self.blocked_since.get_or_insert(env.now());
             // Every such task peeks, and a trace of the kernel takes each peek from the reserve.
-            return Some(back_off(waited));
+            return Some(back_off(env.now().saturating_sub(since)));
         }
-
+        self.blocked_since = None;
         let timeout = cx.settings.throttle_timeout();
         match session.time_reader(env, timeout) {
             ReaderState::Stalled(stalled) => {
@@ -133,7 +135,7 @@ impl Waiter {
                 if state == ReaderState::TimedOut {
                     env.report(Stat::ThrottleTimeout);
                 }
-                self.next_sleep(env, stream, session)
+                Some(0) // The next peek lets it go, unless the reader is back by then.
             }
         }
     }

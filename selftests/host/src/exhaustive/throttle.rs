@@ -147,3 +147,14 @@ fn a_large_chunk_is_not_left_to_a_ring_that_joins() {
     };
     assert_eq!(values(&scenario.explore(), |stats| stats.lost_bytes), [0]);
 }
+
+#[test]
+fn a_ring_can_be_unmapped_as_its_reader_times_out() {
+    let prelude = [
+        (Set(Setting::ThrottleTimeoutMs, 1), 0),
+        (run(0, 0, 64), 999 * MICROSECOND),
+    ];
+    let scripts: &[&[Cue]] = &[&[Wait; 3], &[Do(Unmap { ring: 0 })]];
+    let outcomes = explore(low_rings(), &prelude, scripts);
+    assert_eq!(values(&outcomes, |stats| stats.throttle_timeouts), [0, 1]);
+}

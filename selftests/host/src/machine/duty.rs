@@ -339,7 +339,8 @@ impl ThisCpu<'_> {
                 }
                 Call::Sleep(duration, wakeups) => {
                     let mut world = self.world();
-                    if world.wakeups == wakeups && !world.tasks[task].traits.killed {
+                    let is_woken = world.wakeups != wakeups || world.tasks[task].traits.killed;
+                    if duration > 0 && !is_woken {
                         world.tasks[task].state = State::Sleeping(world.now() + duration);
                     }
                     return;

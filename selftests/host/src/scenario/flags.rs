@@ -120,6 +120,33 @@ fn a_task_is_throttled_while_a_switch_waits_for_another_ring() {
 }
 
 #[test]
+fn a_long_wait_for_the_reader_does_not_lengthen_one_for_a_switch() {
+    let setup = Setup {
+        backlog: vec![(0, 60 * KIB), (0, 0)],
+        traces_kernel: true,
+        ..rings(Tasks, 0)
+    };
+    let (cpu, time, bytes) = (1, 2 * MILLISECOND, 26 * KIB);
+    let steps = [
+        (run(0, 0, 64), 50 * MILLISECOND),
+        (run(1, cpu, 0), A_WHILE),
+        (Absent { cpu, time }, 0),
+        (
+            Kernel {
+                cpu,
+                bytes: 32 * KIB,
+            },
+            A_WHILE,
+        ),
+        (Read { ring: 0, bytes }, 0),
+        // This wakes the task.
+        (Set(Setting::Throttle, 1), 5 * time),
+    ];
+    let waited = played(setup, &steps).stats().throttled / MILLISECOND;
+    assert!((52..56).contains(&waited), "{waited} ms");
+}
+
+#[test]
 fn a_real_time_task_that_leaves_beside_a_throttled_one_brings_no_flag() {
     let setup = Setup {
         backlog: vec![(0, 44 * KIB), (0, 60 * KIB)],
