@@ -154,18 +154,20 @@ impl<T: Handler> Registration<T> {
                 let (handle, cpus) = (Self::handle_per_cpu, cpus.as_raw());
                 let errno = ffi::request_percpu_irq_affinity(irq, Some(handle), name, cpus, cookie);
                 to_result(errno).inspect_err(|_| ffi::free_percpu(cookie))?;
+                line.requested.store(true, Relaxed);
             } else if ffi::sluice_irq_is_percpu_devid(irq) {
                 return Err(EINVAL);
             } else {
                 let flags = (ffi::IRQF_NO_THREAD | ffi::IRQF_NOBALANCING) as c_ulong;
                 let handle = Self::handle;
+                // The line may be high already, and the handler must be able to mask it.
+                line.requested.store(true, Relaxed);
                 let errno = ffi::request_threaded_irq(irq, Some(handle), None, flags, name, cookie);
-                to_result(errno)?;
+                to_result(errno).inspect_err(|_| line.requested.store(false, Relaxed))?;
                 // A lazy mask would let a level interrupt come once more.
                 ffi::sluice_irq_set_unlazy(irq, true);
             }
         }
-        line.requested.store(true, Relaxed);
         // INVARIANT: Requested above.
         Ok(Self {
             line,

@@ -4,18 +4,20 @@
 
 mod eviction;
 mod files;
-mod rivals;
+mod owners;
 
 use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{ensure, Context, Result};
 use rustix::io::Errno;
+use rustix::thread::{sched_getaffinity, sched_setaffinity, CpuSet};
 
 use self::eviction::Eviction;
-use super::Test;
+use super::{module, Test, SMALL_RING};
 use crate::ktap::skip_unless;
 use crate::raw::Carrier;
+use crate::record::Perf;
 use crate::rig::Rig;
 use crate::source::Source;
 use crate::starve::{allow_failures, driver_code, each_allocation, failing};
@@ -26,6 +28,7 @@ use crate::{KIB, MIB};
 const SIZE: u64 = 256 * KIB;
 /// Four frame syncs, which make a decoder start afresh.
 const BARRIER: [[u8; 4]; 4] = [[0xff, 0xff, 0xff, 0x7f]; 4];
+const STS_FULL: u64 = 1;
 const AXICTL_SCATTER_GATHER: u64 = 1 << 7;
 
 pub fn tests() -> Vec<Test> {
@@ -33,11 +36,12 @@ pub fn tests() -> Vec<Test> {
     tests.extend([
         Test::with_any_driver("capture.unwrapped", |rig| unwrapped(&Etr::new(rig)?, SIZE)),
         Test::with_any_driver("capture.wrapped", |rig| wrapped(&Etr::new(rig)?)),
+        Test::new("module.loaded_while_full", loaded_while_full),
         Test::with_any_driver("capture.read_while_enabled", read_while_enabled),
         Test::with_any_driver("capture.scatter_gather.wrapped", scattered_and_wrapped),
         Test::with_any_driver("capture.beyond_contiguous_memory", beyond_contiguous_memory),
     ]);
-    tests.extend(rivals::tests());
+    tests.extend(owners::tests());
     tests
 }
 
@@ -132,6 +136,31 @@ fn expect_errno<T>(what: &str, result: Result<T>, errno: Errno) -> Result<()> {
     let found = error.downcast_ref().and_then(Errno::from_io_error);
     ensure!(found == Some(errno), "{what}: {error:#}, not {errno}");
     Ok(())
+}
+
+/// A wrap leaves FULL high, so the interrupt comes as soon as the next load requests it.
+fn loaded_while_full(rig: &Rig) -> Result<()> {
+    skip_unless(
+        rig.sink.flow("mode")? == "irq",
+        "needs an ETR's own interrupt",
+    )?;
+    {
+        let etr = Etr::new(rig)?;
+        let _size = etr.set("buffer_size", SIZE)?;
+        etr.capture(2 * SIZE, || Ok(()))?;
+        ensure!(etr.number("mgmt/sts")? & STS_FULL != 0, "FULL is low");
+    }
+    module::unload()?;
+    // The interrupt goes to the first CPU.
+    let (allowed, mut first) = (sched_getaffinity(None)?, CpuSet::new());
+    first.set(rig.cpus[0]);
+    sched_setaffinity(None, &first)?;
+    let loaded = module::load(rig);
+    sched_setaffinity(None, &allowed)?;
+    loaded?;
+    let workload = Workload::of(4 * SMALL_RING);
+    let outcome = Perf::with_ring(SMALL_RING).record(rig, &workload)?;
+    outcome.expect_complete()
 }
 
 fn unwrapped(etr: &Etr, size: u64) -> Result<()> {
