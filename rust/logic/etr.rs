@@ -131,11 +131,11 @@ where
                 return;
             }
         }
-        self.etr
-            .locked(cx.env, |state| state.end_copy(cx, delivery.buffer));
+        // First, because a tracepoint in the lock can pause the event, which needs the handle.
         if cx.caller == Caller::Poll {
             output::reopen(cx);
         }
+        (self.etr).locked(cx.env, |state| state.end_copy(cx, delivery.buffer));
     }
 
     /// Goes on with a deferred record. Returns whether there was one.
