@@ -49,7 +49,7 @@ pub fn switching(handovers: u32) -> String {
 }
 
 impl Workload {
-    /// Those that every rival records.
+    /// Those that every driver records.
     pub const COMPARED: [Self; 3] = [Self::Dense, Self::Gzip, Self::Switching];
 
     pub fn command(self, cpus: u8) -> Vec<String> {

@@ -10,7 +10,7 @@ use anyhow::{ensure, Result};
 use fastrand::Rng;
 
 use crate::ktap::skip_unless;
-use crate::process::PATIENCE;
+use crate::process::TIMEOUT;
 use crate::record::Recording;
 use crate::rig::Rig;
 use crate::system::{self, Setting};
@@ -23,7 +23,7 @@ pub fn throughout(recording: &Recording, mut disturb: impl FnMut() -> Result<()>
     recording.open_gate()?;
     let (start, mut calls) = (Instant::now(), 0);
     while !recording.watch.has_finished()? {
-        ensure!(start.elapsed() < 5 * PATIENCE, "the workload hangs");
+        ensure!(start.elapsed() < 5 * TIMEOUT, "the workload hangs");
         if calls % 2 == 1 {
             recording.stop_reader()?;
             sleep(PAUSE);

@@ -16,7 +16,7 @@ use rustix::process::{
 };
 
 /// After this long, a wait counts as a hang.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Polls until `is_done`, ever less often, and returns how long that took.
 pub fn wait_until(what: &str, is_done: impl FnMut() -> Result<bool>) -> Result<Duration> {
@@ -35,7 +35,7 @@ fn poll(
 ) -> Result<Duration> {
     let start = Instant::now();
     while !is_done()? {
-        ensure!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        ensure!(start.elapsed() < TIMEOUT, "gave up waiting until {what}");
         sleep((start.elapsed() / 16).clamp(Duration::from_micros(200), longest_sleep));
     }
     Ok(start.elapsed())
@@ -106,7 +106,7 @@ impl Process {
     }
 
     pub fn wait(&mut self) -> Result<ExitStatus> {
-        ensure!(self.ends_within(PATIENCE)?, "{} hangs", self.name);
+        ensure!(self.ends_within(TIMEOUT)?, "{} hangs", self.name);
         Ok(self.child.wait()?)
     }
 }

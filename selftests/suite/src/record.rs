@@ -16,7 +16,7 @@ use sluice_check::report::Report;
 
 use crate::gaps::Allowance;
 use crate::ktap::note;
-use crate::process::{wait_until, Process, PATIENCE};
+use crate::process::{wait_until, Process, TIMEOUT};
 use crate::rig::Rig;
 use crate::sink::{Driver, Stats};
 use crate::system;
@@ -257,7 +257,7 @@ impl<'a> Recording<'a> {
         let start = Instant::now();
         while !self.watch.has_finished()? {
             ensure!(
-                start.elapsed() < PATIENCE + 1000 * stopped,
+                start.elapsed() < TIMEOUT + 1000 * stopped,
                 "the workload hangs"
             );
             self.perf.signal(Signal::STOP)?;

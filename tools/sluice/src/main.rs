@@ -70,7 +70,7 @@ fn swap(
     let swap = Swap {
         sysfs: &Sysfs("/".into()),
         kernel: &Kmod::new(module)?,
-        patience: Duration::from_secs(2),
+        timeout: Duration::from_secs(2),
     };
     print(&act(&swap)?, json)?;
     Ok(Exit::Good)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The rival that flushes the stock driver by disabling and enabling perf's events on a timer.
+//! Flushes the stock driver by disabling and enabling perf's events on a timer.
 //!
 //! It uses perf's own descriptors. Through `perf record --control` the events would stay off while
 //! perf writes out the ring.

@@ -15,7 +15,7 @@ use rustix::system::delete_module;
 use super::{module, Test, SMALL_RING};
 use crate::disturb::{self, Meddler};
 use crate::ktap::{note, skip_unless};
-use crate::process::{wait_until, Process, PATIENCE};
+use crate::process::{wait_until, Process, TIMEOUT};
 use crate::record::{Outcome, Perf};
 use crate::rig::Rig;
 use crate::system;
@@ -71,7 +71,7 @@ pub fn kill_perf_after(rig: &Rig, delay: Duration) -> Result<()> {
     // No back-off: the rings are mapped within a millisecond or so.
     let start = Instant::now();
     while system::read("/sys/module/coresight_sluice/refcnt")? == "0" {
-        ensure!(start.elapsed() < PATIENCE, "perf maps no ring");
+        ensure!(start.elapsed() < TIMEOUT, "perf maps no ring");
         sleep(Duration::from_micros(100));
     }
     task.tell("go")?;
@@ -247,7 +247,7 @@ pub fn unload_behind_reader(rig: &Rig) -> Result<()> {
         let unloader = scope.spawn(|| {
             let start = Instant::now();
             std::iter::repeat_with(try_unload)
-                .take_while(|_| start.elapsed() < PATIENCE)
+                .take_while(|_| start.elapsed() < TIMEOUT)
                 .any(|done| done)
         });
         drop(events);

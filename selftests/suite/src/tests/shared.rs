@@ -95,15 +95,15 @@ fn ping_pong(rig: &Rig) -> Result<()> {
 fn preempted(rig: &Rig) -> Result<()> {
     let workload = ten_times(rig, 2)?.walkers(2).with("--spread");
     let recording = perf().start(rig, &workload)?;
-    let rival = Workload::of(1)
+    let hog = Workload::of(1)
         .rounds(1_000_000)
         .with("--sleep-us=100 --quiet-us=200")
         .on(&rig.cpus[..1]);
-    let (rival, _) = rival.through(["chrt", "--fifo", "1"]).spawn(rig)?;
-    rival.tell("go")?;
+    let (hog, _) = hog.through(["chrt", "--fifo", "1"]).spawn(rig)?;
+    hog.tell("go")?;
     recording.open_gate()?;
     let finished = recording.finish()?;
-    drop(rival);
+    drop(hog);
     finished.check(&[])?.expect_complete()
 }
 

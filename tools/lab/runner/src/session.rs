@@ -45,8 +45,8 @@ impl Session {
         let mut unanswered_pings = 0;
         let mut status = None;
         while time_left() != Some(Duration::ZERO) {
-            let patience = time_left().map_or(PING_INTERVAL, |left| left.min(PING_INTERVAL));
-            let message = match from_guest.recv_timeout(patience) {
+            let timeout = time_left().map_or(PING_INTERVAL, |left| left.min(PING_INTERVAL));
+            let message = match from_guest.recv_timeout(timeout) {
                 Ok(message) => message,
                 Err(RecvTimeoutError::Disconnected) => return self.conclude(status),
                 Err(RecvTimeoutError::Timeout) => {

@@ -92,7 +92,7 @@ pub struct Swap<'a> {
     pub sysfs: &'a Sysfs,
     pub kernel: &'a dyn Kernel,
     /// How long to wait for perf's rings to be freed after it exits, and for sinks to appear.
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
 fn count_ours(sinks: &[Sink]) -> usize {
@@ -183,7 +183,7 @@ impl Swap<'_> {
 
     fn wait_for(&self, check: impl Fn() -> Result<()>) -> Result<()> {
         let start = Instant::now();
-        while check().is_err() && start.elapsed() < self.patience {
+        while check().is_err() && start.elapsed() < self.timeout {
             sleep(Duration::from_millis(50));
         }
         check()

@@ -97,7 +97,7 @@ impl Board {
         Swap {
             sysfs: &self.sysfs,
             kernel: self,
-            patience: Duration::ZERO,
+            timeout: Duration::ZERO,
         }
     }
 
