@@ -196,14 +196,14 @@ impl<S> Stream<S> {
         cx.env
             .hook_scheduler(cx.is_idle || self.state != State::Running);
 
-        let at_rest = cx.is_idle || !is_producing;
-        let mut next = if at_rest {
-            plan.next_at_rest
-        } else {
-            plan.next
+        let mut next = match cx.is_idle || !is_producing {
+            true => plan.next_at_rest,
+            false => plan.next,
         };
         if let (Next::Poll(delay), Caller::Poll) = (&mut next, cx.caller) {
-            *delay = self.timer.min_period().max(*delay);
+            // The kernel holds back all timers if one keeps expiring within its own interrupt.
+            let spent = cx.env.now().saturating_sub(now);
+            *delay = self.timer.min_period().saturating_add(spent).max(*delay);
         }
         self.timer.set(cx.env, now, level.pending(), next);
     }

@@ -141,3 +141,12 @@ pub fn sluice_interrupts() -> Result<Vec<u64>> {
         .map_while(|count| count.parse().ok())
         .collect())
 }
+
+/// Returns how often the kernel has found its timers expiring faster than it can run them.
+pub fn timer_hangs() -> Result<u64> {
+    let list = read("/proc/timer_list")?;
+    let counts = list.lines().filter(|line| line.contains(".nr_hangs"));
+    counts
+        .map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<u64>()?))
+        .sum()
+}

@@ -19,7 +19,7 @@ use crate::events::Events;
 use crate::ktap::note;
 use crate::process::{wait_until, Process};
 use crate::rig::Rig;
-use crate::system::KernelLog;
+use crate::system::{self, KernelLog};
 use crate::traced::{expect_idle, Traced};
 use crate::{KIB, MIB};
 
@@ -97,6 +97,7 @@ fn any_tail(rig: &Rig, throttle: u8) -> Result<()> {
 
 /// A reader that polls loses nothing, wherever it asked to be woken.
 fn any_watermark(rig: &Rig) -> Result<()> {
+    let hangs = system::timer_hangs()?;
     let near_end = [17, 16, 15, 1, 0].map(|short| RING - short);
     let beyond = [RING + 1, i32::MAX as u64, 1 << 31, u32::MAX.into()];
     for watermark in [[1, 15, 17, 4097].as_slice(), &near_end, &beyond].concat() {
@@ -122,6 +123,11 @@ fn any_watermark(rig: &Rig) -> Result<()> {
         drop(traced);
         expect_idle()?;
     }
+    // This ring is often nearly low, so the timer runs at its shortest period.
+    ensure!(
+        system::timer_hangs()? == hangs || rig.allowance.is_some(),
+        "the kernel has held back its timers"
+    );
     Ok(())
 }
 
