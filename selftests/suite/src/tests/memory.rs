@@ -142,19 +142,20 @@ fn free_in_blocks() -> Result<u64> {
     Ok(pages * rustix::param::page_size() as u64)
 }
 
+fn new_pipe(size: usize) -> Result<(rustix::fd::OwnedFd, File)> {
+    let (output, input) = pipe()?;
+    fcntl_setpipe_size(&input, size)?;
+    Ok((output, File::from(input)))
+}
+
 /// Pins every other free page, in pipes, whose pages compaction cannot move.
 fn fragment() -> Result<Vec<(rustix::fd::OwnedFd, File)>> {
     const PIPE_SIZE: usize = 2 << 20;
 
     let page = vec![0; rustix::param::page_size()];
-    let new_pipe = || -> Result<_> {
-        let (output, input) = pipe()?;
-        fcntl_setpipe_size(&input, PIPE_SIZE)?;
-        Ok((output, File::from(input)))
-    };
     let (mut kept, mut freed) = (Vec::new(), Vec::new());
     while system::memory("MemAvailable")? > 16 * MIB {
-        let (mut even, mut odd) = (new_pipe()?, new_pipe()?);
+        let (mut even, mut odd) = (new_pipe(PIPE_SIZE)?, new_pipe(PIPE_SIZE)?);
         for _ in 0..PIPE_SIZE / page.len() {
             even.1.write_all(&page)?;
             odd.1.write_all(&page)?;
@@ -172,7 +173,12 @@ fn fragmented(rig: &Rig) -> Result<()> {
         system::memory("MemTotal")? <= 512 * MIB,
         "fills all memory, so needs mem=512M cma=0",
     )?;
+    // perf's core needs 128 KiB in one piece for the ring's table of pages. The table of a large
+    // empty pipe reserves such a piece.
+    let spare = (0..4).map(|_| new_pipe(16 << 20));
+    let spare = spare.collect::<Result<Vec<_>>>()?;
     let _pinned = fragment()?;
+    drop(spare);
     let (free, in_blocks) = (system::free_memory()?, free_in_blocks()?);
     note(format!(
         "{} MiB are free, {} of them in blocks of eight pages",

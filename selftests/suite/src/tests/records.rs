@@ -61,7 +61,7 @@ fn cut_anywhere(rig: &Rig) -> Result<()> {
         attach: rig.sink.is_per_cpu(),
         ..Perf::with_ring(ring).options("--per-thread")
     };
-    let recording = perf.start(rig, &Workload::of(32 * ring).on(&[rig.last_cpu()]))?;
+    let recording = perf.start(rig, &Workload::of(48 * ring).on(&[rig.last_cpu()]))?;
     recording.open_gate()?;
     let finished = recording.finish()?;
     let file = fs::read(&finished.data)?;
