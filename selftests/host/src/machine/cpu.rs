@@ -134,7 +134,8 @@ impl Locker for ThisCpu<'_> {
             self.catch_up();
             self.yielder.suspend(Pause::Lock(lock.rank));
             self.world().lock_owners[lock.rank as usize] = Some(self.id);
-            self.world().cores[self.id].is_pause_untold = false;
+            let core = &mut self.world().cores[self.id];
+            (core.is_pause_untold, core.is_stall_untold) = (false, false);
         }
         let result = f(&mut lock.data.borrow_mut());
         if is_contended {
@@ -321,6 +322,7 @@ impl Event for ThisCpu<'_> {
         let mut world = self.world();
         let stalled = world.now() < world.cores[self.id].stalled_until;
         if stalled {
+            world.cores[self.id].is_stall_untold = true;
             world.cast_doubt(self.id);
         }
         !stalled && world.cores[self.id].drains_at.is_none()

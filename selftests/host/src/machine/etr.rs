@@ -85,9 +85,9 @@ impl World {
             core.event.is_some() && (!core.paused || core.is_pause_untold)
         };
         let is_forced = timed_out && others().any(may_send);
-        let overtakes_break = is_forced && others().any(|(_, core)| core.is_breaking_off);
+        let next = InFlight::overtaking(others().filter(|_| is_forced).map(|(_, core)| core));
         self.had_company = others().any(|(_, core)| core.enabled);
-        (self.in_flight, self.halted) = (None, Some(InFlight::new(overtakes_break)));
+        (self.in_flight, self.halted) = (None, Some(next));
         if is_forced {
             self.cast_doubt(leader);
         }

@@ -5,7 +5,7 @@
 //! An ETR's next chunk runs while a record is copied. A ledger forgets its doubts at each record, so
 //! those about the next chunk are told to it again.
 
-use super::world::World;
+use super::world::{Core, World};
 use crate::logic::record::Flags;
 
 /// A record that is being copied, and what has befallen the next chunk meanwhile.
@@ -16,13 +16,13 @@ pub struct InFlight {
 }
 
 impl InFlight {
-    /// A forced switch can overtake a CPU whose break is counted already. That break then lies in
+    /// A forced switch can overtake CPUs that have yet to tell the sink of a loss. They then flag
     /// the next chunk.
-    pub fn new(overtakes_break: bool) -> Self {
-        Self {
-            doubt: overtakes_break,
-            counted: overtakes_break,
-        }
+    pub fn overtaking<'a>(cores: impl Iterator<Item = &'a Core>) -> Self {
+        cores.fold(Self::default(), |next, core| Self {
+            doubt: next.doubt || core.is_breaking_off || core.is_stall_untold,
+            counted: next.counted || core.is_breaking_off,
+        })
     }
 }
 

@@ -36,6 +36,8 @@ pub struct Core {
     pub paused: bool,
     /// The CPU has taken no lock since the pause, so no other can know of that.
     pub is_pause_untold: bool,
+    /// The same for a source that was slow to stop.
+    pub is_stall_untold: bool,
     /// perf is about to stop the event, after a TRUNCATED record.
     pub truncated: bool,
     /// perf is stopping the event, and the task will run on.
