@@ -174,8 +174,8 @@ fn fragmented(rig: &Rig) -> Result<()> {
         "fills all memory, so needs mem=512M cma=0",
     )?;
     // perf's core needs 128 KiB in one piece for the ring's table of pages. The table of a large
-    // empty pipe reserves such a piece.
-    let spare = (0..4).map(|_| new_pipe(16 << 20));
+    // empty pipe reserves such a piece, and perf's own start breaks up most of them.
+    let spare = (0..96).map(|_| new_pipe(16 << 20));
     let spare = spare.collect::<Result<Vec<_>>>()?;
     let _pinned = fragment()?;
     drop(spare);
