@@ -24,6 +24,9 @@ use crate::{KIB, MIB};
 /// The driver gives a flush a millisecond, and then the stop another.
 const LONGEST_PAUSE: Duration = Duration::from_micros(2200);
 
+/// How long a switch waits for a CPU that does not answer.
+const ROUND_TIMEOUT: Duration = Duration::from_micros(500);
+
 fn test(name: &str, faults: &'static [&str], run: fn(&Rig) -> Result<()>) -> Test {
     Test::new(format!("faults.{name}"), move |rig| {
         let present = |fault: &&str| rig.options.fault.iter().any(|given| given == fault);
@@ -283,6 +286,7 @@ fn record_during_stall(rig: &Rig, options: &str) -> Result<Outcome> {
 }
 
 fn interrupts_off(rig: &Rig, options: &str) -> Result<()> {
+    let switches = Switches::watch()?;
     let outcome = record_during_stall(rig, options)?;
     if rig.sink.is_per_cpu() {
         return outcome.expect_complete();
@@ -290,8 +294,11 @@ fn interrupts_off(rig: &Rig, options: &str) -> Result<()> {
     outcome.expect_honest()?;
     expect_goes_on(&outcome)?;
     if options.is_empty() && outcome.stats.get("forced_switches")? == 0 {
-        // The switch was put off, and the task held instead.
-        outcome.expect_some("throttles")?;
+        // The switch was put off, and the task throttled instead. Or the stalled task was about to
+        // be throttled itself, so the switch could do without its CPU.
+        if switches.longest_pause()? < ROUND_TIMEOUT {
+            outcome.expect_some("throttles")?;
+        }
         return outcome.expect_complete();
     }
     outcome.expect_some("forced_switches")?;
