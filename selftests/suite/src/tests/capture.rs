@@ -4,7 +4,7 @@
 
 mod eviction;
 mod files;
-mod owners;
+mod rivals;
 
 use std::fs;
 use std::path::PathBuf;
@@ -41,7 +41,7 @@ pub fn tests() -> Vec<Test> {
         Test::with_any_driver("capture.scatter_gather.wrapped", scattered_and_wrapped),
         Test::with_any_driver("capture.beyond_contiguous_memory", beyond_contiguous_memory),
     ]);
-    tests.extend(owners::tests());
+    tests.extend(rivals::tests());
     tests
 }
 

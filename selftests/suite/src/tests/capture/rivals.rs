@@ -25,14 +25,14 @@ use crate::KIB;
 
 pub fn tests() -> Vec<Test> {
     vec![
-        Test::with_any_driver("capture.owners.sysfs_first", sysfs_first),
-        Test::with_any_driver("capture.owners.perf_first", perf_first),
-        Test::new("capture.owners.race", race),
+        Test::with_any_driver("capture.rivals.sysfs_first", sysfs_first),
+        Test::with_any_driver("capture.rivals.perf_first", perf_first),
+        Test::new("capture.rivals.race", race),
     ]
 }
 
 /// perf on another CPU that feeds the same ETR.
-fn small_perf(rig: &Rig) -> Perf {
+fn rival(rig: &Rig) -> Perf {
     let cpu = rig.cpus[1];
     Perf {
         cpu: Some(cpu),
@@ -44,7 +44,7 @@ fn sysfs_first(rig: &Rig) -> Result<()> {
     let etr = Etr::new(rig)?;
     let capture = etr.capture(SIZE / 2, || {
         let log = KernelLog::follow()?;
-        let outcome = small_perf(rig).record(rig, &Workload::of(SIZE).with("--seed=2"));
+        let outcome = rival(rig).record(rig, &Workload::of(SIZE).with("--seed=2"));
         if rig.sink.driver() == Some(Driver::Stock) {
             ensure!(outcome?.report.records.bytes == 0, "perf got trace");
             return Ok(());
@@ -58,7 +58,7 @@ fn sysfs_first(rig: &Rig) -> Result<()> {
 
 fn perf_first(rig: &Rig) -> Result<()> {
     let etr = Etr::new(rig)?;
-    let recording = small_perf(rig).start(rig, &Workload::of(SIZE / 8))?;
+    let recording = rival(rig).start(rig, &Workload::of(SIZE / 8))?;
     let log = KernelLog::follow()?;
     expect_errno("enabling a source", etr.start(), Errno::BUSY)?;
     if rig.sink.driver() == Some(Driver::Sluice) {
