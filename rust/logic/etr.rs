@@ -241,20 +241,16 @@ where
     }
 
     fn set_producing(&mut self, cx: &Context<'_, E>, is_producing: bool) {
-        self.etr
-            .locked(cx.env, |state| state.set_producing(cx, is_producing));
+        (self.etr).locked(cx.env, |state| state.set_producing(cx, is_producing));
     }
 
     fn switch(&mut self, cx: &Context<'_, E>, force: bool) {
         self.etr.locked(cx.env, |state| state.open_round(cx));
-        let has_stalled = !cx.pause_source();
+        if !cx.pause_source() {
+            self.etr.locked(cx.env, State::note_stall);
+        }
         self.resume_delivery(cx, false);
-        let step = self.etr.locked(cx.env, |state| {
-            if has_stalled {
-                state.note_stall();
-            }
-            state.acknowledge(cx, force)
-        });
+        let step = (self.etr).locked(cx.env, |state| state.acknowledge(cx, force));
         if let Some(delivery) = self.etr.wait(cx, step) {
             // Its own source stays paused, so that the copy adds nothing to a trace of the kernel.
             self.deliver(cx, delivery, !cx.truncated.get());

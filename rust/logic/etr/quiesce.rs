@@ -161,8 +161,16 @@ impl<S: Slots> Quiesce<S> {
         self.paused == self.members
     }
 
+    /// Moves the deadline of an open round, which has waited for a copy or a flush. Those end anyway.
+    pub(super) fn extend_round(&mut self, now: Nanos) {
+        if let Some(round) = &mut self.round {
+            round.deadline = now.saturating_add(TIMEOUT);
+            self.wake_waiter();
+        }
+    }
+
     /// Has some waiter look at the round, if it may have become complete.
-    pub(super) fn wake_waiter(&mut self) {
+    fn wake_waiter(&mut self) {
         if self.all_paused() && self.status.turn.is_none() {
             let first = self.iter().next().map(|(cpu, _)| cpu as u16);
             self.status.turn = first;

@@ -241,6 +241,7 @@ impl<P: TmcPort, S: Slots> State<P, S> {
     pub(super) fn poll_flush(&mut self, cx: &Context<'_, impl Env>, number: u64) -> bool {
         let outcome = self.tmc.poll_flush(cx.env, number);
         self.chunk.has_stalled |= outcome == Some(false);
+        self.quiesce.extend_round(cx.env.now());
         outcome.is_some()
     }
 
@@ -316,10 +317,7 @@ impl<P: TmcPort, S: Slots> State<P, S> {
         let (cpu, Some(round)) = (cx.env.id(), self.quiesce.round) else {
             return Step::Released;
         };
-        self.quiesce
-            .status
-            .turn
-            .take_if(|turn| usize::from(*turn) == cpu);
+        (self.quiesce.status.turn).take_if(|turn| usize::from(*turn) == cpu);
         if !self.quiesce.all_paused() || self.spare.is_none() {
             let now = cx.env.now();
             if self.quiesce.status.is_copying {
@@ -504,9 +502,6 @@ impl<P: TmcPort, S: Slots> State<P, S> {
     pub(super) fn end_copy(&mut self, cx: &Context<'_, impl Env>, buffer: P::Buffer) {
         self.spare = Some(buffer);
         self.quiesce.status.is_copying = false;
-        if let Some(round) = &mut self.quiesce.round {
-            round.deadline = cx.env.now().saturating_add(quiesce::TIMEOUT);
-            self.quiesce.wake_waiter();
-        }
+        self.quiesce.extend_round(cx.env.now());
     }
 }

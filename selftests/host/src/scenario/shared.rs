@@ -20,13 +20,14 @@ fn assert_complete(setup: &Setup, steps: &[(Step, Nanos)]) -> Machine {
 }
 
 /// Returns a machine with a chunk that is due, of which no CPU knows yet.
-fn due(cpus: usize) -> Machine {
+fn due(cpus: usize, faults: &'static str) -> Machine {
     let mut steps = vec![NO_TICKS];
     steps.extend((0..cpus).map(|cpu| (run(cpu, cpu, 64), 40 * MILLISECOND)));
     steps.push((WAIT, 40 * MILLISECOND));
     let setup = Setup {
         cpus,
         tasks: cpus,
+        faults,
         ..Setup::default()
     };
     played(setup, &steps)
@@ -38,7 +39,7 @@ fn late(cpu: usize, time: Nanos) -> (Step, Nanos) {
 
 #[test]
 fn a_round_that_times_out_is_not_tried_again_until_the_late_cpu_answers() {
-    let mut machine = due(3);
+    let mut machine = due(3, "");
     machine.play(&[late(2, MILLISECOND), (Ipi { cpu: 0 }, 600 * MICROSECOND)]);
     machine.play(&[(Ipi { cpu: 0 }, 10 * MICROSECOND)]);
     assert!(machine.is_at_rest() && machine.stats().switches == 0);
@@ -48,11 +49,21 @@ fn a_round_that_times_out_is_not_tried_again_until_the_late_cpu_answers() {
 
 #[test]
 fn a_round_stops_waiting_when_the_late_source_leaves() {
-    let mut machine = due(2);
+    let mut machine = due(2, "");
     machine.play(&[
         late(1, MILLISECOND),
         (Ipi { cpu: 0 }, 10 * MICROSECOND),
         (Block { task: 1 }, 10 * MICROSECOND),
+    ]);
+    assert_eq!(machine.stats().switches, 1);
+}
+
+#[test]
+fn a_round_outwaits_the_slow_flush_of_a_source_that_leaves() {
+    let mut machine = due(2, "flush-delay=900");
+    machine.play(&[
+        (Block { task: 1 }, 10 * MICROSECOND),
+        (Ipi { cpu: 0 }, 2 * MILLISECOND),
     ]);
     assert_eq!(machine.stats().switches, 1);
 }
