@@ -28,6 +28,14 @@ void sluice_raw_spin_lock_init(raw_spinlock_t *lock, const char *name,
 
 void sluice_raw_spin_lock(raw_spinlock_t *lock)
 {
+#ifdef CONFIG_PROVE_LOCKING
+	/* Holders mask pseudo-NMIs. lockdep cannot know that, and allows an NMI only a trylock. */
+	if (in_nmi()) {
+		while (!raw_spin_trylock(lock))
+			WARN_ON_ONCE(READ_ONCE(lock->owner_cpu) == raw_smp_processor_id());
+		return;
+	}
+#endif
 	raw_spin_lock(lock);
 }
 
@@ -277,10 +285,8 @@ void sluice_unregister_sched_exit(void (*probe)(void *data, bool is_switch), voi
 
 bool sluice_ratelimit(bool is_advice)
 {
-	static DEFINE_RATELIMIT_STATE(advice, DEFAULT_RATELIMIT_INTERVAL,
-				      DEFAULT_RATELIMIT_BURST);
-	static DEFINE_RATELIMIT_STATE(errors, DEFAULT_RATELIMIT_INTERVAL,
-				      DEFAULT_RATELIMIT_BURST);
+	static DEFINE_RATELIMIT_STATE(advice, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
+	static DEFINE_RATELIMIT_STATE(errors, DEFAULT_RATELIMIT_INTERVAL, DEFAULT_RATELIMIT_BURST);
 
 	return ___ratelimit(is_advice ? &advice : &errors, KBUILD_MODNAME);
 }
