@@ -148,8 +148,9 @@ where
         true
     }
 
-    fn resume_source(&self, cx: &Context<'_, impl Env<Kernel = K>>) {
-        if !cx.resume_source() {
+    /// Has the chunk flagged unless the source has stopped or started `in_time`.
+    fn check_source(&self, cx: &Context<'_, impl Env<Kernel = K>>, in_time: bool) {
+        if !in_time {
             self.etr.locked(cx.env, State::note_stall);
         }
     }
@@ -163,7 +164,7 @@ where
         if after.send_sync {
             // The chunk's beginning has been flagged, so a timeout adds nothing.
             cx.pause_source();
-            self.resume_source(cx);
+            self.check_source(cx, cx.resume_source());
         }
         if after.owns_irq && !irq.is_local(cx.caller == Caller::Poll) {
             level.irq_at = None;
@@ -194,9 +195,7 @@ where
             output::reopen(cx);
         }
         let (env, etr, mut done) = (cx.env, &*self.etr, Done::Nothing);
-        if !cx.await_source() {
-            etr.locked(env, State::note_stall);
-        }
+        self.check_source(cx, cx.await_source());
         if leaves_gap {
             etr.locked(env, |state| state.note_gap(cx));
         }
@@ -246,9 +245,7 @@ where
 
     fn switch(&mut self, cx: &Context<'_, E>, force: bool) {
         self.etr.locked(cx.env, |state| state.open_round(cx));
-        if !cx.pause_source() {
-            self.etr.locked(cx.env, State::note_stall);
-        }
+        self.check_source(cx, cx.pause_source());
         self.resume_delivery(cx, false);
         let step = (self.etr).locked(cx.env, |state| state.acknowledge(cx, force));
         if let Some(delivery) = self.etr.wait(cx, step) {
@@ -256,7 +253,7 @@ where
             self.deliver(cx, delivery, !cx.truncated.get());
         }
         if !cx.truncated.get() {
-            self.resume_source(cx);
+            self.check_source(cx, cx.resume_source());
         }
     }
 

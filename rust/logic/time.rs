@@ -22,11 +22,9 @@ pub(crate) trait Clock {
         loop {
             // Sampled first, so that a stall between the two tests is not taken for a timeout.
             let expired = self.now() >= deadline;
-            if done() {
-                return true;
-            }
-            if expired {
-                return false;
+            let is_done = done();
+            if is_done || expired {
+                return is_done;
             }
             self.relax();
         }

@@ -234,10 +234,8 @@ pub(crate) struct Work<'a, T> {
 impl<T> Work<'_, T> {
     /// Notes that the work will not keep its task any longer, so that another can be queued.
     pub(crate) fn complete(&mut self, irqs_off: &IrqsOff) {
-        if self.done.is_none() {
-            let lists = &self.owner.lists;
-            self.done = lists.with(irqs_off, |lists| lists.queued.remove_node(&current_key()));
-        }
+        let lists = &self.owner.lists;
+        self.done = lists.with(irqs_off, |lists| lists.queued.remove_node(&current_key()));
     }
 }
 

@@ -17,6 +17,9 @@ use core::ops::DerefMut;
 /// How long a round waits for a CPU that has interrupts off.
 pub(super) const TIMEOUT: Nanos = 500_000;
 
+/// How long it waits for sources that flush as they leave, of which there may be no end.
+pub(super) const FLUSH_TIMEOUT: Nanos = 2_000_000;
+
 /// A CPU whose source is enabled, as the others know it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Member {
@@ -130,9 +133,6 @@ impl<S: Slots> Quiesce<S> {
         if self.slots.get_mut(cpu).and_then(Option::take).is_some() {
             self.members = self.members.saturating_sub(1);
         }
-        if self.members == 0 && self.round.is_some() {
-            self.end_round(false);
-        }
         self.wake_waiter();
     }
 
@@ -161,9 +161,10 @@ impl<S: Slots> Quiesce<S> {
         self.paused == self.members
     }
 
-    /// Moves the deadline of an open round, which has waited for a copy or a flush. Those end anyway.
-    pub(super) fn extend_round(&mut self, now: Nanos) {
-        if let Some(round) = &mut self.round {
+    /// Moves the deadline of an open round that has waited for a copy or a flush, up to `max_age`.
+    pub(super) fn extend_round(&mut self, now: Nanos, max_age: Nanos) {
+        let is_young = |round: &&mut Round| now.saturating_sub(round.opened) < max_age;
+        if let Some(round) = self.round.as_mut().filter(is_young) {
             round.deadline = now.saturating_add(TIMEOUT);
             self.wake_waiter();
         }

@@ -241,7 +241,7 @@ impl<P: TmcPort, S: Slots> State<P, S> {
     pub(super) fn poll_flush(&mut self, cx: &Context<'_, impl Env>, number: u64) -> bool {
         let outcome = self.tmc.poll_flush(cx.env, number);
         self.chunk.has_stalled |= outcome == Some(false);
-        self.quiesce.extend_round(cx.env.now());
+        (self.quiesce).extend_round(cx.env.now(), quiesce::FLUSH_TIMEOUT);
         outcome.is_some()
     }
 
@@ -262,8 +262,7 @@ impl<P: TmcPort, S: Slots> State<P, S> {
     /// Removes this CPU if the chunk can do without its ring. Returns whether it did.
     fn try_leave(&mut self, cx: &Context<'_, impl Env>, has_waited: bool) -> bool {
         let cpu = cx.env.id();
-        let best = self.quiesce.others(cpu).map(|(_, other)| other.room).max();
-        let best = best.unwrap_or(0);
+        let best = (self.quiesce.others(cpu)).fold(0, |best, (_, other)| other.room.max(best));
         let can_leave = !self.chunk.is_kept
             || best >= output::room(cx)
             || budget::takes(&cx.ring, best, self.pending())
@@ -502,6 +501,6 @@ impl<P: TmcPort, S: Slots> State<P, S> {
     pub(super) fn end_copy(&mut self, cx: &Context<'_, impl Env>, buffer: P::Buffer) {
         self.spare = Some(buffer);
         self.quiesce.status.is_copying = false;
-        self.quiesce.extend_round(cx.env.now());
+        self.quiesce.extend_round(cx.env.now(), Nanos::MAX);
     }
 }

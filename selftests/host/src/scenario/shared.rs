@@ -69,6 +69,18 @@ fn a_round_outwaits_the_slow_flush_of_a_source_that_leaves() {
 }
 
 #[test]
+fn a_source_that_keeps_coming_and_going_does_not_keep_a_round_open() {
+    let mut machine = due(3, "");
+    let block = (Block { task: 1 }, 300 * MICROSECOND);
+    machine.play(&[block, late(1, 20 * MILLISECOND), late(2, 20 * MILLISECOND)]);
+    machine.play(&[(Ipi { cpu: 0 }, 10 * MICROSECOND)]);
+    for _ in 0..10 {
+        machine.play(&[(run(1, 1, 64), 10 * MICROSECOND), block]);
+    }
+    assert!(machine.is_at_rest() && machine.stats().switches == 0);
+}
+
+#[test]
 fn a_task_waits_for_a_cpu_with_interrupts_off_that_is_about_to_leave() {
     let setup = Setup {
         source_drain: 3 * MICROSECOND,
