@@ -14,7 +14,7 @@
 #include <linux/sched/jobctl.h>
 #include <linux/vmalloc.h>
 
-static const unsigned long SLUICE_JOBCTL_TRAP_FREEZE = JOBCTL_TRAP_FREEZE;
+static const unsigned long SLUICE_JOBCTL_TRAPS = JOBCTL_PENDING_MASK | JOBCTL_TRAP_FREEZE;
 static const u32 SLUICE_CORESIGHT_DESC_CPU_BOUND = CORESIGHT_DESC_CPU_BOUND;
 
 /* Exported for per-CPU sinks, but declared in a private header. */
@@ -32,6 +32,9 @@ void *sluice_ring_table_load(unsigned long index);
 struct perf_buffer *sluice_event_rb(const struct perf_event *event);
 int sluice_event_cpu(const struct perf_event *event);
 u32 sluice_event_aux_watermark(const struct perf_event *event);
+u32 sluice_event_data_watermark(const struct perf_event *event);
+u64 sluice_event_config1(const struct perf_event *event);
+struct task_struct *sluice_event_target(const struct perf_event *event);
 bool sluice_event_follows_task(const struct perf_event *event);
 bool sluice_event_names_sink(const struct perf_event *event);
 bool sluice_event_excludes_kernel(const struct perf_event *event);
@@ -66,12 +69,28 @@ void sluice_irq_set_unlazy(unsigned int irq, bool unlazy);
 void sluice_disable_percpu_irq_everywhere(unsigned long irq, const struct cpumask *cpus);
 
 bool sluice_in_interrupt(void);
-bool sluice_in_hardirq(void);
 bool sluice_in_nmi(void);
 bool sluice_fatal_signal_pending(void);
 bool sluice_freezing(void);
 bool sluice_rt_or_dl_task(void);
-void sluice_set_need_resched(void);
+void sluice_set_need_resched_lazy(void);
+
+bool sluice_task_sigpending(void);
+bool sluice_notify_signal_pending(void);
+bool sluice_unhandled_signal_pending(void);
+bool sluice_test_and_clear_sigpending(void);
+void sluice_set_sigpending(void);
+void sluice_lock_sighand(void);
+void sluice_unlock_sighand(void);
+
+bool sluice_swait_active(struct swait_queue_head *head);
+void sluice_synchronize_rcu_tasks(void);
+void sluice_kmemleak_not_leak(const void *object);
+
+struct vm_area_struct *sluice_find_data_ring(const struct perf_event *event);
+size_t sluice_vma_size(const struct vm_area_struct *vma);
+struct page *sluice_first_page(struct vm_area_struct *vma);
+void *sluice_page_address(const struct page *page);
 
 int sluice_register_sched_exit(void (*probe)(void *data, bool is_switch), void *data);
 void sluice_unregister_sched_exit(void (*probe)(void *data, bool is_switch), void *data);
@@ -88,6 +107,7 @@ struct page *sluice_virt_to_page(void *address);
 void sluice_get_page(struct page *page);
 void *sluice_vmap(struct page **pages, unsigned int count);
 void *sluice_alloc_percpu_pointer(void *value);
+bool sluice_device_is_registered(struct device *dev);
 void sluice_device_lock(struct device *dev);
 void sluice_device_unlock(struct device *dev);
 enum cs_mode sluice_coresight_get_mode(struct coresight_device *csdev);

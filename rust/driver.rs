@@ -11,3 +11,4 @@ mod session;
 mod sink;
 mod streams;
 pub(crate) mod trbe;
+mod watcher;

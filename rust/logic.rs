@@ -29,3 +29,5 @@ pub(crate) mod throttle;
 pub(crate) mod time;
 pub(crate) mod timer;
 pub(crate) mod trbe;
+pub(crate) mod user_page;
+pub(crate) mod watcher;

@@ -16,14 +16,17 @@ pub(crate) mod cpu_call;
 pub(crate) mod cti;
 pub(crate) mod device_file;
 mod dma;
+mod etf;
 pub(crate) mod etr_buf;
 pub(crate) mod event;
 mod ffi;
 pub(crate) mod firmware;
 pub(crate) mod hotplug;
+pub(crate) mod hrtimer;
 pub(crate) mod irq;
 pub(crate) mod irqs_off;
 pub(crate) mod log;
+pub(crate) mod mapping;
 pub(crate) mod mmio;
 pub(crate) mod percpu;
 pub(crate) mod platform;
@@ -37,6 +40,7 @@ pub(crate) mod task_work;
 pub(crate) mod tmc;
 pub(crate) mod trace;
 pub(crate) mod trbe;
+pub(crate) mod wait_queue;
 
 use kernel::prelude::*;
 

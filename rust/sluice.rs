@@ -42,11 +42,13 @@ struct Sluice {
     etr: os::amba::Registration<driver::etr::EtrDriver>,
     #[pin]
     cti: os::amba::Registration<os::cti::CtiDriver>,
+    file_operations: os::task_work::Operations,
 }
 
 impl kernel::InPlaceModule for Sluice {
     fn init(module: &'static ThisModule) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
+            file_operations: os::task_work::Operations::new()?,
             cti <- os::amba::Registration::new(os::cti::DRIVER_NAME, module),
             etr <- os::amba::Registration::new(c"coresight-sluice-etr", module),
             acpi_etr <- os::platform::Registration::new(c"coresight-sluice-etr", module),

@@ -5,6 +5,7 @@
 use super::{
     session::RingState,
     sink::{sink_warn, SinkInfo},
+    watcher::RingQueue,
 };
 use crate::{
     logic::{
@@ -20,7 +21,9 @@ use crate::{
         irqs_off::IrqsOff,
         log,
         sync::{Linux, RawLock},
-        task, trace,
+        task,
+        task_work::Works,
+        trace,
     },
 };
 use kernel::{cpu::CpuId, processor::cpu_relax, sync::atomic::Atomic};
@@ -87,8 +90,12 @@ impl Cpu for ThisCpu<'_> {
         task::describe(self.event.map(|event| &event.data().session.reader))
     }
 
-    fn queue_task_work(&self) -> bool {
-        (self.event).is_some_and(|event| event.data().session.queue(self.irqs_off))
+    fn queue_task_work(&self, may_wake: bool) -> bool {
+        (self.event).is_some_and(|event| Works::queue(&event.data().works, self.irqs_off, may_wake))
+    }
+
+    fn reschedule(&self) {
+        task::reschedule();
     }
 
     fn trace(&self, stat: Stat) {
@@ -103,6 +110,7 @@ impl Cpu for ThisCpu<'_> {
             Advice::RingTooSmall { size, enough } => advise!("this CPU cannot poll a ring of {} KiB often enough for flow/max_rate_mbps, so trace may be lost: use {1} KiB (perf record -m ,{1}K)", size >> 10, enough >> 10),
             Advice::TooFast { rate } => advise!("trace has come at {rate} MB/s, so some may be lost: raise flow/max_rate_mbps above that"),
             Advice::BusError => advise!("a bus error stopped the trace and raised no interrupt, so the timer takes over for this recording: check the sink's IOMMU and dma-ranges"),
+            Advice::Diverted => sink_warn!(self.sink, "an ETF on the way here is in use as a sink, and keeps this recording's trace: end the other recording, or the capture through sysfs"),
             Advice::LateIrq => advise!("the watermark interrupt did not come in time, so the timer takes over for this recording: if that recurs, write 1 to flow/force_timer"),
         }
     }
@@ -114,6 +122,7 @@ impl Cpu for ThisCpu<'_> {
 
 impl Env for ThisCpu<'_> {
     type Event = Event<RingState>;
+    type Ring = RingQueue;
 
     fn irq(&self) -> &dyn Irq {
         self.irq
@@ -123,7 +132,8 @@ impl Env for ThisCpu<'_> {
         &self.sink.controls
     }
 
-    fn running(&self) -> Option<Running<'_, Self::Event, Linux>> {
-        (self.event).map(|event| (event, &event.data().progress, &event.data().session.state))
+    fn running(&self) -> Option<Running<'_, Self::Event, RingQueue, Linux>> {
+        let (event, ring) = self.event.map(|event| (event, event.data()))?;
+        Some((event, &ring.queue, &ring.session.rings.session))
     }
 }

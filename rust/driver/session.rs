@@ -2,71 +2,85 @@
 
 //! A session: the rings that one process has mapped, and the task works that throttle its tasks.
 
-use super::sink::{sink_warn, SinkInfo};
+use super::{
+    sink::{sink_warn, SinkInfo},
+    watcher::{RingQueue, WatchedRings},
+};
 use crate::{
     logic::{
         ring::Ring,
-        session::{self, Progress, Waiters},
+        session::Session,
         throttle::{self, TaskWork, Waiter},
-        time::Nanos,
     },
     os::{
         irqs_off::IrqsOff,
+        mapping::Mapping,
         ring_view::RingView,
-        sync::{new_raw_lock, Linux},
+        sync::Linux,
         task::Process,
-        task_work::{self, Pool, WithWorks, Work},
+        task_work::{self, Pool, Work, Works},
     },
 };
 use kernel::{cpu::nr_cpu_ids, prelude::*, sync::Arc};
 
 /// The streams that a session's tasks run under.
 pub(super) trait Peek: Send + Sync {
-    /// Calls [`Waiter::peek`] with this CPU's stream.
-    fn peek(&self, irqs_off: &IrqsOff, waiter: &mut Waiter, data: &SessionData) -> Option<Nanos>;
+    /// Calls [`Waiter::peek`] with this CPU's stream. Returns the ring to sleep on, if any.
+    fn peek(
+        &self,
+        irqs_off: &IrqsOff,
+        waiter: &mut Waiter,
+        session: &Session<Linux>,
+    ) -> Option<Arc<RingQueue>>;
 }
 
 pub(super) struct SessionData {
-    pub(super) state: session::Session<Linux>,
+    pub(super) rings: Pin<KBox<WatchedRings>>,
     /// The process that mapped the rings, and reads them.
     pub(super) reader: Process,
     streams: Arc<dyn Peek>,
 }
 
 impl task_work::Handler for SessionData {
-    fn run(work: &mut Work<'_, Self>) {
-        throttle::wait(work);
+    fn run(&self, work: &mut Work<'_>) {
+        throttle::wait(&mut Throttled {
+            session: self,
+            work,
+            ring: None,
+        });
     }
 }
 
-impl TaskWork for Work<'_, SessionData> {
-    fn peek(&mut self, waiter: &mut Waiter) -> Option<Nanos> {
+struct Throttled<'a, 'b> {
+    session: &'a SessionData,
+    work: &'a mut Work<'b>,
+    ring: Option<Arc<RingQueue>>,
+}
+
+impl TaskWork for Throttled<'_, '_> {
+    fn peek(&mut self, waiter: &mut Waiter) -> bool {
+        let SessionData { rings, streams, .. } = self.session;
         IrqsOff::with(|irqs_off| {
-            let sleep = self.owner.streams.peek(irqs_off, waiter, self.owner);
-            if sleep.is_none() {
-                self.complete(irqs_off);
+            self.ring = streams.peek(irqs_off, waiter, &rings.session);
+            if self.ring.is_none() {
+                self.work.complete(irqs_off);
             }
-            sleep
+            self.ring.is_some()
         })
     }
 
-    fn wakeups(&self) -> u32 {
-        self.owner.wakeups()
-    }
-
-    fn sleep(&self, duration: Nanos, wakeups: u32) {
-        self.owner.sleep(duration, wakeups);
-    }
-
-    fn wake_all(&self) {
-        self.owner.wake_all();
+    fn sleep(&mut self) {
+        if let Some(ring) = self.ring.take() {
+            self.session.rings.sleep(&ring);
+        }
     }
 }
 
 /// What the driver keeps for each ring.
 pub(super) struct RingState {
-    pub(super) session: Arc<WithWorks<SessionData>>,
-    pub(super) progress: Progress<Linux>,
+    pub(super) session: Arc<SessionData>,
+    pub(super) works: Arc<Works>,
+    pub(super) queue: Arc<RingQueue>,
     /// For a sink that writes straight into the ring.
     pub(super) view: Option<Arc<RingView>>,
 }
@@ -87,46 +101,52 @@ pub(super) fn check(sink: &SinkInfo, ring: Ring, min_size: usize) -> Result {
     Ok(())
 }
 
-/// Keeps a session going from its first ring to its last. Dropping it releases its tasks.
+/// Keeps a session going from its first ring to its last.
 pub(super) struct SessionGuard {
-    pool: Pool<SessionData>,
-    rings: usize,
+    session: Arc<SessionData>,
+    pool: Pool,
 }
 
 impl SessionGuard {
     /// Begins a session of the current process.
     pub(super) fn new(sink: &SinkInfo, streams: Arc<dyn Peek>) -> Result<Self> {
         let session = SessionData {
-            state: session::Session::new(new_raw_lock!(Waiters::default(), c"sluice_session")?),
+            rings: WatchedRings::empty()?,
             reader: Process::current(),
             streams,
         };
-        // A task replaces its work on its way to sleep. The pool is for those that block in the
-        // kernel before they get there.
+        let session = Arc::new(session, GFP_KERNEL)?;
+        // Enough that tasks seldom have to wait for more.
         let count = (nr_cpu_ids() as usize).saturating_mul(4).saturating_add(32);
-        let pool = Pool::new(session, count)
+        let pool = Pool::new(session.clone(), count)
             .inspect_err(|error| sink_warn!(sink, "cannot set up the throttle: {error:?}"))?;
-        Ok(Self { pool, rings: 0 })
+        Ok(Self { session, pool })
     }
 
-    pub(super) fn session(&self) -> &WithWorks<SessionData> {
-        self.pool.works()
+    pub(super) fn reader(&self) -> &Process {
+        &self.session.reader
     }
 
-    pub(super) fn add_ring(&mut self, view: Option<Arc<RingView>>) -> RingState {
-        self.rings = self.rings.saturating_add(1);
-        RingState {
-            session: self.pool.works().clone(),
-            progress: Progress::new(),
+    /// Has the throttled tasks look at the settings again.
+    pub(super) fn settings_changed(&self) {
+        self.session.rings.settings_changed();
+    }
+
+    pub(super) fn add_ring(
+        &self,
+        mapping: Mapping<'_>,
+        view: Option<Arc<RingView>>,
+    ) -> Result<RingState> {
+        Ok(RingState {
+            queue: self.session.rings.add(mapping.user_page())?,
+            session: self.session.clone(),
+            works: self.pool.works().clone(),
             view,
-        }
+        })
     }
 
     /// Forgets `ring` if it is one of this session's. Returns whether any ring is left.
-    pub(super) fn remove_ring(&mut self, ring: &RingState) -> bool {
-        if Arc::ptr_eq(self.pool.works(), &ring.session) {
-            self.rings = self.rings.saturating_sub(1);
-        }
-        self.rings > 0
+    pub(super) fn remove_ring(&self, ring: &RingState) -> bool {
+        self.session.rings.remove(&ring.queue)
     }
 }

@@ -123,9 +123,11 @@ pub(super) trait Attributes: Sized + 'static {
             counter!(bus_errors),
             counter!(forced_switches),
             counter!(perf_throttles),
+            counter!(diversions),
             counter!(internal_errors),
             counter!(throttles),
             counter!(throttle_timeouts),
+            counter!(throttle_escapes),
             Attribute::ro(c"throttled_us", |this| {
                 Value::Number(this.sink().with(|controls| controls.stats.throttled) / 1_000)
             }),

@@ -4,16 +4,17 @@
 
 use super::{
     cpu::ThisCpu,
-    session::{Peek, RingState, SessionData},
+    session::{Peek, RingState},
     sink::{sink_warn, SinkInfo},
+    watcher::RingQueue,
 };
 use crate::{
     logic::{
         primitives::Irq,
+        session::Session,
         sink,
         stream::{Stop, Stream},
         throttle::Waiter,
-        time::Nanos,
     },
     os::{
         coresight::{EventOps, Refusal},
@@ -22,6 +23,7 @@ use crate::{
         irq,
         irqs_off::IrqsOff,
         percpu::PerCpu,
+        sync::Linux,
     },
 };
 use kernel::{prelude::*, sync::Arc};
@@ -139,6 +141,10 @@ impl<S: CpuSink> cpu_call::Handler for Table<S> {
             stream.poll(cpu);
         });
     }
+
+    fn task_arrived(streams: &Streams<S>, irqs_off: &IrqsOff) {
+        streams.enter_running(irqs_off, |stream, _, cpu| stream.task_arrived(cpu));
+    }
 }
 
 impl<S: CpuSink> irq::Handler for Streams<S> {
@@ -148,9 +154,15 @@ impl<S: CpuSink> irq::Handler for Streams<S> {
 }
 
 impl<S: CpuSink> Peek for Streams<S> {
-    fn peek(&self, irqs_off: &IrqsOff, waiter: &mut Waiter, data: &SessionData) -> Option<Nanos> {
+    fn peek(
+        &self,
+        irqs_off: &IrqsOff,
+        waiter: &mut Waiter,
+        session: &Session<Linux>,
+    ) -> Option<Arc<RingQueue>> {
         self.enter_running(irqs_off, |stream, _, cpu| {
-            waiter.peek(cpu, stream, &data.state)
+            let sleeps = waiter.peek(cpu, stream, session);
+            Some(cpu.event.filter(|_| sleeps)?.data().queue.clone())
         })?
     }
 }

@@ -22,8 +22,9 @@ use crate::{
         hotplug::{self, Hotplug},
         irq::{self, Line},
         irqs_off::IrqsOff,
+        mapping::Mapping,
         platform::{DeviceId, IdTable},
-        ring_view::{RingPages, RingView},
+        ring_view::RingView,
         sysfs::{Attribute, Group, Value},
         trbe::TraceBuffer,
     },
@@ -93,7 +94,7 @@ impl Attributes for TrbeDevice {
 
     fn settings_changed(&self) {
         self.common.streams.kick(self.cpu);
-        (self.common.sessions.lock().iter()).for_each(|guard| guard.session().wake_all());
+        (self.common.sessions.lock().iter()).for_each(SessionGuard::settings_changed);
     }
 }
 
@@ -107,23 +108,23 @@ impl coresight::SinkOps for TrbeDevice {
         &self,
         _device: SinkDevice<'_>,
         ring: Ring,
-        pages: RingPages<'_>,
+        mapping: Mapping<'_>,
     ) -> Result<RingState> {
         let worst =
             trbe::geometry::<TraceBuffer>(self.caps.align, self.common.overruns.load(Relaxed));
         session::check(&self.sink, ring, worst.min_ring(ring.overwrite))?;
-        let view = RingView::new(pages).inspect_err(|_| {
+        let view = RingView::new(mapping.pages).inspect_err(|_| {
             let (size, cure) = (ring.size >> 10, "use a smaller one");
             sink_warn!(self.sink, "no memory to map a ring of {size} KiB: {cure}");
         })?;
         let view = Some(Arc::new(view, GFP_KERNEL)?);
 
         let mut sessions = self.common.sessions.lock();
-        if let Some(own) = (sessions.iter_mut()).find(|other| other.session().reader.is_current()) {
-            return Ok(own.add_ring(view));
+        if let Some(own) = sessions.iter().find(|other| other.reader().is_current()) {
+            return own.add_ring(mapping, view);
         }
-        let mut guard = SessionGuard::new(&self.sink, self.common.streams.clone())?;
-        let ring = guard.add_ring(view);
+        let guard = SessionGuard::new(&self.sink, self.common.streams.clone())?;
+        let ring = guard.add_ring(mapping, view)?;
         sessions.push(guard, GFP_KERNEL)?;
         Ok(ring)
     }

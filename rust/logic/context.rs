@@ -6,10 +6,11 @@ use super::{
     chunk::Loss,
     primitives::{Cpu, Event, Irq, Kernel},
     ring::Ring,
-    session::{Progress, Session},
+    session::Session,
     settings::Settings,
     stats::{Stat, Stats},
     time::Nanos,
+    watcher::WatchedRing,
 };
 use core::cell::Cell;
 
@@ -25,13 +26,16 @@ pub(crate) struct Controls {
     pub(crate) stats: Stats,
 }
 
-/// An event, the reader's progress through its ring, and the session that the ring belongs to.
-pub(crate) type Running<'a, E, K> = (&'a E, &'a Progress<K>, &'a Session<K>);
+/// An event, its ring as the watcher has that, and the session that the ring belongs to.
+pub(crate) type Running<'a, E, R, K> = (&'a E, &'a R, &'a Session<K>);
 
 /// The kernel's primitives on one CPU, and the way from there to the state that others share.
 pub(crate) trait Env: Cpu {
     /// A running event.
     type Event: Event;
+
+    /// Its ring.
+    type Ring: WatchedRing<Kernel = Self::Kernel>;
 
     /// Returns the interrupt of this CPU's sink.
     fn irq(&self) -> &dyn Irq;
@@ -40,7 +44,7 @@ pub(crate) trait Env: Cpu {
     fn controls(&self) -> &<Self::Kernel as Kernel>::Lock<Controls>;
 
     /// Returns the event that is running, if any.
-    fn running(&self) -> Option<Running<'_, Self::Event, Self::Kernel>>;
+    fn running(&self) -> Option<Running<'_, Self::Event, Self::Ring, Self::Kernel>>;
 
     /// Counts and traces `stat`.
     fn report(&self, stat: Stat) {
@@ -64,7 +68,7 @@ pub(crate) struct Context<'a, E: Env> {
     pub(crate) event: &'a E::Event,
     pub(crate) caller: Caller,
     pub(crate) ring: Ring,
-    pub(crate) progress: &'a Progress<E::Kernel>,
+    pub(crate) watched: &'a E::Ring,
     pub(crate) session: &'a Session<E::Kernel>,
     pub(crate) settings: Settings,
     /// The CPU has nothing to run, which only a CPU-wide event sees.
@@ -76,14 +80,14 @@ pub(crate) struct Context<'a, E: Env> {
 impl<'a, E: Env> Context<'a, E> {
     /// Returns `None` if no event is running.
     pub(crate) fn new(env: &'a E, caller: Caller) -> Option<Self> {
-        let (event, progress, session) = env.running()?;
+        let (event, watched, session) = env.running()?;
         let ring = event.ring();
         Some(Self {
             env,
             caller,
             event,
             ring,
-            progress,
+            watched,
             session,
             settings: env.locked(env.controls(), |controls| controls.settings),
             is_idle: !ring.task_bound && env.is_idle(),
@@ -101,7 +105,7 @@ impl<'a, E: Env> Context<'a, E> {
 
     /// Returns whether tasks are throttled when they outrun the ring.
     pub(crate) fn throttles(&self) -> bool {
-        self.ring.is_lossless() && self.settings.throttles() && !self.session.has_timed_out()
+        self.ring.is_lossless() && self.settings.throttles() && !self.session.timed_out.is_set()
     }
 
     /// Returns whether the current task would be kept from user code.

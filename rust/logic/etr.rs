@@ -20,7 +20,7 @@ use super::{
     context::{Caller, Context, Env},
     hw::port::TmcPort,
     output,
-    primitives::{Atomic, Kernel, Locker},
+    primitives::{Atomic, Event, Kernel, Locker},
     record::NULL_FRAME,
     ring::FRAME,
     sink::Sink,
@@ -155,6 +155,15 @@ where
         }
     }
 
+    /// Has the chunk flagged if an ETF has kept some of it. An ETF's mode cannot change while any
+    /// path runs through it, so a look before the source leaves covers all its time.
+    fn check_path(&self, cx: &Context<'_, impl Env<Kernel = K>>) {
+        if cx.event.is_diverted() {
+            cx.session.was_diverted.set();
+            self.etr.locked(cx.env, State::note_diversion);
+        }
+    }
+
     fn follow_up(
         &self,
         cx: &Context<'_, impl Env<Kernel = K>>,
@@ -195,6 +204,7 @@ where
             output::reopen(cx);
         }
         let (env, etr, mut done) = (cx.env, &*self.etr, Done::Nothing);
+        self.check_path(cx);
         self.check_source(cx, cx.await_source());
         if leaves_gap {
             etr.locked(env, |state| state.note_gap(cx));
@@ -244,6 +254,7 @@ where
     }
 
     fn switch(&mut self, cx: &Context<'_, E>, force: bool) {
+        self.check_path(cx);
         self.etr.locked(cx.env, |state| state.open_round(cx));
         self.check_source(cx, cx.pause_source());
         self.resume_delivery(cx, false);

@@ -53,11 +53,14 @@ pub(crate) fn close_if_redirected(cx: &Context<'_, impl Env>) {
 pub(crate) fn plan_record(
     cx: &Context<'_, impl Env>,
     mut extent: Extent,
-    other_losses: [Option<Loss>; 2],
+    other_losses: [Option<Loss>; 3],
     is_alone: bool,
 ) -> Record {
-    let [stalled, forced] = other_losses;
-    for cause in [extent.loss.or(stalled), forced].into_iter().flatten() {
+    let [stalled, forced, diverted] = other_losses;
+    for cause in [extent.loss.or(stalled), forced, diverted]
+        .into_iter()
+        .flatten()
+    {
         cx.report_loss(cause, 0);
         extent.loss.get_or_insert(cause);
     }

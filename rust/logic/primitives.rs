@@ -40,8 +40,8 @@ pub(crate) struct Task {
     pub(crate) killed: bool,
     /// It is a kernel thread, or a worker that stays in the kernel.
     pub(crate) kernel_thread: bool,
-    /// A freezer is waiting for it.
-    pub(crate) freezing: bool,
+    /// It has a signal on which the kernel acts without user code, as to stop or freeze it.
+    pub(crate) is_signalled: bool,
     /// It has a real-time or deadline priority.
     pub(crate) real_time: bool,
     /// It belongs to the process that mapped the ring.
@@ -56,7 +56,7 @@ impl Task {
 
     /// Returns whether it must not wait for the reader.
     pub(crate) fn is_exempt(&self) -> bool {
-        self.freezing || self.real_time || self.reader
+        self.real_time || self.reader
     }
 }
 
@@ -71,6 +71,8 @@ pub(crate) enum Advice {
     LateIrq,
     /// The sink has failed to write to memory, for which it has no interrupt.
     BusError,
+    /// An ETF has kept trace that was meant for the sink.
+    Diverted,
 }
 
 /// A context in which locks can be taken.
@@ -103,7 +105,7 @@ pub(crate) trait Cpu: Locker {
     /// Has the stream of another CPU polled as soon as that takes interrupts.
     fn send_ipi(&self, cpu: usize);
 
-    /// Sets whether this CPU's stream is polled each time that a task comes out of the scheduler.
+    /// Sets whether this CPU's stream is told of each task that comes out of the scheduler.
     fn hook_scheduler(&self, on: bool);
 
     /// Returns whether the current task is the idle task.
@@ -113,9 +115,13 @@ pub(crate) trait Cpu: Locker {
     fn task(&self) -> Task;
 
     /// Has the current task run [`wait`](super::throttle::wait) before its next user instruction.
-    /// In an interrupt this can only send it through the scheduler, for the hook to ask again.
-    /// Returns false if neither is possible.
-    fn queue_task_work(&self) -> bool;
+    /// In an interrupt, or while a worker makes more works, this can only [`Cpu::reschedule`] it,
+    /// for the hook to ask again. `may_wake` allows waking that worker. Returns false if there is
+    /// no memory.
+    fn queue_task_work(&self, may_wake: bool) -> bool;
+
+    /// Has the current task pass through the scheduler before its next user instruction.
+    fn reschedule(&self);
 
     /// Emits the tracepoint for `stat`, if it has one.
     fn trace(&self, stat: Stat);
@@ -174,4 +180,7 @@ pub(crate) trait Event {
 
     /// Returns whether the stopped source has sent all its trace.
     fn is_source_idle(&self) -> bool;
+
+    /// Returns whether an ETF on the source's path is capturing, and so passes nothing on.
+    fn is_diverted(&self) -> bool;
 }

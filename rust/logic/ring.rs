@@ -23,6 +23,8 @@ pub(crate) struct Ring {
     pub(crate) task_bound: bool,
     /// Whether the event traces kernel code.
     pub(crate) traces_kernel: bool,
+    /// Whether the event asks that its tasks are never throttled.
+    pub(crate) no_throttle: bool,
 }
 
 /// An open `perf_output_handle`: the ring as it was when that was opened. Positions run freely.
@@ -39,7 +41,7 @@ pub(crate) struct Handle {
 impl Ring {
     /// Returns whether this is the kind of ring whose tasks are throttled.
     pub(crate) fn is_lossless(&self) -> bool {
-        self.task_bound && !self.overwrite
+        self.task_bound && !self.overwrite && !self.no_throttle
     }
 
     /// Returns whether the reader's work on this ring's trace makes more of it.

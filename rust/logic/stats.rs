@@ -21,6 +21,8 @@ pub(crate) enum Stat {
     Throttle { duration: Nanos },
     /// The reader freed nothing for the whole throttle timeout.
     ThrottleTimeout,
+    /// A task should sleep, and runs on.
+    ThrottleEscape,
     /// Trace was lost, of which `bytes` had reached a buffer and could be counted.
     Loss { cause: Loss, bytes: usize },
 }
@@ -39,10 +41,12 @@ pub(crate) struct Stats {
     pub(crate) bus_errors: u64,
     pub(crate) forced_switches: u64,
     pub(crate) perf_throttles: u64,
+    pub(crate) diversions: u64,
     pub(crate) internal_errors: u64,
     pub(crate) throttles: u64,
     pub(crate) throttled: Nanos,
     pub(crate) throttle_timeouts: u64,
+    pub(crate) throttle_escapes: u64,
 }
 
 impl Stats {
@@ -60,6 +64,7 @@ impl Stats {
             Stat::Sleep => add(&mut self.throttles, 1),
             Stat::Throttle { duration } => add(&mut self.throttled, duration),
             Stat::ThrottleTimeout => add(&mut self.throttle_timeouts, 1),
+            Stat::ThrottleEscape => add(&mut self.throttle_escapes, 1),
             Stat::Loss { cause, bytes } => {
                 add(&mut self.lost_bytes, bytes as u64);
                 match cause {
@@ -68,6 +73,7 @@ impl Stats {
                     Loss::BusError => add(&mut self.bus_errors, 1),
                     Loss::ForcedSwitch => add(&mut self.forced_switches, 1),
                     Loss::PerfThrottle => add(&mut self.perf_throttles, 1),
+                    Loss::Diverted => add(&mut self.diversions, 1),
                     Loss::Bug => add(&mut self.internal_errors, 1),
                     Loss::RingFull => {}
                 }

@@ -14,9 +14,23 @@ use super::{
     primitives::{Advice, Event},
     record::Flags,
     sink::Sink,
+    stats::Stat,
     time::Nanos,
     timer::Timer,
+    user_page::{DataPace, UserPage},
+    watcher::WatchedRing,
 };
+
+/// What a throttled task waits for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Awaited {
+    /// The reader, to free some of the AUX ring.
+    AuxRoom,
+    /// The reader, to free some of perf's data ring.
+    DataRoom,
+    /// The end of a chunk that must not grow further.
+    Switch,
+}
 
 /// The state of a stream.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,9 +39,8 @@ pub(crate) enum State {
     Off,
     /// Tasks run freely.
     Running,
-    /// The current task waits before its next user instruction: for the reader if the ring
-    /// `is_low`, and otherwise for a switch.
-    Throttled { is_low: bool },
+    /// The current task waits before its next user instruction.
+    Throttled(Awaited),
     /// It should wait, but it must not or cannot.
     Exempt,
 }
@@ -47,6 +60,9 @@ pub(crate) struct Stream<S> {
     pub(crate) sink: S,
     pub(super) state: State,
     timer: Timer,
+    data_pace: DataPace,
+    /// What a stop has left for the next poll to log.
+    unlogged: Option<Advice>,
 }
 
 impl<S> Stream<S> {
@@ -56,6 +72,8 @@ impl<S> Stream<S> {
             sink,
             state: State::Off,
             timer: Timer::default(),
+            data_pace: DataPace::default(),
+            unlogged: None,
         }
     }
 
@@ -74,6 +92,7 @@ impl<S> Stream<S> {
         }
         let level = self.sink.start(&cx);
         let now = env.now();
+        self.data_pace.start(&cx.watched.user_page(), now);
         let plan = self.plan(&cx, &level, now);
         self.follow(&cx, &level, &plan, now);
     }
@@ -105,6 +124,24 @@ impl<S> Stream<S> {
             cx.event.end(0, Flags::default());
         }
         self.turn_off(env);
+        self.unlogged = self.unlogged.or_else(|| diversion(&cx));
+        // The other kind of stop may come from an NMI, which cannot start a timer.
+        if self.unlogged.is_some() && why == Stop::Orderly {
+            self.poll_soon(env);
+        }
+    }
+
+    /// Handles a task that has come out of the scheduler.
+    pub(crate) fn task_arrived<E: Env>(&mut self, env: &E)
+    where
+        S: Sink<E>,
+    {
+        let has_room = env.running().is_some_and(|(event, ring, _)| {
+            event.ring().is_lossless() && !ring.user_page().is_data_low()
+        });
+        if self.state != State::Running || !has_room {
+            self.poll(env);
+        }
     }
 
     /// Does whatever the stream needs now.
@@ -113,6 +150,9 @@ impl<S> Stream<S> {
         S: Sink<E>,
     {
         let entered = env.now();
+        if let Some(advice) = self.unlogged.take() {
+            env.log(advice);
+        }
         let Some(cx) = self.context(env, Caller::Poll) else {
             return;
         };
@@ -186,20 +226,29 @@ impl<S> Stream<S> {
     where
         S: Sink<E>,
     {
-        self.state = throttle(cx, level, plan);
-        let is_throttled = matches!(self.state, State::Throttled { .. });
+        let page = cx.watched.user_page();
+        let before = core::mem::replace(&mut self.state, throttle(cx, plan, &page));
+        if self.state == State::Exempt && before != State::Exempt {
+            cx.env.report(Stat::ThrottleEscape);
+        }
+        let is_throttled = matches!(self.state, State::Throttled(_));
         let is_producing = cx.ring.traces_kernel || !is_throttled;
         if is_producing != level.is_producing {
             self.sink.set_producing(cx, is_producing);
         }
-        // perf calls no driver when a task takes over from idle, or from a sibling.
-        cx.env
-            .hook_scheduler(cx.is_idle || self.state != State::Running);
+        // perf calls no driver when a task takes over from idle, or from a sibling. The second
+        // still writes to the data ring.
+        let guards_data = cx.ring.is_lossless() && cx.settings.throttles();
+        cx.env.hook_scheduler(cx.is_idle || guards_data);
 
         let mut next = match cx.is_idle || !is_producing {
             true => plan.next_at_rest,
             false => plan.next,
         };
+        if let Some(until_low) = self.data_pace.until_low(&page, now).filter(|_| guards_data) {
+            let (Next::Poll(delay) | Next::AgeOut(delay)) = &mut next;
+            *delay = until_low.min(*delay);
+        }
         if let (Next::Poll(delay), Caller::Poll) = (&mut next, cx.caller) {
             // The kernel holds back all timers if one keeps expiring within its own interrupt.
             let spent = cx.env.now().saturating_sub(now);
@@ -220,6 +269,9 @@ impl<S> Stream<S> {
         if let Some(failure) = failure.filter(|_| cx.session.irq_failure_logged.set()) {
             cx.env.log(failure);
         }
+        if let Some(diversion) = diversion(cx) {
+            cx.env.log(diversion);
+        }
         if !knows_latency || cx.settings.drain_period().is_some() {
             return;
         }
@@ -233,28 +285,30 @@ impl<S> Stream<S> {
     }
 }
 
-/// Keeps the current task from user code if `plan` has no room for its trace.
-fn throttle(cx: &Context<'_, impl Env>, level: &Level, plan: &Plan) -> State {
-    // A copy that is under way needs its handle, and a start has just got one.
-    let is_fresh = cx.session.has_timed_out() && !level.has_work;
-    if is_fresh && cx.caller == Caller::Poll {
-        output::refresh(cx);
+/// Returns what to log if the session's trace has been diverted, once.
+fn diversion(cx: &Context<'_, impl Env>) -> Option<Advice> {
+    let is_new = cx.session.was_diverted.is_set() && cx.session.diversion_logged.set();
+    is_new.then_some(Advice::Diverted)
+}
+
+/// Keeps the current task from user code if there is no room for its trace, or for the records.
+fn throttle(cx: &Context<'_, impl Env>, plan: &Plan, page: &UserPage) -> State {
+    let timed_out = &cx.session.timed_out;
+    if timed_out.is_set() && cx.watched.watch().shows_progress(page) {
+        timed_out.take();
     }
-    let Some(handle) = cx.event.handle().filter(|_| cx.ring.is_lossless()) else {
+    if cx.event.handle().is_none() || !cx.throttles() {
         return State::Running;
+    }
+    let awaited = match (plan.is_low, page.is_data_low(), plan.is_full) {
+        (true, _, _) => Awaited::AuxRoom,
+        (_, true, _) => Awaited::DataRoom,
+        (_, _, true) => Awaited::Switch,
+        _ => return State::Running,
     };
-    if (plan.is_low && cx.settings.throttles()) || is_fresh {
-        (cx.session).note_tail(cx.env, cx.progress, cx.ring.tail(&handle), is_fresh);
-    }
-    if !(plan.is_low || plan.is_full) || !cx.throttles() {
-        return State::Running;
-    }
-    let task = cx.env.task();
-    if !task.has_user_code_left() || (!task.is_exempt() && cx.env.queue_task_work()) {
-        State::Throttled {
-            is_low: plan.is_low,
-        }
-    } else {
-        State::Exempt
+    let (task, may_wake) = (cx.env.task(), cx.caller == Caller::Poll);
+    match !task.has_user_code_left() || (!task.is_exempt() && cx.env.queue_task_work(may_wake)) {
+        true => State::Throttled(awaited),
+        false => State::Exempt,
     }
 }

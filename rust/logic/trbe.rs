@@ -88,7 +88,7 @@ impl<P: TrbePort> TrbeSink<P> {
         if self.chunk.is_kept {
             geometry.explain_overflow(cx, &mut extent);
             let stalled = self.chunk.has_stalled.then_some(Loss::FlushTimeout);
-            record = output::plan_record(cx, extent, [stalled, None], true);
+            record = output::plan_record(cx, extent, [stalled, None, None], true);
             output::check_irq(cx, &record, self.trbe.watermark(), extent.len);
         }
         output::flag(cx, &mut self.gap, &mut record);

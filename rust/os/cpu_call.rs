@@ -5,7 +5,11 @@
 //! The `kernel` crate's hrtimer can only be cancelled by waiting for it, and it has no cross-CPU
 //! call and no tracepoint probe.
 
-use super::{ffi, irqs_off::IrqsOff};
+use super::{
+    ffi,
+    hrtimer::{CLOCK, MODE},
+    irqs_off::IrqsOff,
+};
 use core::ops::Deref;
 use kernel::{
     container_of,
@@ -20,13 +24,13 @@ use kernel::{
     types::Opaque,
 };
 
-const CLOCK: ffi::clockid_t = ffi::CLOCK_MONOTONIC as ffi::clockid_t;
-const MODE: ffi::hrtimer_mode = ffi::hrtimer_mode_HRTIMER_MODE_ABS_PINNED_HARD;
-
 /// The callback.
 pub(crate) trait Handler: Send + Sync + Sized + 'static {
     /// Called with none of the scheduler's locks held. It may be called when nobody asked.
     fn call(this: &WithCalls<Self>, irqs_off: &IrqsOff);
+
+    /// The same in a task that is leaving the scheduler.
+    fn task_arrived(this: &WithCalls<Self>, irqs_off: &IrqsOff);
 }
 
 /// Aligned as `call_single_data_t` asks, and to a cache line of its own.
@@ -220,7 +224,7 @@ impl<T: Handler> WithCalls<T> {
             unsafe { slot.hooked.as_ptr().read_volatile() != 0 }
         });
         if is_hooked {
-            IrqsOff::with(|irqs_off| T::call(this, irqs_off));
+            IrqsOff::with(|irqs_off| T::task_arrived(this, irqs_off));
         }
     }
 }

@@ -186,6 +186,12 @@ impl<D> primitives::Event for Event<D> {
         let is_idle = |source: &Source| unsafe { source.is_idle() };
         self.buffer.sources.get(self.source).is_some_and(is_idle)
     }
+
+    fn is_diverted(&self) -> bool {
+        // SAFETY: By the type invariant, it is on a path. Sinks with ETFs do not share a buffer.
+        let is_diverted = |source: &Source| unsafe { source.is_diverted() };
+        (self.buffer.sources.get(self.source)).is_some_and(is_diverted)
+    }
 }
 
 /// The [`Event`] of each CPU, for the sinks between which an event can move.

@@ -7,12 +7,14 @@
 #include <linux/clk.h>
 #include <linux/freezer.h>
 #include <linux/irq.h>
+#include <linux/kmemleak.h>
 #include <linux/kvm_host.h>
 #include <linux/pm_qos.h>
 #include <linux/pm_runtime.h>
 #include <linux/ratelimit.h>
 #include <linux/sched/rt.h>
 #include <linux/sched/signal.h>
+#include <linux/swait.h>
 #include <trace/events/sched.h>
 
 #include "sluice_bindings.h"
@@ -72,6 +74,21 @@ int sluice_event_cpu(const struct perf_event *event)
 u32 sluice_event_aux_watermark(const struct perf_event *event)
 {
 	return event->attr.aux_watermark;
+}
+
+u32 sluice_event_data_watermark(const struct perf_event *event)
+{
+	return event->attr.watermark ? event->attr.wakeup_watermark : 0;
+}
+
+u64 sluice_event_config1(const struct perf_event *event)
+{
+	return event->attr.config1;
+}
+
+struct task_struct *sluice_event_target(const struct perf_event *event)
+{
+	return event->hw.target;
 }
 
 bool sluice_event_follows_task(const struct perf_event *event)
@@ -242,11 +259,6 @@ bool sluice_in_interrupt(void)
 	return in_interrupt();
 }
 
-bool sluice_in_hardirq(void)
-{
-	return in_hardirq();
-}
-
 bool sluice_in_nmi(void)
 {
 	return in_nmi();
@@ -267,9 +279,108 @@ bool sluice_rt_or_dl_task(void)
 	return rt_or_dl_task(current);
 }
 
-void sluice_set_need_resched(void)
+void sluice_set_need_resched_lazy(void)
 {
-	set_need_resched_current();
+	set_thread_flag(TIF_NEED_RESCHED_LAZY);
+}
+
+bool sluice_task_sigpending(void)
+{
+	return task_sigpending(current);
+}
+
+bool sluice_notify_signal_pending(void)
+{
+	return test_thread_flag(TIF_NOTIFY_SIGNAL);
+}
+
+bool sluice_unhandled_signal_pending(void)
+{
+	sigset_t pending;
+	int sig;
+
+	sigorsets(&pending, &current->pending.signal, &current->signal->shared_pending.signal);
+	sigandnsets(&pending, &pending, &current->blocked);
+	for (sig = 1; sig <= _NSIG; sig++) {
+		__sighandler_t handler;
+
+		if (!sigismember(&pending, sig))
+			continue;
+		handler = READ_ONCE(current->sighand->action[sig - 1].sa.sa_handler);
+		if (handler == SIG_DFL || handler == SIG_IGN)
+			return true;
+	}
+	return false;
+}
+
+bool sluice_test_and_clear_sigpending(void)
+{
+	return test_and_clear_thread_flag(TIF_SIGPENDING);
+}
+
+void sluice_set_sigpending(void)
+{
+	set_thread_flag(TIF_SIGPENDING);
+}
+
+void sluice_lock_sighand(void)
+{
+	spin_lock_irq(&current->sighand->siglock);
+}
+
+void sluice_unlock_sighand(void)
+{
+	spin_unlock_irq(&current->sighand->siglock);
+}
+
+bool sluice_swait_active(struct swait_queue_head *head)
+{
+	return swait_active(head);
+}
+
+void sluice_synchronize_rcu_tasks(void)
+{
+	synchronize_rcu_tasks();
+}
+
+void sluice_kmemleak_not_leak(const void *object)
+{
+	kmemleak_not_leak(object);
+}
+
+/* A data ring that is mapped read-only overwrites its records, and has no tails. */
+struct vm_area_struct *sluice_find_data_ring(const struct perf_event *event)
+{
+	VMA_ITERATOR(vmi, current->mm, 0);
+	struct vm_area_struct *vma;
+
+	for_each_vma(vmi, vma)
+		if (vma->vm_file && vma->vm_file->private_data == event && !vma->vm_pgoff &&
+		    (vma->vm_flags & VM_WRITE))
+			return vma;
+	return NULL;
+}
+
+size_t sluice_vma_size(const struct vm_area_struct *vma)
+{
+	return vma->vm_end - vma->vm_start;
+}
+
+struct page *sluice_first_page(struct vm_area_struct *vma)
+{
+	struct follow_pfnmap_args args = { .vma = vma, .address = vma->vm_start };
+	unsigned long pfn;
+
+	if (follow_pfnmap_start(&args))
+		return NULL;
+	pfn = args.pfn;
+	follow_pfnmap_end(&args);
+	return pfn_to_page(pfn);
+}
+
+void *sluice_page_address(const struct page *page)
+{
+	return page_address(page);
 }
 
 int sluice_register_sched_exit(void (*probe)(void *data, bool is_switch), void *data)
@@ -345,6 +456,11 @@ void *sluice_alloc_percpu_pointer(void *value)
 		for_each_possible_cpu(cpu)
 			*per_cpu_ptr(pointers, cpu) = value;
 	return (__force void *)pointers;
+}
+
+bool sluice_device_is_registered(struct device *dev)
+{
+	return device_is_registered(dev);
 }
 
 void sluice_device_lock(struct device *dev)

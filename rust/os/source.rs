@@ -2,7 +2,7 @@
 
 //! The trace units of the CPUs.
 
-use super::{bus, ffi};
+use super::{bus, etf::Etf, ffi};
 use core::mem::offset_of;
 use kernel::{device::Device, prelude::*, sync::aref::ARef};
 
@@ -24,6 +24,8 @@ pub(super) fn csdev(device: &Device) -> *mut ffi::coresight_device {
 pub(super) struct Source {
     device: ARef<Device>,
     pub(super) cpu: c_int,
+    /// Those on its way to the sink that it was listed for.
+    etfs: KVec<Etf>,
 }
 
 impl Source {
@@ -40,13 +42,17 @@ impl Source {
     ) -> Result<KVec<Self>> {
         let mut sources = KVec::new();
         // SAFETY: The sink is registered, so its bus is.
-        for device in unsafe { bus::devices((*sink).dev.bus) }? {
-            let raw = csdev(&device);
+        let devices = unsafe { bus::devices((*sink).dev.bus) }?;
+        for device in &devices {
+            let raw = csdev(device);
             // SAFETY: Every device on that bus is a CoreSight device, and we hold a reference.
             let own = unsafe { ffi::sluice_coresight_is_percpu_source(raw).then_some((*raw).cpu) };
             if let Some(cpu) = own.filter(|&own| cpu.is_none_or(|cpu| cpu == own)) {
+                let (device, mut etfs) = (device.clone(), KVec::new());
+                // SAFETY: They are all on that bus.
+                unsafe { Etf::find(&device, sink, &devices, &mut etfs) }?;
                 // INVARIANT: Checked above.
-                sources.push(Self { device, cpu }, GFP_KERNEL)?;
+                sources.push(Self { device, cpu, etfs }, GFP_KERNEL)?;
             }
         }
         sources.sort_unstable_by_key(|source| source.cpu);
@@ -80,6 +86,16 @@ impl Source {
             core::arch::asm!("isb", options(nostack, preserves_flags));
             ffi::sluice_csdev_read32(&raw mut (*raw).access, TRCSTATR) & TRCSTATR_IDLE != 0
         }
+    }
+
+    /// Returns whether an ETF keeps its trace.
+    ///
+    /// # Safety
+    ///
+    /// It must be part of a path to the sink that it was listed for.
+    pub(super) unsafe fn is_diverted(&self) -> bool {
+        // SAFETY: They are part of that path.
+        self.etfs.iter().any(|etf| unsafe { etf.is_capturing() })
     }
 
     /// Stops or restarts the source, if it is enabled on `path`. Returns false on a failure.

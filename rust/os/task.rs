@@ -9,29 +9,77 @@ use kernel::{
     str::{BStr, CString},
     sync::aref::ARef,
     task::Task,
+    types::ScopeGuard,
 };
 
 /// Describes it. `reader` is the process that mapped its ring.
 pub(crate) fn describe(reader: Option<&Process>) -> primitives::Task {
-    // SAFETY: The current task is live, and only it changes its flags. Others change `jobctl`, hence
-    // the volatile read.
+    // SAFETY: The current task is live, and only it changes its flags.
     unsafe {
         let flags = (*Task::current_raw()).flags;
-        let jobctl = (&raw const (*Task::current_raw()).jobctl).read_volatile();
         primitives::Task {
             exiting: flags & ffi::PF_EXITING != 0,
             killed: ffi::sluice_fatal_signal_pending(),
             kernel_thread: flags & (ffi::PF_KTHREAD | ffi::PF_USER_WORKER) != 0,
-            freezing: jobctl & ffi::SLUICE_JOBCTL_TRAP_FREEZE != 0 || ffi::sluice_freezing(),
+            is_signalled: is_signalled(),
             real_time: ffi::sluice_rt_or_dl_task(),
             reader: reader.is_some_and(Process::is_current),
         }
     }
 }
 
+/// Returns whether the kernel has something to do for it that needs none of its user code: to stop,
+/// freeze, trap or kill it, or to run another task work.
+fn is_signalled() -> bool {
+    let task = Task::current_raw();
+    // SAFETY: The current task is live, and has its signal handlers until it exits. Others change
+    // `jobctl`, hence the volatile read.
+    unsafe {
+        let has_trap =
+            || (&raw const (*task).jobctl).read_volatile() & ffi::SLUICE_JOBCTL_TRAPS != 0;
+        let is_pending = (*task).flags & ffi::PF_EXITING == 0 && ffi::sluice_task_sigpending();
+        ffi::sluice_notify_signal_pending()
+            || (is_pending
+                && (has_trap() || ffi::sluice_freezing() || ffi::sluice_unhandled_signal_pending()))
+    }
+}
+
+/// Lets it sleep interruptibly although a signal is waiting for its handler, until the result is
+/// dropped. A killable sleep would not end for a stop or a freezer.
+pub(super) fn hide_handled_signals() -> impl Sized {
+    // SAFETY: The task is running a task work with interrupts on. A sender holds the same lock, so
+    // a signal is either seen here or sets the flag again.
+    let was_pending = unsafe {
+        ffi::sluice_lock_sighand();
+        let was_pending = !is_signalled() && ffi::sluice_test_and_clear_sigpending();
+        ffi::sluice_unlock_sighand();
+        was_pending
+    };
+    // SAFETY: Setting the flag needlessly does no harm.
+    was_pending.then(|| ScopeGuard::new(|| unsafe { ffi::sluice_set_sigpending() }))
+}
+
+/// Makes it pass through the scheduler before its next user instruction, and no sooner.
+pub(crate) fn reschedule() {
+    // SAFETY: The function has no requirement.
+    unsafe { ffi::sluice_set_need_resched_lazy() }
+}
+
 /// Returns whether it is its CPU's idle task.
 pub(crate) fn is_idle() -> bool {
     current!().pid() == 0
+}
+
+/// A thread.
+#[derive(PartialEq)]
+pub(crate) struct Thread(pub(super) ARef<Task>);
+
+impl Thread {
+    /// Returns whether it has run its last user instruction.
+    pub(crate) fn is_exiting(&self) -> bool {
+        // SAFETY: We hold a reference to the task. It changes its flags, hence the volatile read.
+        unsafe { (&raw const (*self.0.as_ptr()).flags).read_volatile() & ffi::PF_EXITING != 0 }
+    }
 }
 
 /// A process, by an identity that cannot be reused the way that a PID can.

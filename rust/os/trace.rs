@@ -22,7 +22,7 @@ pub(crate) fn emit(sink: &CStr, stat: Stat) {
             Stat::Loss { cause, bytes } => {
                 ffi::sluice_trace_loss(sink, name(cause).as_char_ptr(), bytes)
             }
-            Stat::Sleep | Stat::ThrottleTimeout => {}
+            Stat::Sleep | Stat::ThrottleTimeout | Stat::ThrottleEscape => {}
         }
     }
 }
@@ -35,6 +35,7 @@ fn name(cause: Loss) -> &'static CStr {
         Loss::RingFull => c"ring_full",
         Loss::ForcedSwitch => c"forced_switch",
         Loss::PerfThrottle => c"perf_throttle",
+        Loss::Diverted => c"diverted",
         Loss::Bug => c"internal_error",
     }
 }

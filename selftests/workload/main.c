@@ -236,6 +236,30 @@ static void wait_at_gate(void)
 	wait_for_line();
 }
 
+/* Each page that is read wakes one writer, which stays in the kernel. */
+static void *write_for_ever(void *fd)
+{
+	const size_t size = 64 << 20;
+	void *zeroes = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	must(zeroes != MAP_FAILED, "map zeroes");
+	for (;;)
+		interrupted(write((intptr_t)fd, zeroes, size), "write to the FIFO");
+	return NULL;
+}
+
+static void start_writers(void)
+{
+	intptr_t fd = open(options.fifo, O_RDWR);
+	pthread_t thread;
+
+	must(fd >= 0, "open the FIFO");
+	for (uint32_t i = 0; i < options.writers; i++) {
+		errno = pthread_create(&thread, NULL, write_for_ever, (void *)fd);
+		must(!errno, "create a thread");
+	}
+}
+
 static void *run_thread(void *index)
 {
 	pthread_barrier_wait(&start_line);
@@ -314,6 +338,8 @@ int main(int argc, char **argv)
 	watch_signals();
 	if (options.self_trace)
 		self_trace_open(options.self_trace);
+	if (options.writers)
+		start_writers();
 
 	/* Walkers count through disjoint ranges, so no step fits two of them. */
 	for (uint32_t i = 0; i < options.walkers; i++) {

@@ -24,6 +24,7 @@ static const struct setting {
 	{ "filler", &options.filler, 0, WALK_MAX_FILLER, "NOPs in each step, to thin the trace (0)" },
 	{ "quiet-us", &options.quiet_us, 0, UINT32_MAX, "stay busy in the kernel before each round" },
 	{ "sleep-us", &options.sleep_us, 0, UINT32_MAX, "sleep before each round" },
+	{ "writers", &options.writers, 0, MAX_WALKERS, "more threads, each in one endless write to --fifo" },
 	{ "barriers", &options.barriers, 0, 0, "fill with DSBs, which take longer than NOPs" },
 	{ "far", &options.far, 0, 0, "call distant addresses, for the densest trace" },
 	{ "fork", &options.fork, 0, 0, "make the walkers a binary tree of processes" },
@@ -35,7 +36,7 @@ static const struct setting {
 	{ "mark", &options.mark, 0, 0, "call getppid before each odd round, and getpgid after it" },
 };
 
-enum { SETTINGS = sizeof(settings) / sizeof(*settings), PROGRESS = SETTINGS, SELF_TRACE, HELP, OPTIONS };
+enum { SETTINGS = sizeof(settings) / sizeof(*settings), PROGRESS = SETTINGS, SELF_TRACE, FIFO, HELP, OPTIONS };
 
 static void print_help(void)
 {
@@ -45,6 +46,7 @@ static void print_help(void)
 		printf("  --%-9s %-4s  %s\n", s->name, s->max ? "N" : "", s->help);
 	puts("  --progress  FILE  keep each walker's finished rounds there, 32 bits each");
 	puts("  --self-trace FILE  trace each round of the one walker, and save it there");
+	puts("  --fifo      FILE  the FIFO for --writers");
 }
 
 static uint32_t parse_value(const struct setting *setting, const char *text)
@@ -63,6 +65,7 @@ struct options parse_options(int argc, char **argv)
 	struct option table[OPTIONS + 1] = {
 		[PROGRESS] = { "progress", required_argument, NULL, PROGRESS },
 		[SELF_TRACE] = { "self-trace", required_argument, NULL, SELF_TRACE },
+		[FIFO] = { "fifo", required_argument, NULL, FIFO },
 		[HELP] = { "help", no_argument, NULL, HELP },
 	};
 	int i;
@@ -77,6 +80,8 @@ struct options parse_options(int argc, char **argv)
 			options.progress = optarg;
 		} else if (i == SELF_TRACE) {
 			options.self_trace = optarg;
+		} else if (i == FIFO) {
+			options.fifo = optarg;
 		} else if (i == HELP) {
 			print_help();
 			exit(0);
@@ -92,5 +97,7 @@ struct options parse_options(int argc, char **argv)
 		errx(2, "--lockstep goes with neither --fork nor --ping-pong");
 	if (options.self_trace && options.walkers > 1)
 		errx(2, "--self-trace takes one walker");
+	if (options.writers && !options.fifo)
+		errx(2, "--writers needs --fifo");
 	return options;
 }

@@ -8,8 +8,8 @@
 
 struct options {
 	uint32_t seed, walkers, rounds, steps, filler, barriers, quiet_us, sleep_us;
-	uint32_t far, fork, spread, migrate, ping_pong, gate, lockstep, mark;
-	const char *progress, *self_trace;
+	uint32_t far, fork, spread, migrate, ping_pong, gate, lockstep, mark, writers;
+	const char *progress, *self_trace, *fifo;
 };
 
 /* Exits with status 2, naming the cause, if the command line is wrong. */

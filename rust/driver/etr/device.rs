@@ -25,11 +25,11 @@ use crate::{
         coresight::{self, Claim, EventOps, SinkDevice},
         device_file::Contents,
         etr_buf::EtrBuf,
+        mapping::Mapping,
         mmio::Registers,
         qos::CpuLatencyRequest,
-        ring_view::RingPages,
         sysfs::Group,
-        task::Process,
+        task::Thread,
     },
 };
 use kernel::{
@@ -55,8 +55,22 @@ impl CpuSink for EtrSink<Arc<Etr>, EtrBuf> {}
 struct Claimed {
     _route: Option<Connected>,
     guard: SessionGuard,
+    /// The thread that its newest ring follows, if that is not one CPU's.
+    thread: Option<Thread>,
     latency: Option<CpuLatencyRequest>,
     _claim: Claim,
+}
+
+impl Claimed {
+    /// Returns whether the current process can add a ring that follows `thread`, or else a CPU.
+    /// A chunk goes whole to one ring, and perf takes all in a thread's ring for that thread's.
+    fn can_take(&self, thread: Option<&Thread>) -> bool {
+        let fits = match (&self.thread, thread) {
+            (Some(old), Some(new)) => old == new || old.is_exiting(),
+            (old, new) => old.is_none() && new.is_none(),
+        };
+        fits && self.guard.reader().is_current()
+    }
 }
 
 /// At most one of the two has the sink.
@@ -109,15 +123,22 @@ impl EtrDevice {
     }
 
     /// Waits briefly for the sink to have no session, other than one that `may_share` with us.
-    fn wait_for_turn(&self, may_share: fn(&Process) -> bool) -> Result<MutexGuard<'_, Users>> {
+    fn wait_for_turn(&self, may_share: impl Fn(&Claimed) -> bool) -> Result<MutexGuard<'_, Users>> {
         let mut users = self.users.lock();
         let mut left = msecs_to_jiffies(BUSY_TIMEOUT_MS);
         loop {
-            let reader = (users.session.as_ref()).map(|claimed| &claimed.guard.session().reader);
-            let Some(other) = reader.filter(|reader| !may_share(reader)) else {
+            let Some(claimed) = users
+                .session
+                .as_ref()
+                .filter(|&claimed| !may_share(claimed))
+            else {
                 return Ok(users);
             };
-            if left == 0 {
+            let other = claimed.guard.reader();
+            if left == 0 && other.is_current() {
+                sink_warn!(self.sink, "an ETR mixes the trace of all its threads, so a thread's own ring must be its only one: record without --per-thread, or name one thread with -t");
+                return Err(EBUSY);
+            } else if left == 0 {
                 sink_warn!(
                     self.sink,
                     "busy with the recording of {} (pid {}): wait for it to end, or choose another sink",
@@ -145,6 +166,7 @@ impl EtrDevice {
         Ok(Claimed {
             guard,
             _route: connected.flatten(),
+            thread: None,
             latency: None,
             _claim: claim,
         })
@@ -163,7 +185,7 @@ impl Attributes for EtrDevice {
     fn settings_changed(&self) {
         if let Some(claimed) = &self.users.lock().session {
             (0..nr_cpu_ids()).for_each(|cpu| self.streams.kick(cpu));
-            claimed.guard.session().wake_all();
+            claimed.guard.settings_changed();
         }
     }
 }
@@ -179,24 +201,28 @@ impl coresight::SinkOps for EtrDevice {
         &self,
         device: SinkDevice<'_>,
         ring: Ring,
-        _pages: RingPages<'_>,
+        mapping: Mapping<'_>,
     ) -> Result<RingState> {
         session::check(&self.sink, ring, budget::MIN_RING)?;
         let latency = (!ring.task_bound).then(|| CpuLatencyRequest::new(MAX_WAKE_LATENCY_US));
         let latency = latency.transpose()?;
-        let users = &mut *self.wait_for_turn(Process::is_current)?;
+        let thread = mapping.thread();
+        let users = &mut *self.wait_for_turn(|claimed| claimed.can_take(thread.as_ref()))?;
         if users.capture.has_sink() {
             let cure = "write 0 to each source's enable_source";
             sink_warn!(self.sink, "busy with a capture through sysfs: {cure}");
             return Err(EBUSY);
         }
-        let claimed = match users.session.take() {
+        let mut new = None;
+        let claimed = match &mut users.session {
             Some(claimed) => claimed,
-            None => self.begin_session(device, &mut users.capture)?,
+            None => new.insert(self.begin_session(device, &mut users.capture)?),
         };
-        let claimed = users.session.insert(claimed);
+        let ring = claimed.guard.add_ring(mapping, None)?;
         claimed.latency = claimed.latency.take().or(latency);
-        Ok(claimed.guard.add_ring(None))
+        claimed.thread = thread;
+        users.session = users.session.take().or(new);
+        Ok(ring)
     }
 
     fn ring_unmapped(&self, ring: &RingState) {

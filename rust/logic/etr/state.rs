@@ -31,6 +31,8 @@ struct Chunk {
     is_kept: bool,
     /// A source did not stop, flush or start in time.
     has_stalled: bool,
+    /// An ETF has kept the trace of a source.
+    was_diverted: bool,
     /// A round for it has timed out, or a source has left a gap in it.
     must_end: bool,
     /// It follows a gap, and lasts until the reader has caught up or it is old. Switches would save
@@ -227,6 +229,11 @@ impl<P: TmcPort, S: Slots> State<P, S> {
         self.chunk.has_stalled = true;
     }
 
+    /// Notes that the trace of a source has not reached the ETR.
+    pub(super) fn note_diversion(&mut self) {
+        self.chunk.was_diverted = true;
+    }
+
     /// Notes that the task of a source that has stopped runs on.
     pub(super) fn note_gap(&mut self, cx: &Context<'_, impl Env>) {
         (self.gap, self.chunk.must_end) = (Gap::Unflagged, true);
@@ -393,7 +400,9 @@ impl<P: TmcPort, S: Slots> State<P, S> {
         let is_cut = |(_, member): (_, &Member)| member.is_producing && !member.is_paused;
         let forced = (self.quiesce.iter().any(is_cut)).then_some(Loss::ForcedSwitch);
         let stalled = self.chunk.has_stalled.then_some(Loss::FlushTimeout);
-        let record = output::plan_record(cx, extent, [stalled, forced], self.quiesce.len() == 1);
+        let diverted = self.chunk.was_diverted.then_some(Loss::Diverted);
+        let is_alone = self.quiesce.len() == 1;
+        let record = output::plan_record(cx, extent, [stalled, forced, diverted], is_alone);
 
         if extent.loss == Some(Loss::BusError) && self.chunk.watermark.is_some() {
             // That stops the ETR with no interrupt, so only the timer sees the next one soon.

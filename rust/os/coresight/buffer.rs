@@ -18,8 +18,8 @@ use crate::os::{
     event::AuxBuffer,
     ffi,
     irqs_off::IrqsOff,
+    mapping::Mapping,
     mmio::Powered,
-    ring_view::RingPages,
     source::{csdev, Source},
     try_collect,
 };
@@ -64,14 +64,10 @@ impl<T: SinkOps> Config<T> {
     ///
     /// # Safety
     ///
-    /// `first` must be the device of a registered `T`, to which the core has built a path. perf
-    /// must be setting up `ring` for `event`, with `pages` as its page array.
-    pub(super) unsafe fn new(
-        first: &Device,
-        event: *mut ffi::perf_event,
-        ring: Ring,
-        pages: RingPages<'_>,
-    ) -> Result<Self> {
+    /// `first` must be the device of a registered `T`, to which the core has built a path.
+    /// `ring` must describe `mapping`.
+    pub(super) unsafe fn new(first: &Device, ring: Ring, mapping: Mapping<'_>) -> Result<Self> {
+        let event = mapping.event;
         // SAFETY: The caller guarantees the device and the event.
         let (kind, key, cpu, names_sink) = unsafe {
             (
@@ -88,7 +84,7 @@ impl<T: SinkOps> Config<T> {
             reachable: KVec::new(),
         };
         // SAFETY: The caller guarantees the device and the ring, and the path powers the device.
-        unsafe { config.offer(first, cpu, ring, pages, None) }?;
+        unsafe { config.offer(first, cpu, ring, mapping, None) }?;
         if cpu.is_some() || names_sink {
             return Ok(config);
         }
@@ -104,7 +100,7 @@ impl<T: SinkOps> Config<T> {
             // There is no path to it if all its CPUs are offline.
             if let Ok(power) = Powered::new(&parent) {
                 // SAFETY: It is a registered `T`, and powered.
-                let _refused = unsafe { config.offer(&device, cpu, ring, pages, Some(power)) };
+                let _refused = unsafe { config.offer(&device, cpu, ring, mapping, Some(power)) };
             }
         }
         Ok(config)
@@ -156,14 +152,14 @@ impl<T: SinkOps> Config<T> {
 
     /// # Safety
     ///
-    /// `device` must be that of a registered `T`, and stay powered until `self` is dropped. perf
-    /// must be setting up `ring`, with `pages` as its page array.
+    /// `device` must be that of a registered `T`, and stay powered until `self` is dropped.
+    /// `ring` must describe `mapping`.
     unsafe fn offer(
         &mut self,
         device: &Device,
         cpu: Option<c_int>,
         ring: Ring,
-        pages: RingPages<'_>,
+        mapping: Mapping<'_>,
         power: Option<Powered>,
     ) -> Result {
         let raw = csdev(device);
@@ -175,10 +171,10 @@ impl<T: SinkOps> Config<T> {
         let device = SinkDevice(device, ffi::cs_mode_CS_MODE_PERF);
         // INVARIANT: perf is setting up the AUX area with these pages.
         let buffer = AuxBuffer {
-            pages: pages.0.as_ptr(),
+            pages: mapping.pages.0.as_ptr(),
             ring,
             sources,
-            data: ops.sink.ring_mapped(device, ring, pages)?,
+            data: ops.sink.ring_mapped(device, ring, mapping)?,
         };
         let entry = Accepted {
             buffer: place.write(buffer).into(),

@@ -10,11 +10,24 @@ use super::{
     sink::{Drvdata, EventOps, Refusal, SinkDevice, SinkOps},
 };
 use crate::logic::{primitives::Event as _, ring::Ring, stream::Stop};
-use crate::os::{event::Event, ffi, irqs_off::IrqsOff, ring_view::RingPages, source::Source};
+use crate::os::{
+    event::Event, ffi, irqs_off::IrqsOff, mapping::Mapping, ring_view::RingPages, source::Source,
+};
 use kernel::{
     cpu::CpuId, device::Device, error::from_result, page::PAGE_SIZE, prelude::*,
     sync::atomic::Relaxed,
 };
+
+/// The bit of `config1` with which an event turns the throttle off. The PMU uses none of them.
+const NO_THROTTLE: u64 = 1 << 63;
+
+/// # Safety
+///
+/// `event` must be live.
+unsafe fn has_no_throttle(event: *mut ffi::perf_event) -> bool {
+    // SAFETY: The caller guarantees it.
+    unsafe { ffi::sluice_event_config1(event) & NO_THROTTLE != 0 }
+}
 
 /// Returns the operations of a `T`. `per_cpu` says that it loses its state with its CPU's power.
 pub(super) fn table<T: SinkOps>(per_cpu: bool) -> ffi::coresight_ops {
@@ -71,10 +84,13 @@ unsafe extern "C" fn alloc_buffer<T: SinkOps>(
             overwrite,
             task_bound: ffi::sluice_event_follows_task(event),
             traces_kernel: !ffi::sluice_event_excludes_kernel(event),
+            no_throttle: has_no_throttle(event),
         };
         // INVARIANT: perf has split its allocations.
         let pages = RingPages(core::slice::from_raw_parts(pages, nr_pages as usize));
-        Config::<T>::new(Device::from_raw(&raw mut (*device).dev), event, ring, pages)
+        // INVARIANT: perf sets up an AUX area only in `mmap`.
+        let mapping = Mapping { event, pages };
+        Config::<T>::new(Device::from_raw(&raw mut (*device).dev), ring, mapping)
     };
     (config.and_then(Config::publish)).unwrap_or(core::ptr::null_mut())
 }
@@ -150,6 +166,7 @@ unsafe fn new_event<T: SinkOps>(
             ring: Ring {
                 task_bound: ffi::sluice_event_follows_task(event),
                 traces_kernel: !ffi::sluice_event_excludes_kernel(event),
+                no_throttle: has_no_throttle(event),
                 ..buffer.ring
             },
             buffer,

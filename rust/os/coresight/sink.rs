@@ -7,7 +7,7 @@ use crate::os::{
     event::{Event, Events},
     ffi::{self, cs_mode_CS_MODE_DISABLED as DISABLED},
     irqs_off::IrqsOff,
-    ring_view::RingPages,
+    mapping::Mapping,
     source::csdev,
     sysfs::Group,
 };
@@ -58,7 +58,7 @@ pub(crate) trait SinkOps: Send + Sync + Sized + 'static {
         &self,
         device: SinkDevice<'_>,
         ring: Ring,
-        pages: RingPages<'_>,
+        mapping: Mapping<'_>,
     ) -> Result<Self::Data>;
 
     /// Called from a workqueue some time after an accepted ring has been unmapped.

@@ -18,6 +18,7 @@ use module::logic;
 
 mod aux_ring;
 mod cost;
+mod data_ring;
 mod exhaustive;
 mod hardware;
 mod machine;

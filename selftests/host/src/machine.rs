@@ -15,6 +15,7 @@ mod finish;
 mod frames;
 mod ledger;
 mod packet;
+mod queue;
 mod records;
 mod setup;
 pub mod shared;
@@ -35,7 +36,6 @@ use self::{
     cpu::{Pause, ThisCpu},
     driver::Driver,
     duty::Duty,
-    task::State,
     world::World,
 };
 pub use self::{
@@ -139,6 +139,21 @@ impl Machine {
 
     pub fn head(&self, ring: usize) -> usize {
         self.world().rings[ring].head()
+    }
+
+    /// Returns how many records perf's data rings have had no room for.
+    pub fn lost_records(&self) -> usize {
+        (self.world().data_rings.iter().map(|ring| ring.lost_records)).sum()
+    }
+
+    /// Returns how often tasks have gone to sleep on a ring.
+    pub fn sleeps(&self) -> u64 {
+        self.world().sleeps
+    }
+
+    /// Returns whether `task` is in the wait loop.
+    pub fn is_waiting(&self, task: usize) -> bool {
+        self.world().tasks[task].is_waiting
     }
 
     pub fn is_reader_awake(&self) -> bool {
@@ -295,11 +310,7 @@ impl Machine {
                 Pause::Done | Pause::Lock(_) => {}
             }
         }
-        for task in &world.tasks {
-            if let State::Sleeping(until) = task.state {
-                note(until);
-            }
-        }
+        note(world.watcher_timer.map_or(0, |(_, expiry)| expiry));
         note(world.lines.lost_until);
         next
     }

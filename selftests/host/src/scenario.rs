@@ -5,6 +5,7 @@
 
 mod flags;
 mod shared;
+mod throttle;
 mod timing;
 
 use coresight_model::tmc::Kind;

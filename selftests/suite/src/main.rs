@@ -23,6 +23,7 @@ mod system;
 mod tests;
 mod traced;
 mod workload;
+mod writers;
 mod xfail;
 
 use std::process::ExitCode;

@@ -30,6 +30,8 @@ pub const NOBODY: u32 = 65534;
 pub struct Perf {
     /// Bytes in each AUX ring, if not perf's default.
     pub ring: Option<u64>,
+    /// The same for each data ring, which needs `ring`.
+    pub data_ring: Option<u64>,
     pub kernel: bool,
     /// What goes between the event's slashes.
     pub terms: String,
@@ -118,10 +120,9 @@ impl Perf {
             &event,
         ]);
         command.args(self.filter.iter().map(|list| format!("--filter={list}")));
-        command.args(
-            self.ring
-                .map(|bytes| format!("--mmap-pages=,{}K", bytes / 1024)),
-        );
+        let size = |ring: Option<u64>| ring.map(|bytes| format!("{}K", bytes / KIB));
+        let data_ring = size(self.data_ring).unwrap_or_default();
+        command.args(size(self.ring).map(|ring| format!("--mmap-pages={data_ring},{ring}")));
         command
             .args(self.options.split_whitespace())
             .arg("-o")
@@ -245,6 +246,15 @@ impl<'a> Recording<'a> {
 
     pub fn continue_reader(&self) -> Result<()> {
         self.perf.signal(Signal::CONT)
+    }
+
+    /// Stops the workload for a moment, if perf attached to it.
+    pub fn stop_and_continue(&self) -> Result<()> {
+        self.attached.iter().try_for_each(|workload| {
+            workload.signal(Signal::STOP)?;
+            sleep(Duration::from_millis(1));
+            workload.signal(Signal::CONT)
+        })
     }
 
     /// Opens the gate, and hinders perf until the walk is over.

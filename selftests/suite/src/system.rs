@@ -52,6 +52,12 @@ pub fn free_memory() -> Result<u64> {
     Ok(memory("MemFree")? + pages * rustix::param::page_size() as u64)
 }
 
+/// How many files are open in the whole system.
+pub fn open_files() -> Result<u64> {
+    let counts = read("/proc/sys/fs/file-nr")?;
+    Ok(counts.split('\t').next().unwrap_or_default().parse()?)
+}
+
 /// Gives a kernel file back its old value when dropped.
 #[must_use]
 pub struct Setting {

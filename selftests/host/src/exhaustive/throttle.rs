@@ -47,7 +47,7 @@ fn throttles(outcomes: &[Stats]) -> Vec<u64> {
     values(outcomes, |stats| stats.throttles)
 }
 
-/// Explores `scripts` on each kind of sink, with task 0 as the poller already.
+/// Explores `scripts` on each kind of sink, with task 0 asleep already.
 #[track_caller]
 fn assert_both_are_throttled_after_the_first(scripts: &[&[Cue]]) {
     for board in [Board::soc400(false), Board::Trbe { errata: false }] {
@@ -70,14 +70,14 @@ fn tasks_that_meet_low_rings_wake_the_reader() {
 }
 
 #[test]
-fn a_task_on_its_way_to_sleep_does_not_miss_the_poller_leaving() {
+fn a_task_on_its_way_to_sleep_does_not_miss_the_reader() {
     let (ring, bytes) = (0, 64 * KIB);
     let scripts: &[&[Cue]] = &[&[Wait, Do(run(1, 1, 64))], &[Do(Read { ring, bytes })]];
     assert_both_are_throttled_after_the_first(scripts);
 }
 
 #[test]
-fn another_task_takes_over_from_a_poller_that_is_killed() {
+fn a_task_is_still_watched_when_the_first_sleeper_is_killed() {
     let scripts: &[&[Cue]] = &[&[Do(Kill { task: 0 })], &[Do(run(1, 1, 64))]];
     assert_both_are_throttled_after_the_first(scripts);
 }
@@ -101,7 +101,7 @@ fn a_timeout_releases_every_task() {
         (Set(Setting::ThrottleTimeoutMs, 1), 0),
         (run(0, 0, 64), 999 * MICROSECOND),
     ];
-    let outcomes = explore(low_rings(), &prelude, &[&[Wait], &[Do(run(1, 1, 64))]]);
+    let outcomes = explore(low_rings(), &prelude, &[&[Wait; 3], &[Do(run(1, 1, 64))]]);
     assert_eq!(values(&outcomes, |stats| stats.throttle_timeouts), [1]);
     assert_eq!(throttles(&outcomes), [1, 2]);
 }

@@ -11,7 +11,7 @@ use crate::{
 /// A round, a source, a flush and a stop that all time out, and the copy of a whole buffer.
 const LONGEST_SWITCH: Nanos = 600 * MICROSECOND + 2 * MILLISECOND + 2 * MILLISECOND;
 
-/// The driver may put off waking the reader for one sleep of the poller, whose CPU may be absent.
+/// The driver may put off waking the reader for one sleep of a task, whose CPU may be absent.
 const LONGEST_NEGLECT: Nanos = 120 * MILLISECOND;
 
 /// The interrupts of a chunk until the line is masked, and one that came as it began.
@@ -49,8 +49,10 @@ impl Machine {
         let ring = world.setup.ring();
         let waits_for_room = (world.tasks.iter().enumerate()).any(|(index, task)| {
             let free = || world.rings[world.setup.ring_of(index, task.cpu)].free();
+            let is_data_low = || world.data_rings[world.setup.ring_of(index, task.cpu)].is_low();
             task.is_waiting
-                && budget::is_low(&ring, free().saturating_sub(world.setup.unusable_room()))
+                && (budget::is_low(&ring, free().saturating_sub(world.setup.unusable_room()))
+                    || is_data_low())
         });
         let neglected = waits_for_room && ring.can_wake_reader() && !world.is_reader_awake();
         self.neglected_since = neglected.then(|| self.neglected_since.unwrap_or(world.now()));
@@ -81,6 +83,11 @@ impl Machine {
             let watched = core.timer.is_some() || core.ipi.is_some();
             assert!(watched || !core.enabled, "a source runs without a timer");
         }
+        let has_sleepers = (0..world.rings.len()).any(|ring| world.first_sleeper(ring).is_some());
+        assert!(
+            world.watcher_timer.is_some() || !has_sleepers,
+            "a task sleeps unwatched"
+        );
         for sink in 0..world.sinks.len() {
             let is_in_order = world.sources(sink).count() > 0 || !world.devices.is_enabled(sink);
             assert!(is_in_order, "a sink runs without a source");

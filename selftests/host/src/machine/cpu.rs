@@ -13,6 +13,7 @@ use corosensei::Yielder;
 use super::{
     driver::Driver,
     duty::Duty,
+    queue::Queue,
     shared::{Lock, Rank, Simulated, Word},
     world::World,
 };
@@ -192,20 +193,34 @@ impl Cpu for ThisCpu<'_> {
         self.world().task(self.id).traits
     }
 
-    fn queue_task_work(&self) -> bool {
+    fn queue_task_work(&self, may_wake: bool) -> bool {
         self.assert_unlocked();
+        if may_wake {
+            self.assert_outside_perf();
+        }
         let in_task = [Duty::Schedule, Duty::Arrive, Duty::TaskWork].map(|duty| self.is_in(duty));
         let mut world = self.world();
         if world.task(self.id).has_task_work {
             true
+        } else if world.now() < world.no_task_work_until {
+            false
         } else if !in_task.contains(&true) {
             world.cores[self.id].arriving = true;
             true
+        } else if world.now() < world.pool_empty_until {
+            // It goes round through the scheduler until the worker is done.
+            let until = world.pool_empty_until;
+            let core = &mut world.cores[self.id];
+            (core.arriving, core.spins_until) = (true, until.max(core.spins_until));
+            true
         } else {
-            let has_spare = world.now() >= world.no_task_work_until;
-            world.task(self.id).has_task_work = has_spare;
-            has_spare
+            world.task(self.id).has_task_work = true;
+            true
         }
+    }
+
+    fn reschedule(&self) {
+        self.world().cores[self.id].arriving = true;
     }
 
     fn trace(&self, stat: Stat) {
@@ -213,9 +228,6 @@ impl Cpu for ThisCpu<'_> {
         world.narrate(format_args!("CPU {} reports {stat:?}", self.id));
         if let Stat::Loss { bytes, .. } = stat {
             world.loss_counted(self.id, bytes);
-        }
-        if stat == Stat::ThrottleTimeout {
-            (world.given_up, world.promised) = (true, false);
         }
     }
 
@@ -327,10 +339,21 @@ impl Event for ThisCpu<'_> {
         }
         !stalled && world.cores[self.id].drains_at.is_none()
     }
+
+    fn is_diverted(&self) -> bool {
+        self.spend(cost::MMIO_READ);
+        let mut world = self.world();
+        if world.is_diverted {
+            world.cores[self.id].is_stall_untold = true;
+            world.cast_doubt(self.id);
+        }
+        world.is_diverted
+    }
 }
 
 impl Env for ThisCpu<'_> {
     type Event = Self;
+    type Ring = Queue;
 
     fn irq(&self) -> &dyn Irq {
         self
@@ -340,8 +363,8 @@ impl Env for ThisCpu<'_> {
         &self.driver.controls[self.world().setup.sink_of(self.id)]
     }
 
-    fn running(&self) -> Option<Running<'_, Self, Simulated>> {
+    fn running(&self) -> Option<Running<'_, Self, Queue, Simulated>> {
         let ring = self.world().cores[self.id].event?;
-        Some((self, &self.driver.progress[ring], &self.driver.session))
+        Some((self, &self.driver.queues[ring], &self.driver.session))
     }
 }

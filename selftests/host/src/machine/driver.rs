@@ -7,6 +7,7 @@ use std::{cell::RefCell, rc::Rc};
 use super::{
     cpu::ThisCpu,
     etr,
+    queue::Queue,
     setup::Board,
     shared::{Lock, Rank, Simulated},
     task::Wait,
@@ -15,13 +16,13 @@ use super::{
 };
 use crate::logic::{
     context::Controls,
-    session::{Progress, Session, Waiters},
+    session::Session,
     settings::Settings,
     sink::Sink,
     stats::Stats,
     stream::{Stop, Stream},
     throttle::Waiter,
-    time::Nanos,
+    watcher::{Watch, Watcher},
 };
 
 /// A CPU's end of either kind of sink.
@@ -35,8 +36,9 @@ pub trait AnyStream {
     fn start(&mut self, cpu: &ThisCpu<'_>);
     fn stop(&mut self, cpu: &ThisCpu<'_>, why: Stop);
     fn poll(&mut self, cpu: &ThisCpu<'_>);
+    fn task_arrived(&mut self, cpu: &ThisCpu<'_>);
     fn interrupt(&mut self, cpu: &ThisCpu<'_>);
-    fn peek(&mut self, cpu: &ThisCpu<'_>, waiter: &mut Waiter) -> Option<Nanos>;
+    fn peek(&mut self, cpu: &ThisCpu<'_>, waiter: &mut Waiter) -> bool;
     fn power_cycle(&mut self, cpu: &ThisCpu<'_>);
 }
 
@@ -53,11 +55,15 @@ impl<S: End> AnyStream for Stream<S> {
         Stream::poll(self, cpu);
     }
 
+    fn task_arrived(&mut self, cpu: &ThisCpu<'_>) {
+        Stream::task_arrived(self, cpu);
+    }
+
     fn interrupt(&mut self, cpu: &ThisCpu<'_>) {
         Stream::interrupt(self, cpu);
     }
 
-    fn peek(&mut self, cpu: &ThisCpu<'_>, waiter: &mut Waiter) -> Option<Nanos> {
+    fn peek(&mut self, cpu: &ThisCpu<'_>, waiter: &mut Waiter) -> bool {
         waiter.peek(cpu, self, &cpu.driver.session)
     }
 
@@ -72,7 +78,8 @@ pub struct Driver {
     pub controls: Vec<Lock<Controls>>,
     pub session: Session<Simulated>,
     /// For each ring.
-    pub progress: Vec<Progress<Simulated>>,
+    pub queues: Vec<Queue>,
+    pub watcher: RefCell<Watcher>,
     /// For each task, its way through the wait loop.
     pub waits: Vec<RefCell<Option<Wait>>>,
 }
@@ -85,6 +92,11 @@ impl Driver {
             let stats = Stats::default();
             Lock::new(Rank::Controls, Controls { settings, stats })
         };
+        let queue = |ring| Queue {
+            ring,
+            watch: Watch::new(),
+            world: world.clone(),
+        };
         let streams = match setup.board {
             Board::Etr { .. } => streams(etr::probe(world)),
             Board::Trbe { .. } => streams((0..setup.cpus).map(|cpu| trbe::probe(world, cpu))),
@@ -92,8 +104,9 @@ impl Driver {
         Self {
             streams,
             controls: (0..setup.sinks()).map(controls).collect(),
-            session: Session::new(Lock::new(Rank::Session, Waiters::default())),
-            progress: (0..setup.rings()).map(|_| Progress::new()).collect(),
+            session: Session::new(),
+            queues: (0..setup.rings()).map(queue).collect(),
+            watcher: RefCell::default(),
             waits: (0..setup.tasks).map(|_| RefCell::default()).collect(),
         }
     }
@@ -123,9 +136,11 @@ pub fn sum(a: Stats, b: Stats) -> Stats {
         bus_errors: a.bus_errors + b.bus_errors,
         forced_switches: a.forced_switches + b.forced_switches,
         perf_throttles: a.perf_throttles + b.perf_throttles,
+        diversions: a.diversions + b.diversions,
         internal_errors: a.internal_errors + b.internal_errors,
         throttles: a.throttles + b.throttles,
         throttled: a.throttled + b.throttled,
         throttle_timeouts: a.throttle_timeouts + b.throttle_timeouts,
+        throttle_escapes: a.throttle_escapes + b.throttle_escapes,
     }
 }

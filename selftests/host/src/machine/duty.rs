@@ -6,7 +6,7 @@ use corosensei::CoroutineResult;
 
 use super::{
     cpu::ThisCpu,
-    driver::AnyStream,
+    driver::{AnyStream, Driver},
     setup::Mode,
     stacks,
     task::{Answer, Call, State, Task, Wait},
@@ -30,6 +30,8 @@ pub enum Duty {
     Timer,
     Ipi,
     Watermark,
+    /// The watcher's timer.
+    Watch,
     /// perf starts or stops the event from an interrupt.
     Toggle,
     /// perf throttles the event from a pseudo-NMI, which comes even while interrupts are off.
@@ -61,6 +63,8 @@ impl World {
             Some(Duty::Timer)
         } else if is_due(core.ipi) {
             Some(Duty::Ipi)
+        } else if (self.watcher_timer).is_some_and(|(own, at)| own == cpu && at <= self.now()) {
+            Some(Duty::Watch)
         } else if self.is_line_raised(cpu) {
             Some(Duty::Watermark)
         } else {
@@ -156,6 +160,7 @@ impl ThisCpu<'_> {
                     self.start_event();
                 }
             }
+            Duty::Watch => self.watch(),
             Duty::Schedule => self.schedule(),
             Duty::Arrive => self.arrive(),
             Duty::TaskWork => self.task_work(),
@@ -205,7 +210,7 @@ impl ThisCpu<'_> {
         }
     }
 
-    /// A write to sysfs has every stream polled, and wakes every throttled task.
+    /// A write to sysfs has every stream polled, and every throttled task woken.
     fn store(&self) {
         let now = self.now();
         let mut world = self.world();
@@ -219,7 +224,8 @@ impl ThisCpu<'_> {
                 world.send_ipi(cpu, now);
             }
         }
-        world.wake_all();
+        self.driver.session.note_settings(now);
+        self.start_watcher(&mut world, now);
         drop(world);
         self.enter_running(|stream| stream.poll(self));
     }
@@ -292,6 +298,10 @@ impl ThisCpu<'_> {
             }
         }
         world.cores[self.id].current = next;
+        for task in [previous, next].into_iter().flatten() {
+            let ring = world.setup.ring_of(task, self.id);
+            world.data_rings[ring].write_record();
+        }
         drop(world);
         if !swaps {
             self.start_event();
@@ -303,50 +313,70 @@ impl ThisCpu<'_> {
     fn arrive(&self) {
         self.world().cores[self.id].arriving = false;
         if self.world().cores[self.id].hooked {
-            self.enter_running(|stream| stream.poll(self));
+            self.enter_running(|stream| stream.task_arrived(self));
         }
     }
 
-    /// Answers the wait loop's calls, up to one after which anything may happen.
+    /// Answers the wait loop's next call, after which anything may happen.
     fn task_work(&self) {
         let task = self.world().cores[self.id].current.unwrap();
         let mut slot = self.driver.waits[task].borrow_mut();
-        loop {
-            let wait = slot.get_or_insert_with(|| Wait::new(stacks::take()));
-            let answer = std::mem::take(&mut wait.answer);
-            let CoroutineResult::Yield(call) = wait.coroutine.resume(answer) else {
-                stacks::give_back(slot.take().unwrap().coroutine.into_stack());
-                return self.world().tasks[task].is_waiting = false;
-            };
-            match call {
-                Call::Wakeups => wait.answer.wakeups = self.world().wakeups,
-                Call::Peek(mut waiter) => {
-                    let had_given_up = self.world().given_up;
-                    let sleep = self.enter_running(|stream| stream.peek(self, &mut waiter));
-                    let mut world = self.world();
-                    let is_futile = had_given_up && world.given_up;
-                    assert!(
-                        sleep.is_none() || !is_futile,
-                        "throttled again after a timeout"
-                    );
-                    world.tasks[task].has_task_work = sleep.is_some();
-                    wait.answer = Answer {
-                        waiter,
-                        sleep,
-                        wakeups: 0,
-                    };
-                    return;
-                }
-                Call::Sleep(duration, wakeups) => {
-                    let mut world = self.world();
-                    let is_woken = world.wakeups != wakeups || world.tasks[task].traits.killed;
-                    if duration > 0 && !is_woken {
-                        world.tasks[task].state = State::Sleeping(world.now() + duration);
-                    }
-                    return;
-                }
-                Call::WakeAll => self.world().wake_all(),
-            }
+        let wait = slot.get_or_insert_with(|| Wait::new(stacks::take()));
+        let answer = std::mem::take(&mut wait.answer);
+        let CoroutineResult::Yield(call) = wait.coroutine.resume(answer) else {
+            stacks::give_back(slot.take().unwrap().coroutine.into_stack());
+            let task = &mut self.world().tasks[task];
+            // The kernel acts on a signal once the works are done.
+            (task.is_waiting, task.traits.is_signalled) = (false, false);
+            return;
+        };
+        let Call::Peek(mut waiter) = call else {
+            return self.sleep(task);
+        };
+        let had_given_up = self.world().given_up;
+        let sleeps = self.enter_running(|stream| stream.peek(self, &mut waiter));
+        let mut world = self.world();
+        let is_futile = had_given_up && world.given_up;
+        assert!(!sleeps || !is_futile, "throttled again after a timeout");
+        world.tasks[task].has_task_work = sleeps;
+        world.tasks[task].ring = world.setup.ring_of(task, self.id);
+        wait.answer = Answer { waiter, sleeps };
+    }
+
+    fn sleep(&self, task: usize) {
+        let now = self.now();
+        let mut world = self.world();
+        let Task { traits, ring, .. } = world.tasks[task];
+        if world.rings[ring].unmapped {
+            return;
+        }
+        self.start_watcher(&mut world, now);
+        if !traits.killed && !traits.is_signalled {
+            world.sleeps += 1;
+            world.tasks[task].state = State::Sleeping { turn: world.sleeps };
+        }
+    }
+
+    fn start_watcher(&self, world: &mut World, now: Nanos) {
+        if let Some(expiry) = self.driver.watcher.borrow_mut().start(now) {
+            world.watcher_timer = Some((self.id, expiry));
+        }
+    }
+
+    fn watch(&self) {
+        self.spend(cost::LOGIC);
+        let (
+            now,
+            Driver {
+                session, queues, ..
+            },
+        ) = (self.now(), self.driver);
+        let had_timed_out = session.timed_out.is_set();
+        let expiry = (self.driver.watcher.borrow_mut()).tick(session, || queues.iter(), now);
+        let mut world = self.world();
+        world.watcher_timer = expiry.map(|expiry| (self.id, expiry));
+        if session.timed_out.is_set() && !had_timed_out {
+            (world.given_up, world.promised) = (true, false);
         }
     }
 }

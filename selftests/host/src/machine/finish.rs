@@ -5,7 +5,7 @@
 use super::{duty::TIME_SLICE, packet, task::State, world::Core, Machine, Step};
 use crate::{logic::time::Nanos, MILLISECOND, SECOND};
 
-/// Less than the sleep of a task that is not the poller, so that a lost wake-up shows.
+/// Far less than the timeout, so that a lost wake-up shows.
 const PROMPTLY: Nanos = 500 * MILLISECOND;
 
 #[derive(Clone, Copy, Debug)]
@@ -91,6 +91,7 @@ impl Machine {
             return;
         }
         world.read_all();
+        world.is_diverted = false;
         world.tasks[0].work = 0;
         let (bytes_before, lost_before) = (self.stats().bytes, world.lost_user_packets());
         drop(world);

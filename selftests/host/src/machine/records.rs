@@ -53,6 +53,7 @@ impl World {
         if len == 0 && !flags.any() {
             return;
         }
+        self.data_rings[ring].write_record();
         self.ledger(cpu).record(&bytes, flags);
         let next = self.in_flight.take().unwrap_or_default();
         if next.doubt {

@@ -90,6 +90,10 @@ pub struct Setup {
     pub doubles_first_ring: bool,
     pub aux_watermark: usize,
     pub traces_kernel: bool,
+    /// The event turns the throttle off.
+    pub no_throttle: bool,
+    /// The size of each data ring, or 0 if they never fill.
+    pub data_size: usize,
     /// For each ring, how many bytes were read and how many are unread at the start. It spares a
     /// schedule the work of filling them.
     pub backlog: Vec<(usize, usize)>,
@@ -117,6 +121,8 @@ impl Default for Setup {
             doubles_first_ring: false,
             aux_watermark: 0,
             traces_kernel: false,
+            no_throttle: false,
+            data_size: 0,
             backlog: Vec::new(),
             prompt_reader: false,
             narrate: false,
@@ -132,6 +138,7 @@ impl Setup {
             overwrite: self.mode == Mode::Snapshot,
             task_bound: self.mode != Mode::CpuWide,
             traces_kernel: self.traces_kernel,
+            no_throttle: self.no_throttle,
         }
     }
 
@@ -189,6 +196,7 @@ impl Setup {
         let keeps_up = self.prompt_reader && self.aux_watermark <= self.ring_size / 2;
         let is_large_enough = self.ring_size >= self.least_unthrottled_ring();
         !self.loses_trace()
+            && !self.no_throttle
             && (self.mode != Mode::CpuWide || (keeps_up && starts_empty && is_large_enough))
     }
 

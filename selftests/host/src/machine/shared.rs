@@ -36,7 +36,6 @@ impl Atomic for Word {
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Rank {
     Etr,
-    Session,
     Controls,
 }
 

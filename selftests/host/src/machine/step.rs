@@ -18,6 +18,8 @@ pub enum Step {
     Block { task: usize },
     /// A task gets SIGKILL. It comes back as a new one if it is run once it has gone.
     Kill { task: usize },
+    /// A throttled task gets a signal on which the kernel acts, and is then free to run on.
+    Signal { task: usize },
     /// A CPU goes to its next task. With `swap`, perf keeps the event running if it can.
     Preempt { cpu: usize, swap: bool },
     /// A CPU's stream is polled for no reason.
@@ -42,8 +44,12 @@ pub enum Step {
     Late { cpu: usize, time: Nanos },
     /// A hypervisor preempts each of a CPU's next four ticks.
     Overload { cpu: usize },
-    /// For a while, the pool of task works is empty.
+    /// For a while, tasks that are blocked in the kernel have used up the pool of task works.
+    EmptyPool(Nanos),
+    /// For a while, there is no memory for a task work.
     NoTaskWork(Nanos),
+    /// Someone takes an ETF for a sink or lets it go, if no path runs through it.
+    Divert(bool),
     /// The watermark interrupt is high for a while.
     StickLine(Nanos),
     /// The watermark interrupt is low for a while.
@@ -105,6 +111,20 @@ impl Machine {
                 (task.traits.killed, task.work) = (true, 0);
                 if task.state != State::Blocked || task.has_task_work {
                     task.state = State::Runnable;
+                }
+            }
+            Step::Signal { task } => {
+                let task = &mut world.tasks[task % tasks];
+                task.traits.is_signalled |= task.has_task_work;
+                if matches!(task.state, State::Sleeping { .. }) {
+                    task.state = State::Runnable;
+                }
+            }
+            Step::EmptyPool(time) => world.pool_empty_until = now + time,
+            Step::Divert(is_diverted) => {
+                let is_unused = world.cores.iter().all(|core| core.event.is_none());
+                if is_unused && !world.setup.board.is_per_cpu() {
+                    (world.is_diverted, world.promised) = (is_diverted, false);
                 }
             }
             Step::Preempt { cpu, swap } => {
@@ -173,6 +193,9 @@ impl Machine {
             }
             Step::Unmap { ring } => {
                 world.rings[ring % rings].unmapped = true;
+                while let Some(task) = world.first_sleeper(ring % rings) {
+                    world.tasks[task].state = State::Runnable;
+                }
                 world.promised = false;
             }
         }

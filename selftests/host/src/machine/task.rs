@@ -7,7 +7,6 @@ use corosensei::{stack::DefaultStack, Coroutine, Yielder};
 use crate::logic::{
     primitives,
     throttle::{self, TaskWork, Waiter},
-    time::Nanos,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -15,8 +14,10 @@ pub enum State {
     #[default]
     Blocked,
     Runnable,
-    /// Throttled, and asleep until this time.
-    Sleeping(Nanos),
+    /// Throttled, and on the queue of its ring.
+    Sleeping {
+        turn: u64,
+    },
 }
 
 #[derive(Clone, Debug, Default)]
@@ -32,21 +33,20 @@ pub struct Task {
     pub has_task_work: bool,
     /// It is in the wait loop.
     pub is_waiting: bool,
+    /// The ring that it last peeked at.
+    pub ring: usize,
 }
 
 /// What the wait loop asks of whichever CPU its task is on.
 pub enum Call {
     Peek(Waiter),
-    Wakeups,
-    Sleep(Nanos, u32),
-    WakeAll,
+    Sleep,
 }
 
 #[derive(Default)]
 pub struct Answer {
     pub waiter: Waiter,
-    pub sleep: Option<Nanos>,
-    pub wakeups: u32,
+    pub sleeps: bool,
 }
 
 /// A task in the wait loop, and the answer to its last call.
@@ -69,21 +69,13 @@ impl Wait {
 struct Calls<'a>(&'a Yielder<Answer, Call>);
 
 impl TaskWork for Calls<'_> {
-    fn peek(&mut self, waiter: &mut Waiter) -> Option<Nanos> {
+    fn peek(&mut self, waiter: &mut Waiter) -> bool {
         let answer = self.0.suspend(Call::Peek(std::mem::take(waiter)));
         *waiter = answer.waiter;
-        answer.sleep
+        answer.sleeps
     }
 
-    fn wakeups(&self) -> u32 {
-        self.0.suspend(Call::Wakeups).wakeups
-    }
-
-    fn sleep(&self, duration: Nanos, wakeups: u32) {
-        self.0.suspend(Call::Sleep(duration, wakeups));
-    }
-
-    fn wake_all(&self) {
-        self.0.suspend(Call::WakeAll);
+    fn sleep(&mut self) {
+        self.0.suspend(Call::Sleep);
     }
 }

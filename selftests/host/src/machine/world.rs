@@ -5,19 +5,13 @@
 use std::collections::VecDeque;
 
 use super::{
-    device::Devices,
-    duty::Duty,
-    frames,
-    ledger::Ledger,
-    packet,
-    records::InFlight,
-    setup::Setup,
-    shared::Rank,
-    task::{State, Task},
+    device::Devices, duty::Duty, frames, ledger::Ledger, packet, records::InFlight, setup::Setup,
+    shared::Rank, task::Task,
 };
 use crate::{
     aux_ring::Aux,
     cost,
+    data_ring::DataRing,
     logic::{primitives::Advice, ring::Ring, settings::Setting, time::Nanos},
 };
 
@@ -123,10 +117,13 @@ pub struct World {
     pub sinks: Vec<SinkState>,
     pub lines: Lines,
     pub rings: Vec<Aux>,
+    pub data_rings: Vec<DataRing>,
+    /// An ETF keeps all trace from the ETR.
+    pub is_diverted: bool,
     /// The events that TRUNCATED has disabled, by task and ring.
     pub disabled: Vec<(Option<usize>, usize)>,
     /// By rank.
-    pub lock_owners: [Option<usize>; 2],
+    pub lock_owners: [Option<usize>; 1],
     /// The record of an ETR that has been stopped since its lock was taken.
     pub halted: Option<InFlight>,
     /// Other sources were enabled when it was last stopped.
@@ -143,7 +140,11 @@ pub struct World {
     pub writes: VecDeque<(Setting, u32)>,
 
     pub no_task_work_until: Nanos,
-    pub wakeups: u32,
+    pub pool_empty_until: Nanos,
+    /// How often tasks have gone to sleep.
+    pub sleeps: u64,
+    /// The CPU and the expiry of the watcher's timer.
+    pub watcher_timer: Option<(usize, Nanos)>,
 
     /// The throttle has timed out, and the reader has freed nothing since.
     pub given_up: bool,
@@ -182,8 +183,12 @@ impl World {
             sinks: (0..setup.sinks()).map(sink).collect(),
             lines: Lines::default(),
             rings: (0..setup.rings()).map(ring).collect(),
+            data_rings: (0..setup.rings())
+                .map(|_| DataRing::new(setup.data_size))
+                .collect(),
+            is_diverted: false,
             disabled: Vec::new(),
-            lock_owners: [None; 2],
+            lock_owners: [None],
             halted: None,
             had_company: false,
             in_flight: None,
@@ -195,7 +200,9 @@ impl World {
             packets: Vec::new(),
             writes: VecDeque::new(),
             no_task_work_until: 0,
-            wakeups: 0,
+            pool_empty_until: 0,
+            sleeps: 0,
+            watcher_timer: None,
             given_up: false,
             promised: setup.promises_completeness(),
             kernel_bytes: 0,
@@ -210,7 +217,6 @@ impl World {
     pub fn pass(&mut self, time: Nanos) {
         self.now += time;
         self.devices.pass(time);
-        self.wake_tasks(self.now);
         (0..self.cores.len()).for_each(|cpu| self.drain_source(cpu, self.now));
     }
 
@@ -288,6 +294,13 @@ impl World {
             kernel || !core.paused,
             "user code ran with its source paused"
         );
+        if let Some(ring) = core
+            .event
+            .filter(|_| !kernel && self.setup.ring().is_lossless())
+        {
+            let is_in_order = !self.promised || !self.data_rings[ring].is_low();
+            assert!(is_in_order, "user code ran with its data ring low");
+        }
         if core.is_tracing() && (!kernel || self.setup.traces_kernel) {
             self.cores[cpu].has_traced |= !kernel && packets > 0;
             self.send(cpu, packets, kernel);
@@ -304,6 +317,7 @@ impl World {
     /// What the sink does not take at once is lost, as when a source overflows.
     fn feed(&mut self, cpu: usize, bytes: &[u8]) {
         match &mut self.devices {
+            Devices::Etr(_) if self.is_diverted => {}
             Devices::Etr(etr) => _ = etr.feed(frames::trace_id(cpu), bytes),
             Devices::Trbes(_) => self.feed_trbe(cpu, bytes),
         }
@@ -334,11 +348,13 @@ impl World {
     }
 
     pub fn is_reader_awake(&self) -> bool {
-        self.rings.iter().any(|ring| ring.woken)
+        self.rings.iter().any(|ring| ring.woken) || self.data_rings.iter().any(|ring| ring.woken)
     }
 
-    /// Has the reader take up to `len` bytes from `ring`, after which it enables its events.
+    /// Has the reader take the records of `ring` and up to `len` bytes of its trace, after which it
+    /// enables its events.
     pub fn read(&mut self, ring: usize, len: usize) {
+        self.given_up &= !(len > 0 && self.data_rings[ring].read());
         if self.rings[ring].read(len) > 0 {
             self.given_up = false;
             self.disabled.retain(|&(_, disabled)| disabled != ring);
@@ -359,20 +375,6 @@ impl World {
         self.lock_owners[rank as usize] = None;
         if rank == Rank::Etr && self.halted.is_some() {
             self.in_flight = self.halted.take();
-        }
-    }
-
-    pub fn wake_all(&mut self) {
-        self.wakeups += 1;
-        self.wake_tasks(Nanos::MAX);
-    }
-
-    /// Ends the sleep of each task that would wake by `time`.
-    pub fn wake_tasks(&mut self, time: Nanos) {
-        for task in &mut self.tasks {
-            if matches!(task.state, State::Sleeping(until) if until <= time) {
-                task.state = State::Runnable;
-            }
         }
     }
 }

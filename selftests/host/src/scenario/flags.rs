@@ -4,7 +4,7 @@
 
 use super::{played, rings, TRBE, WAIT};
 use crate::{
-    logic::settings::Setting,
+    logic::{primitives::Advice, settings::Setting},
     machine::{run, Ending, Machine, Mode::*, Setup, Step::*, NO_TICKS},
     KIB, MICROSECOND, MILLISECOND,
 };
@@ -189,6 +189,18 @@ fn what_an_unmapped_ring_loses_is_flagged_in_the_next_record() {
     assert!(machine.stats().lost_bytes > 256 && machine.stats().records == 0);
     machine.play(&[(run(1, 1, 0), 0), (Block { task: 1 }, A_WHILE)]);
     assert_eq!(flagged(&machine), (1, 0));
+}
+
+#[test]
+fn trace_that_an_etf_keeps_is_flagged_counted_and_logged() {
+    let steps = [
+        (Divert(true), 0),
+        (run(0, 0, 256), MICROSECOND),
+        (Block { task: 0 }, A_WHILE),
+    ];
+    let machine = played(rings(Tasks, 0), &steps);
+    assert_eq!((machine.stats().diversions, flagged(&machine)), (1, (1, 0)));
+    assert_eq!(machine.log(), [Advice::Diverted]);
 }
 
 #[test]

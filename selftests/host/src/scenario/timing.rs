@@ -260,7 +260,7 @@ fn a_read_from_before_a_timeout_costs_no_second_one() {
 }
 
 #[test]
-fn only_the_poller_polls_and_each_wait_is_timed() {
+fn one_task_of_a_ring_peeks_every_100_ms_and_each_wait_is_timed() {
     let setup = Setup {
         tasks: 3,
         ..rings(Mode::Tasks, 48 * KIB)
@@ -268,8 +268,10 @@ fn only_the_poller_polls_and_each_wait_is_timed() {
     let steps = [(0, 0), (1, 1), (2, 1)].map(|(task, cpu)| (run(task, cpu, 64), MILLISECOND));
     let mut machine = played(setup, &steps);
     machine.play(&[(WAIT, 100 * MILLISECOND)]);
-    assert_eq!(entries(&mut machine, 1, &[(WAIT, 400 * MILLISECOND)]), 0);
+    let before = machine.sleeps();
+    machine.play(&[(WAIT, 400 * MILLISECOND)]);
+    assert!((6..=8).contains(&(machine.sleeps() - before)));
     machine.play(&[(Drain, 100 * MILLISECOND)]);
     let each = machine.stats().throttled / 3 / MILLISECOND;
-    assert!((501..=602).contains(&each), "{each} ms");
+    assert!((501..=513).contains(&each), "{each} ms");
 }

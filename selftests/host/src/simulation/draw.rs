@@ -75,6 +75,8 @@ prop_compose! {
         ring_size in prop_oneof![6 => Just(64 * KIB), 3 => Just(128 * KIB), 1 => Just(LARGE_RING)],
         watermark in prop_oneof![2 => Just(0), 2 => 1..4096usize, 1 => 4090..4100usize],
         traces_kernel in prop::bool::weighted(0.3),
+        no_throttle in prop::bool::weighted(0.03),
+        data_size in prop_oneof![3 => Just(0), 1 => select(&[KIB, 2 * KIB])],
         backlog in vec((0..8192usize, prop_oneof![0..4096usize, 2000..2600usize]), MOST_TASKS),
         used_rings in prop_oneof![5 => 0..=FEW_CPUS, 1 => Just(MOST_TASKS)],
         prompt_reader in prop::bool::weighted(0.2),
@@ -88,6 +90,7 @@ prop_compose! {
             // The driver's own size. The smaller one would not hold a quantum.
             *buffer_size = 2 * MIB;
         }
+        let machine = Setup { no_throttle, data_size, ..machine };
         Setup { mode, ring_size, aux_watermark, traces_kernel, backlog, prompt_reader, ..machine }
     }
 }
@@ -114,7 +117,11 @@ pub fn ordinary_step() -> impl Strategy<Value = Step> {
         16 => (task(), cpu(), prop_oneof![0..KIB, 0..48 * KIB])
             .prop_map(|(task, cpu, bytes)| Step::Run { task, cpu, bytes }),
         6 => task().prop_map(|task| Step::Block { task }),
-        2 => task().prop_map(|task| Step::Kill { task }),
+        4 => prop_oneof![
+            2 => task().prop_map(|task| Step::Kill { task }),
+            2 => task().prop_map(|task| Step::Signal { task }),
+            1 => (0..200 * MICROSECOND).prop_map(Step::EmptyPool),
+        ],
         6 => (cpu(), any::<bool>()).prop_map(|(cpu, swap)| Step::Preempt { cpu, swap }),
         2 => cpu().prop_map(|cpu| Step::Ipi { cpu }),
         1 => prop_oneof![
@@ -144,7 +151,7 @@ fn harmful_step() -> impl Strategy<Value = Step> {
         2 => (0..MOST_TASKS).prop_map(|task| Step::Promote { task }),
         2 => time().prop_map(Step::Wedge),
         2 => time().prop_map(Step::LoseLine),
-        1 => time().prop_map(Step::NoTaskWork),
+        2 => prop_oneof![time().prop_map(Step::NoTaskWork), any::<bool>().prop_map(Step::Divert)],
         1 => (cpu(), time()).prop_map(|(cpu, time)| Step::Stall { cpu, time }),
         2 => (cpu(), time()).prop_map(|(cpu, time)| Step::PerfThrottle { cpu, time }),
         1 => cpu().prop_map(|ring| Step::Unmap { ring }),

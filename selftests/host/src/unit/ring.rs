@@ -15,6 +15,7 @@ fn ring(size: usize, aux_watermark: usize) -> Ring {
         overwrite: false,
         task_bound: true,
         traces_kernel: false,
+        no_throttle: false,
     }
 }
 

@@ -42,6 +42,7 @@ fn each_cause_of_loss_has_its_counter() {
     assert_eq!(loss(Loss::BusError, 0), "bus_errors: 2");
     assert_eq!(loss(Loss::ForcedSwitch, 0), "forced_switches: 2");
     assert_eq!(loss(Loss::PerfThrottle, 0), "perf_throttles: 2");
+    assert_eq!(loss(Loss::Diverted, 0), "diversions: 2");
     assert_eq!(loss(Loss::Bug, 0), "internal_errors: 2");
 }
 
@@ -53,6 +54,7 @@ fn switches_and_throttling_are_no_loss() {
     assert_eq!(duration, "throttled: 140");
     assert_eq!(after_two(Stat::Sleep), "throttles: 2");
     assert_eq!(after_two(Stat::ThrottleTimeout), "throttle_timeouts: 2");
+    assert_eq!(after_two(Stat::ThrottleEscape), "throttle_escapes: 2");
 }
 
 #[test]

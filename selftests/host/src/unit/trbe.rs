@@ -29,6 +29,7 @@ const RING: Ring = Ring {
     overwrite: false,
     task_bound: true,
     traces_kernel: false,
+    no_throttle: false,
 };
 const WATERMARK: usize = 8 * KIB;
 

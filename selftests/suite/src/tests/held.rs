@@ -20,6 +20,7 @@ use crate::process::{wait_closely, wait_until};
 use crate::record::{Perf, Recording, NOBODY};
 use crate::rig::Rig;
 use crate::system::{self, Setting};
+use crate::traced::Traced;
 use crate::workload::Workload;
 
 /// Far below the throttle's timeout, so a release this soon has another cause.
@@ -29,7 +30,10 @@ pub fn tests() -> Vec<Test> {
     vec![
         Test::new("held.notices_nothing", notices_nothing),
         Test::new("held.two_threads_on_one_cpu", two_threads_on_one_cpu),
-        Test::new("held.dies_on_sigkill", dies_on_sigkill),
+        Test::new("held.dies_on_sigkill", |rig| dies_on(rig, Signal::KILL)),
+        Test::new("held.dies_on_sigquit", |rig| dies_on(rig, Signal::QUIT)),
+        Test::new("held.stops_and_continues", stops_and_continues),
+        Test::new("held.released_when_disabled", released_when_disabled),
         Test::new("held.released_when_perf_dies", released_when_perf_dies),
         Test::new("held.released_by_timeout", released_by_timeout),
         Test::new("held.cgroup_freezer", cgroup_freezer),
@@ -130,15 +134,53 @@ fn two_threads_on_one_cpu(rig: &Rig) -> Result<()> {
     release_and_expect_complete(hold(rig, &Perf::with_ring(SMALL_RING), &workload)?)
 }
 
-fn dies_on_sigkill(rig: &Rig) -> Result<()> {
+fn dies_on(rig: &Rig, signal: Signal) -> Result<()> {
     let mut recording = hold(rig, &attached(), &workload())?;
     let (workload, start) = (recording.workload()?, Instant::now());
-    workload.signal(Signal::KILL)?;
+    workload.signal(signal)?;
     ensure!(
-        workload.wait()?.signal() == Some(Signal::KILL.as_raw()),
-        "it outlived SIGKILL"
+        workload.wait()?.signal() == Some(signal.as_raw()),
+        "it outlived {signal:?}"
     );
     expect_at_once("it died", start.elapsed())
+}
+
+/// As with Ctrl-Z and `fg`. A signal that is waiting for its handler must not hide the stop.
+fn stops_and_continues(rig: &Rig) -> Result<()> {
+    let timeout = Duration::from_secs(2);
+    let mut recording = hold(rig, &attached(), &workload().walkers(2))?;
+    recording.workload()?.signal(Signal::USR1)?;
+    expect_still_held(&recording)?;
+    let workload = recording.workload()?;
+    workload.signal(Signal::STOP)?;
+    expect_at_once(
+        "it stopped",
+        wait_until("it stops", || workload.has_stopped())?,
+    )?;
+    sleep(2 * timeout);
+    workload.signal(Signal::CONT)?;
+    expect_still_held(&recording)?;
+
+    recording.continue_reader()?;
+    let mut outcome = recording.finish()?.check(&[])?;
+    let handled = std::mem::take(&mut outcome.manifest.signals);
+    ensure!(
+        handled == 2,
+        "it handled {handled} signals, not USR1 and CONT"
+    );
+    expect_held(&outcome)
+}
+
+/// The driver is not told when the event of a sleeping task is disabled.
+fn released_when_disabled(rig: &Rig) -> Result<()> {
+    let mut traced = Traced::start_held(rig, SMALL_RING)?;
+    let before = rig.sink.stats()?;
+    traced.events.run("disable 0")?;
+    let took = wait_until("it is released", || {
+        Ok(rig.sink.stats()?.since(&before)?.get("throttled_us")? > 0)
+    })?;
+    ensure!(took < 2 * AT_ONCE, "it was released after {took:?}");
+    Ok(())
 }
 
 fn released_when_perf_dies(rig: &Rig) -> Result<()> {
@@ -312,5 +354,6 @@ fn never_real_time(rig: &Rig) -> Result<()> {
     recording.continue_reader()?;
     let outcome = recording.finish()?.check(&[])?;
     outcome.expect_flagged_loss()?;
+    outcome.expect_some("throttle_escapes")?;
     outcome.expect_none("throttled_us")
 }

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! With the throttle off, loss carries the right flag and tracing goes on.
+//! Loss that the throttle does not prevent carries the right flag and tracing goes on.
+
+use std::thread::sleep;
+use std::time::Duration;
 
 use anyhow::{ensure, Result};
 
@@ -8,6 +11,9 @@ use super::{Test, SMALL_RING};
 use crate::ktap::skip_unless;
 use crate::record::{Outcome, Perf};
 use crate::rig::Rig;
+use crate::sink::Sink;
+use crate::source::Source;
+use crate::system::{KernelLog, Setting};
 use crate::workload::Workload;
 use crate::MIB;
 
@@ -21,6 +27,7 @@ pub fn tests() -> Vec<Test> {
             wrapped_buffer(rig, "--per-thread")
         }),
         Test::new("loss.wrapped.per_cpu", |rig| wrapped_buffer(rig, "")),
+        Test::new("loss.diverted", diverted),
     ]
 }
 
@@ -52,6 +59,37 @@ fn full_ring(rig: &Rig, options: &str) -> Result<()> {
         outcome.report.records.truncated > 0,
         "no record is TRUNCATED"
     );
+    outcome.expect_resumed()
+}
+
+/// For the second of three rounds, a capture through sysfs has the ETF that is on the way.
+fn diverted(rig: &Rig) -> Result<()> {
+    let etf = Sink::new(Some("tmc_etf0"));
+    skip_unless(etf.driver().is_some(), "needs an ETF")?;
+    rig.need_cpus(2)?;
+    let workload = Workload::of(SMALL_RING).rounds(3).with("--lockstep");
+    let recording = Perf::default().start(rig, &workload.on(&rig.cpus[..1]))?;
+    let run_round = |round| {
+        recording.open_gate()?;
+        recording.watch.wait_for_round(round)?;
+        // The ETF is free only once the thread has left its CPU.
+        sleep(Duration::from_millis(50));
+        anyhow::Ok(())
+    };
+    let (log, source) = (KernelLog::follow()?, Source::of(rig.last_cpu())?);
+    run_round(1)?;
+    source.choose_user_code()?;
+    let sink = Setting::new(etf.directory.join("enable_sink"), 1)?;
+    let capture = source.enable()?;
+    run_round(2)?;
+    drop((capture, sink));
+    run_round(3)?;
+    recording.open_gate()?;
+
+    let outcome = recording.finish()?.check(&[])?;
+    outcome.expect_flagged_loss()?;
+    outcome.expect_some("diversions")?;
+    log.expect_line_with(&["ETF", "in use as a sink"])?;
     outcome.expect_resumed()
 }
 

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{ensure, Context, Result};
+use rustix::process::Signal;
 
 use super::{Test, SMALL_RING};
 use crate::ktap::{note, skip_unless};
@@ -16,6 +17,7 @@ use crate::rig::Rig;
 use crate::sink::Driver;
 use crate::system::{self, KernelLog};
 use crate::workload::Workload;
+use crate::writers::Writers;
 
 const MODULE: &str = "coresight_sluice";
 const RELOADS: i64 = 16;
@@ -24,6 +26,7 @@ pub fn tests() -> Vec<Test> {
     vec![
         Test::new("module.busy_while_recording", busy_while_recording),
         Test::new("module.unload_leaves_nothing", unload_leaves_nothing),
+        Test::new("module.unload_behind_writers", unload_behind_writers),
         Test::new("module.loaded_after_stock_cti", loaded_after_stock_cti),
     ]
 }
@@ -139,6 +142,38 @@ fn unload_leaves_nothing(rig: &Rig) -> Result<()> {
     ));
     ensure!(lost_kib < 512, "that is half a trace buffer or more");
     record()?.expect_complete()
+}
+
+/// Threads that are blocked in the kernel still have a task work when the recording has ended. One
+/// process ends while the module is away, and the other once it is back.
+fn unload_behind_writers(rig: &Rig) -> Result<()> {
+    let leave_behind = || {
+        let writers = Writers::new(rig, 4)?;
+        let workload = Workload::of(4 * SMALL_RING).with(&writers.options);
+        let perf = Perf {
+            attach: true,
+            ..Perf::with_ring(SMALL_RING)
+        };
+        let mut recording = perf.start(rig, &workload.with("--lockstep").on(&rig.cpus[..1]))?;
+        recording.stop_reader()?;
+        recording.open_gate()?;
+        wait_until(
+            "it is held",
+            || Ok(recording.stats()?.get("throttles")? > 0),
+        )?;
+        writers.wake(16)?;
+        recording.perf.signal(Signal::KILL)?;
+        recording.perf.wait()?;
+        anyhow::Ok((recording, writers))
+    };
+    let (first, second) = (leave_behind()?, leave_behind()?);
+    unload()?;
+    drop(first);
+    load(rig)?;
+    drop(second);
+    Perf::with_ring(SMALL_RING)
+        .record_with(Reader::SLOW, rig, &Workload::of(4 * SMALL_RING))?
+        .expect_complete()
 }
 
 fn modprobe(arguments: &[&str]) -> Result<()> {

@@ -21,6 +21,7 @@ use crate::{KIB, MIB};
 pub fn tests() -> Vec<Test> {
     vec![
         Test::new("owner.second_is_refused", second_is_refused),
+        Test::new("owner.second_thread_is_refused", second_thread_is_refused),
         Test::new("owner.next_gets_no_stale_trace", next_gets_no_stale_trace),
         Test::new("owner.redirected_child_is_stopped.loud", |rig| {
             redirected_child_is_stopped(rig, "", MIB)
@@ -47,6 +48,25 @@ fn second_is_refused(rig: &Rig) -> Result<()> {
     log.expect_line_with(&["perf", &first.perf.pid().as_raw_nonzero().to_string()])?;
     first.open_gate()?;
     first.finish()?.check(&[])?.expect_complete()
+}
+
+/// perf would decode all in a thread's ring as that thread's.
+fn second_thread_is_refused(rig: &Rig) -> Result<()> {
+    skip_unless(!rig.sink.is_per_cpu(), "a TRBE keeps threads apart")?;
+    let perf = Perf {
+        attach: true,
+        ..Perf::with_ring(SMALL_RING).options("--per-thread")
+    };
+    let (workload, log) = (Workload::of(SMALL_RING), KernelLog::follow()?);
+    let Err(refusal) = perf.start(rig, &workload.clone().walkers(2)) else {
+        anyhow::bail!("two threads' rings are accepted");
+    };
+    ensure!(
+        refusal.to_string().contains("mmap"),
+        "not refused at mmap: {refusal}"
+    );
+    log.expect_line_with(&["without --per-thread"])?;
+    perf.record(rig, &workload)?.expect_complete()
 }
 
 fn next_gets_no_stale_trace(rig: &Rig) -> Result<()> {

@@ -19,6 +19,7 @@ use crate::record::{Perf, Reader};
 use crate::rig::Rig;
 use crate::traced::{expect_idle, Traced};
 use crate::workload::Workload;
+use crate::writers::Writers;
 use crate::{KIB, MIB};
 
 /// Kernel memory that may come and go by itself. One leaked trace buffer or ring an episode, or a
@@ -81,14 +82,28 @@ impl Soak<'_> {
         let perf = Perf {
             kernel: self.random.u32(..4) == 0,
             attach: target.is_empty() && self.random.bool(),
+            // Only tasks are held for a data ring.
+            data_ring: self
+                .pick(&[None, Some(64 * KIB)])
+                .filter(|_| target.is_empty()),
             ..Perf::with_ring(self.pick(&[64, 128, 512, 4096]) * KIB).options(target)
         };
-        let disturbance = self.pick(&["none", "slow reader", "hotplug", "suspend", "settings"]);
+        let disturbance = self.pick(&[
+            "none",
+            "slow reader",
+            "hotplug",
+            "suspend",
+            "settings",
+            "stop",
+        ]);
         let mut workload = Workload::of(self.random.u64(64..1024) * KIB)
             .walkers(self.random.u64(1..=6))
             .rounds(self.random.u64(1..=16))
             .with(format!("--seed={}", self.random.u32(..)))
             .with(format!("--sleep-us={}", self.pick(&[0, 100, 5000])));
+        let writer_count = self.pick(&[0, 0, 64]);
+        let writers = Writers::new(rig, writer_count)?;
+        workload = workload.with(&writers.options);
         let spare = rig.last_cpu();
         workload = match disturbance {
             // A CPU's own event ends with it, and a walker cannot move to one that is away.
@@ -110,11 +125,19 @@ impl Soak<'_> {
                 let meddler = Meddler::new(rig, Meddler::ANY)?;
                 disturb::throughout(&recording, || meddler.meddle(&mut self.random))?
             }
+            "stop" => disturb::throughout(&recording, || {
+                writers.wake(writer_count)?;
+                recording.stop_and_continue()
+            })?,
             "slow reader" => recording.run_with(Reader::SLOW).map(|()| 1)?,
             _ => recording.open_gate().map(|()| 1)?,
         };
         self.count(disturbance, times.into());
-        let outcome = recording.finish()?.check(&[])?;
+        let mut outcome = recording.finish()?.check(&[])?;
+        if disturbance == "stop" {
+            outcome.manifest.signals = 0;
+            outcome.manifest.interruptions = 0;
+        }
         outcome.expect_honest()?;
         self.count("recordings", 1);
         // Otherwise only flags are promised.

@@ -42,7 +42,7 @@ const NEVER_GOOD: [&str; 8] = [
     "4294967297",
     "18446744073709551617",
 ];
-const COUNTERS: [&str; 15] = [
+const COUNTERS: [&str; 17] = [
     "bytes",
     "records",
     "switches",
@@ -54,10 +54,12 @@ const COUNTERS: [&str; 15] = [
     "bus_errors",
     "forced_switches",
     "perf_throttles",
+    "diversions",
     "internal_errors",
     "throttles",
     "throttled_us",
     "throttle_timeouts",
+    "throttle_escapes",
 ];
 
 pub fn tests() -> Vec<Test> {

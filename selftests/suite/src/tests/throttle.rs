@@ -2,6 +2,7 @@
 
 //! A slow reader costs time, not trace.
 
+use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{ensure, Result};
@@ -11,8 +12,9 @@ use crate::ktap::note;
 use crate::process::wait_until;
 use crate::record::{Outcome, Perf, Reader, NOBODY};
 use crate::rig::Rig;
-use crate::system::{KernelLog, Setting};
+use crate::system::{self, KernelLog, Setting};
 use crate::workload::Workload;
+use crate::writers::Writers;
 use crate::{KIB, MIB};
 
 const SMALLEST_RING: u64 = 64 * KIB;
@@ -69,6 +71,10 @@ pub fn tests() -> Vec<Test> {
         ));
     }
     tests.extend([
+        Test::new("throttle.off.for_one_recording", off_for_one_recording),
+        Test::new("throttle.data_ring.two_cpus", |rig| data_ring(rig, 2)),
+        Test::new("throttle.data_ring.one_cpu", |rig| data_ring(rig, 1)),
+        Test::new("throttle.blocked_writers", blocked_writers),
         Test::new("throttle.unprivileged", unprivileged),
         Test::new("throttle.smallest_ring", smallest_ring),
         Test::new("throttle.reader_traces_itself", reader_traces_itself),
@@ -138,6 +144,60 @@ fn unprivileged(rig: &Rig) -> Result<()> {
         ..Perf::default()
     };
     expect_held(&perf.record_with(Reader::SLOW, rig, &fifty_rings())?)
+}
+
+fn off_for_one_recording(rig: &Rig) -> Result<()> {
+    let _paranoia = allow_unprivileged_perf()?;
+    let perf = Perf {
+        user: Some(NOBODY),
+        terms: "config1=0x8000000000000000".to_owned(),
+        ..Perf::default()
+    };
+    let outcome = perf.record_with(Reader::SLOW, rig, &fifty_rings())?;
+    outcome.expect_flagged_loss()?;
+    outcome.expect_none("throttles")
+}
+
+/// Two threads hand over so often that perf's data ring fills long before the AUX ring. On one
+/// CPU perf swaps their contexts, and does not call the sink.
+fn data_ring(rig: &Rig, cpus: usize) -> Result<()> {
+    rig.need_cpus(cpus)?;
+    let perf = Perf {
+        data_ring: Some(64 * KIB),
+        ..Perf::with_ring(4 * MIB)
+    };
+    let workload = Workload::of(SMALL_RING).walkers(2).rounds(2000);
+    let workload = workload.with("--ping-pong --spread").on(&rig.cpus[..cpus]);
+    let reader = Reader::Cycled {
+        stopped: Duration::from_millis(500),
+        running: Duration::from_millis(3),
+    };
+    expect_held(&perf.record_with(reader, rig, &workload)?)
+}
+
+/// Each writer that wakes while the ring is low takes a task work, and keeps it.
+fn blocked_writers(rig: &Rig) -> Result<()> {
+    let writers = Writers::new(rig, 1000)?;
+    let workload = Workload::of(24 * SMALL_RING).rounds(64);
+    let workload = workload.with(&writers.options).on(&rig.cpus[..1]);
+    let recording = Perf::with_ring(SMALL_RING).start(rig, &workload)?;
+    let usual_files = system::open_files()?;
+    let mut most_files = 0;
+    recording.stop_reader()?;
+    recording.open_gate()?;
+    while !recording.watch.has_finished()? {
+        recording.stop_reader()?;
+        sleep(Duration::from_millis(10));
+        writers.wake(if most_files < 900 { 250 } else { 0 })?;
+        most_files = most_files.max(system::open_files()?.saturating_sub(usual_files));
+        recording.continue_reader()?;
+        sleep(Duration::from_micros(500));
+    }
+    note(format!("the writers kept {most_files} files"));
+    let outcome = recording.finish()?.check(&[])?;
+    expect_held(&outcome)?;
+    ensure!(most_files > 500, "too few for the test to mean anything");
+    outcome.expect_none("throttle_escapes")
 }
 
 /// perf's core never wakes such a reader short of a loss. One that polls loses nothing, and one that

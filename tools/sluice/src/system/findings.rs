@@ -256,6 +256,16 @@ impl Survey<'_> {
                 "record to a faster disk, or raise flow/throttle_timeout_ms",
             ),
             (
+                "throttle_escapes",
+                "a task that outran its ring could not be held",
+                "use larger rings for real-time tasks and for a process that traces itself",
+            ),
+            (
+                "diversions",
+                "an ETF on the way to it has been in use as a sink, and kept the trace",
+                "use no ETF as a sink during a recording",
+            ),
+            (
                 "wraps",
                 "its buffer has filled before it was drained",
                 "raise flow/max_rate_mbps, or find what keeps interrupts off",
