@@ -8,6 +8,7 @@ pub(crate) mod conflicts;
 mod cpu;
 pub(crate) mod etr;
 mod session;
+mod shared_head;
 mod sink;
 mod streams;
 pub(crate) mod trbe;

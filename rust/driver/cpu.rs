@@ -86,6 +86,10 @@ impl Cpu for ThisCpu<'_> {
         task::is_idle()
     }
 
+    fn in_interrupt(&self) -> bool {
+        task::in_interrupt()
+    }
+
     fn task(&self) -> Task {
         task::describe(self.event.map(|event| &event.data().session.reader))
     }
@@ -135,5 +139,11 @@ impl Env for ThisCpu<'_> {
     fn running(&self) -> Option<Running<'_, Self::Event, RingQueue, Linux>> {
         let (event, ring) = self.event.map(|event| (event, event.data()))?;
         Some((event, &ring.queue, &ring.session.rings.session))
+    }
+
+    fn share_head(&self, head: usize, has_records: bool) {
+        if let Some(RingState { session, queue, .. }) = self.event.map(Event::data) {
+            (session.shared_head).show(self.irqs_off, head, has_records.then_some(queue));
+        }
     }
 }

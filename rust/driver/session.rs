@@ -3,6 +3,7 @@
 //! A session: the rings that one process has mapped, and the task works that throttle its tasks.
 
 use super::{
+    shared_head::SharedHead,
     sink::{sink_warn, SinkInfo},
     watcher::{RingQueue, WatchedRings},
 };
@@ -36,6 +37,7 @@ pub(super) trait Peek: Send + Sync {
 
 pub(super) struct SessionData {
     pub(super) rings: Pin<KBox<WatchedRings>>,
+    pub(super) shared_head: SharedHead,
     /// The process that mapped the rings, and reads them.
     pub(super) reader: Process,
     streams: Arc<dyn Peek>,
@@ -112,6 +114,7 @@ impl SessionGuard {
     pub(super) fn new(sink: &SinkInfo, streams: Arc<dyn Peek>) -> Result<Self> {
         let session = SessionData {
             rings: WatchedRings::empty()?,
+            shared_head: SharedHead::new()?,
             reader: Process::current(),
             streams,
         };
@@ -147,6 +150,7 @@ impl SessionGuard {
 
     /// Forgets `ring` if it is one of this session's. Returns whether any ring is left.
     pub(super) fn remove_ring(&self, ring: &RingState) -> bool {
+        self.session.shared_head.remove(&ring.queue);
         self.session.rings.remove(&ring.queue)
     }
 }

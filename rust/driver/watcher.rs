@@ -28,7 +28,7 @@ use kernel::{
 #[pin_data]
 pub(super) struct RingQueue {
     watch: Watch<Linux>,
-    page: Option<MmapPage>,
+    pub(super) page: Option<MmapPage>,
     #[pin]
     sleepers: WaitQueue,
 }

@@ -10,6 +10,7 @@
 
 mod copy;
 mod quiesce;
+pub(crate) mod snapshot;
 mod state;
 
 pub(crate) use quiesce::{Member, Slots};
@@ -21,7 +22,7 @@ use super::{
     hw::port::TmcPort,
     output,
     primitives::{Atomic, Event, Kernel, Locker},
-    record::NULL_FRAME,
+    record::{Flags, NULL_FRAME},
     ring::FRAME,
     sink::Sink,
     time::Nanos,
@@ -164,6 +165,54 @@ where
         }
     }
 
+    /// Removes the source, which has stopped.
+    fn leave(&mut self, cx: &Context<'_, impl Env<Kernel = K>>, leaves_gap: bool) {
+        let (env, etr, mut done) = (cx.env, &*self.etr, Done::Nothing);
+        self.check_path(cx);
+        self.check_source(cx, cx.await_source());
+        if leaves_gap {
+            etr.locked(env, |state| state.note_gap(cx));
+        }
+        let delivery = loop {
+            match etr.locked(env, |state| state.leave(cx, done)) {
+                (Leave::Now, _) => return,
+                (Leave::AfterFlush(number), _) => {
+                    while !etr.locked(env, |state| state.poll_flush(cx, number)).0 {
+                        env.relax();
+                    }
+                    done = Done::Flush;
+                }
+                (Leave::AfterCopy, status) => {
+                    env.spin_while(&etr.status, status.pack(), Nanos::MAX)
+                }
+                (Leave::AfterRound(step), status) => match etr.wait(cx, (step, status)) {
+                    Some(delivery) => break delivery,
+                    None => done = Done::Round,
+                },
+            }
+        };
+        self.deliver(cx, delivery, false);
+    }
+
+    /// Readies the rings for perf, which reads a snapshot once it has stopped every source.
+    fn settle_snapshot(&self, cx: &Context<'_, impl Env<Kernel = K>>, leaves_gap: bool) {
+        output::reopen(cx);
+        let own = cx.event.handle().map_or(0, |handle| handle.head);
+        // perf disables an event through an IPI, or in place if that is its own CPU's.
+        let is_disabled = cx.env.in_interrupt() || (!cx.ring.task_bound && cx.env.task().reader);
+        let settle = |state: &mut State<P, S>| {
+            let is_request = is_disabled && !leaves_gap && state.quiesce.len() == 0;
+            let rotation = is_request.then(|| state.timeline.request(&cx.ring, own));
+            (rotation.flatten(), state.timeline.head)
+        };
+        let ((rotation, head), _) = self.etr.locked(cx.env, settle);
+        rotation.inspect(|rotation| rotation.apply(cx));
+        if cx.ring.per_cpu {
+            cx.event.end(0, Flags::default());
+            cx.env.share_head(head, own > 0);
+        }
+    }
+
     fn follow_up(
         &self,
         cx: &Context<'_, impl Env<Kernel = K>>,
@@ -203,31 +252,11 @@ where
         if self.resume_delivery(cx, false) {
             output::reopen(cx);
         }
-        let (env, etr, mut done) = (cx.env, &*self.etr, Done::Nothing);
-        self.check_path(cx);
-        self.check_source(cx, cx.await_source());
-        if leaves_gap {
-            etr.locked(env, |state| state.note_gap(cx));
+        let had_ring = cx.event.handle().is_some();
+        self.leave(cx, leaves_gap);
+        if cx.ring.overwrite && had_ring {
+            self.settle_snapshot(cx, leaves_gap);
         }
-        let delivery = loop {
-            match etr.locked(env, |state| state.leave(cx, done)) {
-                (Leave::Now, _) => return,
-                (Leave::AfterFlush(number), _) => {
-                    while !etr.locked(env, |state| state.poll_flush(cx, number)).0 {
-                        env.relax();
-                    }
-                    done = Done::Flush;
-                }
-                (Leave::AfterCopy, status) => {
-                    env.spin_while(&etr.status, status.pack(), Nanos::MAX)
-                }
-                (Leave::AfterRound(step), status) => match etr.wait(cx, (step, status)) {
-                    Some(delivery) => break delivery,
-                    None => done = Done::Round,
-                },
-            }
-        };
-        self.deliver(cx, delivery, false);
     }
 
     fn catch_up(&mut self, cx: &Context<'_, E>) -> bool {

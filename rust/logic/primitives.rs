@@ -111,6 +111,9 @@ pub(crate) trait Cpu: Locker {
     /// Returns whether the current task is the idle task.
     fn is_idle(&self) -> bool;
 
+    /// Returns whether this is an interrupt, as when perf disables an event from another CPU.
+    fn in_interrupt(&self) -> bool;
+
     /// Describes the current task.
     fn task(&self) -> Task;
 
@@ -158,6 +161,9 @@ pub(crate) trait Event {
 
     /// Stores `bytes` at `offset` past the head.
     fn write(&self, offset: usize, bytes: &[u8]);
+
+    /// Exchanges the [blocks](super::ring::BLOCK) at two different offsets into the ring.
+    fn swap_blocks(&self, a: usize, b: usize);
 
     /// Moves the head by `len` without a record.
     fn skip(&self, len: usize);

@@ -5,6 +5,9 @@
 /// The unit of formatted trace. An ETR's records start and end on a multiple of it.
 pub(crate) const FRAME: usize = 16;
 
+/// The unit in which a ring's contents are moved. No page is smaller.
+pub(crate) const BLOCK: usize = 4096;
+
 /// Rounds `len` down to whole frames.
 pub(crate) const fn whole_frames(len: usize) -> usize {
     len & !(FRAME - 1)
@@ -19,6 +22,8 @@ pub(crate) struct Ring {
     pub(crate) aux_watermark: usize,
     /// Whether this is a snapshot ring, which overwrites its oldest records.
     pub(crate) overwrite: bool,
+    /// Whether it belongs to one CPU, as opposed to following a thread from CPU to CPU.
+    pub(crate) per_cpu: bool,
     /// Whether the event follows tasks, as opposed to a CPU or a cgroup.
     pub(crate) task_bound: bool,
     /// Whether the event traces kernel code.

@@ -6,7 +6,7 @@ use super::{ffi, irqs_off::IrqsOff, percpu::PerCpu, source::Source};
 use crate::logic::{
     primitives::{self, Event as _},
     record::Flags,
-    ring::{Handle, Ring},
+    ring::{Handle, Ring, BLOCK},
 };
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 
@@ -126,6 +126,19 @@ impl<D> primitives::Event for Event<D> {
             }
             position = position.wrapping_add(piece.len());
             bytes = rest;
+        }
+    }
+
+    fn swap_blocks(&self, a: usize, b: usize) {
+        let [a, b] = [a, b].map(|at| at & self.buffer.ring.size.wrapping_sub(BLOCK));
+        if self.handle().is_some() && a != b {
+            // SAFETY: The handle keeps the pages and their array alive. Each block is within the
+            // ring and within one page, and they differ. No reference to them is made.
+            unsafe {
+                let block =
+                    |at: usize| (*self.buffer.pages.add(at / PAGE_SIZE)).byte_add(at % PAGE_SIZE);
+                core::ptr::swap_nonoverlapping::<u64>(block(a).cast(), block(b).cast(), BLOCK / 8);
+            }
         }
     }
 

@@ -56,14 +56,14 @@ impl Mapping<'_> {
 /// It holds a reference to `page`, which has order 0 and is mapped at `address`.
 pub(crate) struct MmapPage {
     page: NonNull<ffi::page>,
-    address: *const ffi::perf_event_mmap_page,
+    address: *mut ffi::perf_event_mmap_page,
     data_size: usize,
     data_watermark: usize,
 }
 
 // SAFETY: The page can be put on any CPU.
 unsafe impl Send for MmapPage {}
-// SAFETY: It is only read, as memory that anyone may change.
+// SAFETY: It is accessed only as memory that anyone may change.
 unsafe impl Sync for MmapPage {}
 
 impl MmapPage {
@@ -83,6 +83,12 @@ impl MmapPage {
                 data_watermark: self.data_watermark,
             }
         }
+    }
+
+    /// Shows the reader of a snapshot ring a head, until perf next closes a handle on that.
+    pub(crate) fn set_aux_head(&self, head: usize) {
+        // SAFETY: By the type invariant, the page is live. perf writes this field and never reads it.
+        unsafe { (&raw mut (*self.address).aux_head).write_volatile(head as u64) }
     }
 }
 

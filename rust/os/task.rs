@@ -65,6 +65,12 @@ pub(crate) fn reschedule() {
     unsafe { ffi::sluice_set_need_resched_lazy() }
 }
 
+/// Returns whether it has been interrupted.
+pub(crate) fn in_interrupt() -> bool {
+    // SAFETY: The function has no requirement.
+    unsafe { ffi::sluice_in_interrupt() }
+}
+
 /// Returns whether it is its CPU's idle task.
 pub(crate) fn is_idle() -> bool {
     current!().pid() == 0

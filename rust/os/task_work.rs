@@ -49,9 +49,7 @@ impl Lists {
         if self.spare.is_empty() && self.is_starved {
             return false;
         }
-        // SAFETY: The function has no requirement.
-        let is_in_task = !unsafe { ffi::sluice_in_interrupt() };
-        match is_in_task.then(|| self.spare.pop()).flatten() {
+        match (!task::in_interrupt()).then(|| self.spare.pop()).flatten() {
             Some((file, node)) => {
                 // SAFETY: Both are checked. `Works::run` removes the node before it returns.
                 let file = unsafe { file.queue(works.clone()) };

@@ -6,6 +6,7 @@
 use super::{
     copy::{self, Delivery},
     quiesce::{self, Member, Quiesce, Round, Slots},
+    snapshot::Timeline,
 };
 use crate::logic::{
     budget::{self, Level},
@@ -14,6 +15,7 @@ use crate::logic::{
     hw::{port::TmcPort, tmc::Tmc},
     irq::IrqState,
     output,
+    primitives::Event,
     record::{Gap, Record},
     ring::FRAME,
     stats::Stat,
@@ -91,6 +93,7 @@ pub(crate) struct State<P: TmcPort, S> {
     gap: Gap,
     /// The CPU whose ring took the last record.
     destination: usize,
+    pub(super) timeline: Timeline,
     /// Whether the watermark reaches an interrupt during this session.
     has_irq: bool,
     pub(super) irq: IrqState,
@@ -107,6 +110,7 @@ impl<P: TmcPort, S: Slots> State<P, S> {
             chunk: Chunk::default(),
             gap: Gap::None,
             destination: 0,
+            timeline: Timeline::default(),
             has_irq: false,
             irq: IrqState::default(),
             irq_owner: None,
@@ -115,11 +119,12 @@ impl<P: TmcPort, S: Slots> State<P, S> {
 
     /// Forgets what belonged to the previous session.
     pub(crate) fn begin_session(&mut self, has_irq: bool) {
-        (self.has_irq, self.gap) = (has_irq, Gap::None);
+        (self.has_irq, self.gap, self.timeline) = (has_irq, Gap::None, Timeline::default());
     }
 
     pub(super) fn join(&mut self, cx: &Context<'_, impl Env>) -> (Level, AfterUnlock) {
         self.quiesce.join(cx.env.id());
+        self.timeline.source_started();
         if self.quiesce.len() > 1 {
             return self.level(cx, 0);
         }
@@ -371,9 +376,8 @@ impl<P: TmcPort, S: Slots> State<P, S> {
     /// Chooses the waiter whose ring takes the chunk.
     ///
     /// perf misplaces a branch each time that a source's records move to another ring, so they stay
-    /// while that would not become low. perf also cuts each ring of a snapshot at a place of its
-    /// own, so a snapshot goes to the highest CPU, whose event it disables last. A trace of the
-    /// reader is spread, to wake that seldom. Its records end in the driver's own branches.
+    /// while that would not become low. A snapshot goes to the highest CPU, whose event perf
+    /// disables last. A trace of the reader is spread, to wake that seldom. Its records end in the driver's own branches.
     fn elect(&self, cx: &Context<'_, impl Env>) -> Option<usize> {
         let pending = self.pending();
         let may_stay = !cx.ring.overwrite && !cx.ring.traces_reader();
@@ -435,6 +439,11 @@ impl<P: TmcPort, S: Slots> State<P, S> {
         let len = copy::length_of(&record);
         if len > 0 {
             self.destination = cpu;
+        }
+        let is_snapshot = cx.ring.overwrite && (len > 0 || record.flags.any());
+        if let Some(handle) = cx.event.handle().filter(|_| is_snapshot) {
+            let skipped = (self.timeline).place(&cx.ring, handle.head, len, record.flags);
+            cx.event.skip(skipped);
         }
 
         self.quiesce.end_round(true);

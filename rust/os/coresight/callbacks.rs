@@ -82,6 +82,7 @@ unsafe extern "C" fn alloc_buffer<T: SinkOps>(
             size: (nr_pages as usize).wrapping_mul(PAGE_SIZE),
             aux_watermark: ffi::sluice_event_aux_watermark(event) as usize,
             overwrite,
+            per_cpu: ffi::sluice_event_cpu(event) >= 0,
             task_bound: ffi::sluice_event_follows_task(event),
             traces_kernel: !ffi::sluice_event_excludes_kernel(event),
             no_throttle: has_no_throttle(event),

@@ -21,6 +21,11 @@ pub struct Aux {
     pub woken: bool,
     /// No further transaction can begin.
     pub unmapped: bool,
+    /// The head in its user page, and whether the driver sets that.
+    pub shown_head: usize,
+    pub shares_head: bool,
+    /// It is a snapshot ring, and has had a record.
+    pub has_snapshot: bool,
 }
 
 impl Aux {
@@ -37,6 +42,9 @@ impl Aux {
             stray: 0,
             woken: false,
             unmapped: false,
+            shown_head: 0,
+            shares_head: false,
+            has_snapshot: false,
         };
         aux.advance(unread);
         aux
@@ -144,7 +152,9 @@ impl Aux {
         if self.ring.overwrite {
             self.stray = written.len() - len;
         }
+        self.has_snapshot |= self.ring.overwrite && len > 0;
         self.advance(len);
+        self.shown_head = self.head;
         written.truncate(len);
         written
     }

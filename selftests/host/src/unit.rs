@@ -7,6 +7,7 @@ mod cti;
 mod record;
 mod ring;
 mod settings;
+mod snapshot;
 mod stats;
 mod sysfs_capture;
 mod tmc;

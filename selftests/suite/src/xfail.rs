@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The driver's known faults, and the marks with which a plan says where they show.
+//! The drivers' known faults, and the marks with which a plan says where they show.
 
 use std::str::FromStr;
 
@@ -18,7 +18,8 @@ pub struct Fault {
 const FAULTS: &[Fault] = &[Fault {
     name: "scattered-snapshot",
     symptom: "a snapshot has a hole without a flag",
-    cause: "an ETR's snapshot is spread over several rings, and perf cuts each by itself",
+    cause:
+        "the stock ETR driver spreads a snapshot over several rings, and perf cuts each by itself",
 }];
 
 impl Fault {

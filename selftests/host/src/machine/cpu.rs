@@ -189,6 +189,11 @@ impl Cpu for ThisCpu<'_> {
         self.world().cores[self.id].current.is_none()
     }
 
+    /// So no snapshot is ever rotated: the rings keep no old bytes.
+    fn in_interrupt(&self) -> bool {
+        false
+    }
+
     fn task(&self) -> Task {
         self.world().task(self.id).traits
     }
@@ -284,6 +289,10 @@ impl Event for ThisCpu<'_> {
         }
     }
 
+    fn swap_blocks(&self, _: usize, _: usize) {
+        unreachable!("no request is made");
+    }
+
     fn skip(&self, len: usize) {
         let padding = self.world().ring(self.id).unwrap().skip(len);
         assert!(self.world().ledger(self.id).is_filler(&padding));
@@ -366,5 +375,14 @@ impl Env for ThisCpu<'_> {
     fn running(&self) -> Option<Running<'_, Self, Queue, Simulated>> {
         let ring = self.world().cores[self.id].event?;
         Some((self, &self.driver.queues[ring], &self.driver.session))
+    }
+
+    fn share_head(&self, head: usize, has_records: bool) {
+        assert!(self.handle().is_none(), "perf would take it back");
+        let mut world = self.world();
+        world.ring(self.id).unwrap().shares_head |= has_records;
+        for ring in world.rings.iter_mut().filter(|ring| ring.shares_head) {
+            ring.shown_head = ring.shown_head.max(head);
+        }
     }
 }

@@ -71,6 +71,15 @@ impl Machine {
         let mut world = self.world();
         let can_flag = world.rings.iter().all(|ring| !ring.unmapped);
         (world.ledgers.iter_mut()).for_each(|ledger| ledger.close(can_flag));
+        if can_flag && !world.setup.board.is_per_cpu() {
+            let used = world.rings.iter().filter(|ring| ring.has_snapshot);
+            let newest = used
+                .clone()
+                .map(|ring| ring.head().max(ring.shown_head))
+                .max();
+            let is_cut_alike = used.clone().all(|ring| Some(ring.shown_head) == newest);
+            assert!(is_cut_alike, "perf would cut each ring at its own place");
+        }
         drop(world);
         self.check();
     }

@@ -136,6 +136,7 @@ impl Setup {
             size: self.ring_size,
             aux_watermark: self.aux_watermark,
             overwrite: self.mode == Mode::Snapshot,
+            per_cpu: self.mode != Mode::PerThread,
             task_bound: self.mode != Mode::CpuWide,
             traces_kernel: self.traces_kernel,
             no_throttle: self.no_throttle,

@@ -32,7 +32,7 @@ prop_compose! {
         is_blocked: bool,
     ) -> Case {
         let bytes = |parts| size / 4096 * parts;
-        let ring = Ring { size, aux_watermark: 0, overwrite: false, task_bound: true, traces_kernel: false, no_throttle: false };
+        let ring = Ring { size, aux_watermark: 0, overwrite: false, task_bound: true, traces_kernel: false, no_throttle: false, per_cpu: true };
         let level = Level {
             fill: Fill::Bytes(bytes(pending * pending / 4096)),
             started: 0,

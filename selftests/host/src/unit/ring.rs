@@ -16,6 +16,7 @@ fn ring(size: usize, aux_watermark: usize) -> Ring {
         task_bound: true,
         traces_kernel: false,
         no_throttle: false,
+        per_cpu: true,
     }
 }
 

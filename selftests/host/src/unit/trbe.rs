@@ -30,6 +30,7 @@ const RING: Ring = Ring {
     task_bound: true,
     traces_kernel: false,
     no_throttle: false,
+    per_cpu: true,
 };
 const WATERMARK: usize = 8 * KIB;
 

@@ -152,7 +152,12 @@ pub fn tests() -> Vec<Test> {
             ]);
         }
     }
-    tests.push(Test::new("snapshot.moving", moving));
+    tests.extend([
+        Test::with_any_driver("snapshot.moving", moving),
+        Test::new("snapshot.sleepy_threads", sleepy_threads),
+        Test::new("snapshot.whole_ring.task", |rig| whole_ring(rig, "", 1)),
+        Test::new("snapshot.whole_ring.wide", |rig| whole_ring(rig, "-a", 3)),
+    ]);
     tests
 }
 
@@ -177,8 +182,67 @@ fn moving(rig: &Rig) -> Result<()> {
         "the snapshot does not end at its request"
     );
     expect_flagged(&outcome, holes(walker, &[]))?;
-    // A flag for each move would tell the truth. More would excuse any hole.
-    ensure!(outcome.report.records.flagged <= 2, "too many flags");
+    outcome.expect_few_flags()
+}
+
+/// Three threads that often sleep take turns to be the last through the sink.
+fn sleepy_threads(rig: &Rig) -> Result<()> {
+    skip_unless(!rig.sink.is_per_cpu(), "needs a shared sink")?;
+    rig.need_cpus(4)?;
+    let workload = Workload::of(15 * SMALL_RING).walkers(3).rounds(64);
+    let workload = workload.with("--spread --sleep-us=50").on(&rig.cpus[1..4]);
+    let session = start(rig, 32 * SMALL_RING, &format!("-Se{SMALL_RING}"), &workload)?;
+    let (outcome, _) = session.finish()?;
+    let walkers = &outcome.report.decoded.walkers;
+    let share = outcome.report.decoded.share();
+    ensure!((0.01..0.2).contains(&share), "that is not one snapshot");
+    for walker in walkers {
+        expect_flagged(&outcome, holes(walker, &[]))?;
+    }
+    outcome.expect_few_flags()
+}
+
+/// The program never leaves its CPUs, and laps the ring between two requests. With the stock
+/// driver perf then copies the whole ring, and so it must with Sluice.
+fn whole_ring(rig: &Rig, options: &str, walkers: usize) -> Result<()> {
+    const SNAPSHOTS: u64 = 4;
+    const ROUNDS_APART: u64 = 24;
+    skip_unless(!rig.sink.is_per_cpu(), "needs a shared sink")?;
+    rig.need_cpus(4)?;
+    let phases = SNAPSHOTS + 1;
+    let workload = Workload::of(phases * 3 * SMALL_RING).walkers(walkers as u64);
+    let workload = workload
+        .rounds(phases * ROUNDS_APART)
+        .with("--spread --quiet-us=500");
+    let mut session = start(
+        rig,
+        SMALL_RING,
+        options,
+        &workload.on(&rig.cpus[1..=walkers]),
+    )?;
+    for phase in 1..=SNAPSHOTS {
+        (session.recording.watch).wait_for_round(phase * ROUNDS_APART)?;
+        session.take_snapshot()?;
+    }
+    let data = session.recording.data.clone();
+    let (outcome, _) = session.finish()?;
+    let sizes = Vec::from_iter(Records::read(&data)?.pieces.iter().map(|piece| piece.size));
+    note(format!("perf copied {sizes:?}"));
+    // The scheduler may have taken the CPU away just before one of them.
+    let whole = sizes.iter().filter(|&&size| size == SMALL_RING).count() as u64;
+    ensure!(whole >= SNAPSHOTS - 1, "too few are the whole ring");
+    let ring_share = SMALL_RING as f64 / outcome.report.records.bytes as f64;
+    ensure!(
+        outcome.report.decoded.share() > 0.8 * (SNAPSHOTS - 1) as f64 * ring_share,
+        "too little of them decodes"
+    );
+    for walker in &outcome.report.decoded.walkers {
+        let stretches = walker.gaps.len() as u64 - 1;
+        ensure!(
+            stretches <= SNAPSHOTS,
+            "a snapshot has a hole without a flag"
+        );
+    }
     Ok(())
 }
 

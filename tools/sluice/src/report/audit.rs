@@ -125,13 +125,18 @@ impl Audit<'_> {
             counts.unmatched_bytes = unowned.saturating_add(missing);
         }
 
+        // A snapshot begins wherever its size says, and so before a sync.
+        let is_cut =
+            |trace: &Range<u64>| aux.has(Aux::OVERWRITE) && self.survey.begins_chunk(aux, trace);
+        let counts_skips = !trace.as_ref().is_some_and(is_cut);
         if let Some(trace) = trace {
-            counts.skipped_bytes = self.decode(origins, trace)?;
+            counts.skipped_bytes = self.decode(origins, trace)? * u64::from(counts_skips);
         }
         self.cpus.entry(cpu).or_default().add(&counts);
         for (&cpu, stream) in self.streams {
             let mut stream = stream.borrow_mut();
-            let found = mem::take(&mut stream.counts);
+            let mut found = mem::take(&mut stream.counts);
+            found.skipped_bytes *= u64::from(counts_skips);
             self.cpus.entry(cpu).or_default().add(&found);
             counts.add(&found);
             // Without times, nothing says in which order the records of different rings belong.

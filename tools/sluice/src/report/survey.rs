@@ -94,6 +94,13 @@ impl Survey {
         self.chunks.get(&ring).map_or(&[], Vec::as_slice)
     }
 
+    /// Whether `trace`, which is that of `aux`, is the first in its chunk.
+    pub fn begins_chunk(&self, aux: &Aux, trace: &Range<u64>) -> bool {
+        let chunks = self.chunks_of(self.ring_of(aux.origin));
+        let chunk = chunks.get(chunks.partition_point(|chunk| chunk.end() < aux.offset));
+        chunk.is_some_and(|chunk| chunk.in_file(&(chunk.offset..chunk.end())).start == trace.start)
+    }
+
     /// Where the file has the trace of `aux`. perf decodes a record only if one chunk has it all.
     pub fn locate(&self, aux: &Aux) -> Option<Range<u64>> {
         let chunks = self.chunks_of(self.ring_of(aux.origin));

@@ -211,6 +211,21 @@ fn a_snapshot_is_judged_by_what_it_kept() {
 }
 
 #[test]
+fn only_the_first_record_of_a_snapshot_may_begin_before_a_sync() {
+    let skipped = |first: &[u8], second: &[u8]| {
+        let mut recording = Recording::described(&info(3, ETMV4, true)).announced([1, 1]);
+        let ends = [first.len(), first.len() + second.len()].map(|end| end as u64);
+        recording.aux(0, ends[0], ends[0], OVERWRITE);
+        recording.aux(0, ends[1], ends[1] - ends[0], OVERWRITE);
+        recording.chunk(0, 0, &[first, second].concat());
+        recording.report().total.skipped_bytes
+    };
+    let synced = frames(id(0), &whole(56));
+    let cut = [frames(id(0), &atoms(28)), synced.clone()].concat();
+    assert_eq!((skipped(&cut, &synced), skipped(&synced, &cut)), (0, 28));
+}
+
+#[test]
 fn compression_and_pipe_mode_change_no_count() {
     let mut recording = Recording::flawless();
     recording.commit(1, TRUNCATED, &frames(id(0), &atoms(28)));
