@@ -12,9 +12,11 @@
 #include <linux/dma-mapping.h>
 #include <linux/perf_event.h>
 #include <linux/sched/jobctl.h>
+#include <linux/signal.h>
 #include <linux/vmalloc.h>
 
 static const unsigned long SLUICE_JOBCTL_TRAPS = JOBCTL_PENDING_MASK | JOBCTL_TRAP_FREEZE;
+static const unsigned long SLUICE_STOP_SIGNALS = SIG_KERNEL_STOP_MASK;
 static const u32 SLUICE_CORESIGHT_DESC_CPU_BOUND = CORESIGHT_DESC_CPU_BOUND;
 
 /* Exported for per-CPU sinks, but declared in a private header. */
@@ -77,7 +79,8 @@ void sluice_set_need_resched_lazy(void);
 
 bool sluice_task_sigpending(void);
 bool sluice_notify_signal_pending(void);
-bool sluice_unhandled_signal_pending(void);
+unsigned long sluice_unblocked_signals(void);
+bool sluice_signal_has_handler(int sig);
 bool sluice_test_and_clear_sigpending(void);
 void sluice_set_sigpending(void);
 void sluice_lock_sighand(void);
@@ -107,7 +110,6 @@ struct page *sluice_virt_to_page(void *address);
 void sluice_get_page(struct page *page);
 void *sluice_vmap(struct page **pages, unsigned int count);
 void *sluice_alloc_percpu_pointer(void *value);
-bool sluice_device_is_registered(struct device *dev);
 void sluice_device_lock(struct device *dev);
 void sluice_device_unlock(struct device *dev);
 enum cs_mode sluice_coresight_get_mode(struct coresight_device *csdev);

@@ -141,9 +141,9 @@ impl Env for ThisCpu<'_> {
         Some((event, &ring.queue, &ring.session.rings.session))
     }
 
-    fn share_head(&self, head: usize, has_records: bool) {
-        if let Some(RingState { session, queue, .. }) = self.event.map(Event::data) {
-            (session.shared_head).show(self.irqs_off, head, has_records.then_some(queue));
+    fn share_head(&self, head: usize) {
+        if let Some(event) = self.event {
+            event.data().session.shared_head.show(self.irqs_off, head);
         }
     }
 }

@@ -135,13 +135,24 @@ impl SessionGuard {
         self.session.rings.settings_changed();
     }
 
+    /// `view` is for a sink that writes straight into the ring, and so cannot share its head.
     pub(super) fn add_ring(
         &self,
-        mapping: Mapping<'_>,
+        sink: &SinkInfo,
+        (ring, mapping): (Ring, Mapping<'_>),
         view: Option<Arc<RingView>>,
     ) -> Result<RingState> {
+        let queue = RingQueue::new(mapping.user_page())?;
+        if queue.page.is_none() {
+            sink_warn!(is_advice: true, sink, "cannot see the data ring, so that may overflow: map it read-write, through the same file descriptor as the AUX ring");
+        }
+        if ring.overwrite && ring.per_cpu && view.is_none() {
+            self.session.shared_head.add(&queue)?;
+        }
+        (self.session.rings.add(&queue))
+            .inspect_err(|_| self.session.shared_head.remove(&queue))?;
         Ok(RingState {
-            queue: self.session.rings.add(mapping.user_page())?,
+            queue,
             session: self.session.clone(),
             works: self.pool.works().clone(),
             view,

@@ -2,53 +2,42 @@
 
 //! The head that the snapshot rings of an ETR share. See `logic/etr/snapshot.rs`.
 
-use super::watcher::RingQueue;
+use super::watcher::{RingList, RingQueue};
 use crate::os::{
     irqs_off::IrqsOff,
     sync::{new_raw_lock, RawLock},
 };
-use kernel::{
-    cpu::{nr_cpu_ids, CpuId},
-    prelude::*,
-    sync::Arc,
-};
+use kernel::{prelude::*, sync::Arc};
 
-struct Shown {
-    head: usize,
-    /// For each CPU, its ring if that has had a record. perf need not copy the others.
-    rings: KVec<Option<Arc<RingQueue>>>,
-}
-
-pub(super) struct SharedHead(RawLock<Shown>);
+/// The head, and the rings. One that has had no record is among them, because perf would later cut
+/// it by a head that it saw earlier than the others'.
+pub(super) struct SharedHead(RawLock<(usize, RingList)>);
 
 impl SharedHead {
     pub(super) fn new() -> Result<Self> {
-        let rings = KVec::from_elem(None, nr_cpu_ids() as usize, GFP_KERNEL)?;
-        new_raw_lock!(Shown { head: 0, rings }, c"sluice_shared_head").map(Self)
+        new_raw_lock!((0, RingList::new()), c"sluice_shared_head").map(Self)
     }
 
-    /// Shows `head` in every ring that has had a record, as this CPU's `own` has if it is given.
-    pub(super) fn show(&self, irqs_off: &IrqsOff, head: usize, own: Option<&Arc<RingQueue>>) {
-        self.0.with(irqs_off, |shown| {
-            let slot = shown.rings.get_mut(CpuId::current().as_u32() as usize);
-            if let (Some(slot), Some(own)) = (slot, own) {
-                // Not the last reference to any other: that is the session's, until `remove`.
-                *slot = Some(own.clone());
-            }
-            shown.head = shown.head.max(head);
-            for page in shown.rings.iter().flatten().flat_map(|ring| &ring.page) {
-                page.set_aux_head(shown.head);
-            }
+    pub(super) fn add(&self, ring: &Arc<RingQueue>) -> Result {
+        let node = RingQueue::node(ring)?;
+        IrqsOff::with(|irqs_off| self.0.with(irqs_off, |(_, rings)| rings.insert(node)));
+        Ok(())
+    }
+
+    pub(super) fn remove(&self, ring: &RingQueue) {
+        IrqsOff::with(|irqs_off| {
+            self.0
+                .with(irqs_off, |(_, rings)| rings.remove_node(&ring.key()))
         });
     }
 
-    pub(super) fn remove(&self, ring: &Arc<RingQueue>) {
-        IrqsOff::with(|irqs_off| {
-            self.0.with(irqs_off, |shown| {
-                for slot in &mut shown.rings {
-                    slot.take_if(|other| Arc::ptr_eq(other, ring));
-                }
-            })
+    /// Shows `head`, or any later one so far, in every ring.
+    pub(super) fn show(&self, irqs_off: &IrqsOff, head: usize) {
+        self.0.with(irqs_off, |(shown, rings)| {
+            *shown = head.max(*shown);
+            for page in rings.values().flat_map(|ring| &ring.page) {
+                page.set_aux_head(*shown);
+            }
         });
     }
 }

@@ -121,10 +121,10 @@ impl coresight::SinkOps for TrbeDevice {
 
         let mut sessions = self.common.sessions.lock();
         if let Some(own) = sessions.iter().find(|other| other.reader().is_current()) {
-            return own.add_ring(mapping, view);
+            return own.add_ring(&self.sink, (ring, mapping), view);
         }
         let guard = SessionGuard::new(&self.sink, self.common.streams.clone())?;
-        let ring = guard.add_ring(mapping, view)?;
+        let ring = guard.add_ring(&self.sink, (ring, mapping), view)?;
         sessions.push(guard, GFP_KERNEL)?;
         Ok(ring)
     }

@@ -33,6 +33,28 @@ pub(super) struct RingQueue {
     sleepers: WaitQueue,
 }
 
+/// Rings by their key. Unlike a vector, this can grow under a raw lock.
+pub(super) type RingList = RBTree<usize, Arc<RingQueue>>;
+
+impl RingQueue {
+    pub(super) fn new(page: Option<MmapPage>) -> Result<Arc<Self>> {
+        let ring = pin_init!(Self {
+            watch: Watch::new(),
+            page,
+            sleepers <- WaitQueue::new(),
+        });
+        Arc::pin_init(ring, GFP_KERNEL)
+    }
+
+    pub(super) fn key(&self) -> usize {
+        core::ptr::from_ref(self).addr()
+    }
+
+    pub(super) fn node(this: &Arc<Self>) -> Result<RBTreeNode<usize, Arc<Self>>> {
+        RBTreeNode::new(this.key(), this.clone(), GFP_KERNEL)
+    }
+}
+
 impl WatchedRing for RingQueue {
     type Kernel = Linux;
 
@@ -55,8 +77,7 @@ impl WatchedRing for RingQueue {
 
 struct Locked {
     watcher: Watcher,
-    /// By their address.
-    rings: RBTree<usize, Arc<RingQueue>>,
+    rings: RingList,
 }
 
 pub(super) struct Rings {
@@ -83,7 +104,7 @@ impl WatchedRings {
     pub(super) fn empty() -> Result<Pin<KBox<Self>>> {
         let locked = Locked {
             watcher: Watcher::default(),
-            rings: RBTree::new(),
+            rings: RingList::new(),
         };
         let rings = Rings {
             session: Session::new(),
@@ -92,26 +113,16 @@ impl WatchedRings {
         KBox::pin_init(Self::new(rings), GFP_KERNEL)
     }
 
-    pub(super) fn add(&self, page: Option<MmapPage>) -> Result<Arc<RingQueue>> {
-        let ring = pin_init!(RingQueue {
-            watch: Watch::new(),
-            page,
-            sleepers <- WaitQueue::new(),
-        });
-        let ring = Arc::pin_init(ring, GFP_KERNEL)?;
-        let node = RBTreeNode::new(Arc::as_ptr(&ring).addr(), ring.clone(), GFP_KERNEL)?;
+    pub(super) fn add(&self, ring: &Arc<RingQueue>) -> Result {
+        let node = RingQueue::node(ring)?;
         self.with(|locked| locked.rings.insert(node));
-        Ok(ring)
+        Ok(())
     }
 
     /// Forgets `ring` and releases its tasks, if it is one of these. Returns whether any is left.
-    pub(super) fn remove(&self, ring: &Arc<RingQueue>) -> bool {
-        let (node, is_empty) = self.with(|Locked { rings, .. }| {
-            (
-                rings.remove_node(&Arc::as_ptr(ring).addr()),
-                rings.is_empty(),
-            )
-        });
+    pub(super) fn remove(&self, ring: &RingQueue) -> bool {
+        let (node, is_empty) =
+            self.with(|Locked { rings, .. }| (rings.remove_node(&ring.key()), rings.is_empty()));
         if node.is_some() {
             ring.sleepers.close();
         }

@@ -46,9 +46,9 @@ pub(crate) trait Env: Cpu {
     /// Returns the event that is running, if any.
     fn running(&self) -> Option<Running<'_, Self::Event, Self::Ring, Self::Kernel>>;
 
-    /// Shows the reader `head`, or any later one so far, in each of the session's rings for which
-    /// this has been called with `has_records`. Closing a handle shows that ring's own head again.
-    fn share_head(&self, head: usize, has_records: bool);
+    /// Shows the reader `head`, or any later one so far, in the snapshot ring of each CPU. Closing
+    /// a handle shows that ring's own head again.
+    fn share_head(&self, head: usize);
 
     /// Counts and traces `stat`.
     fn report(&self, stat: Stat) {

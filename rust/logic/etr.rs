@@ -159,7 +159,7 @@ where
     /// Has the chunk flagged if an ETF has kept some of it. An ETF's mode cannot change while any
     /// path runs through it, so a look before the source leaves covers all its time.
     fn check_path(&self, cx: &Context<'_, impl Env<Kernel = K>>) {
-        if cx.event.is_diverted() {
+        if cx.event.handle().is_some() && cx.event.is_diverted() {
             cx.session.was_diverted.set();
             self.etr.locked(cx.env, State::note_diversion);
         }
@@ -209,7 +209,7 @@ where
         rotation.inspect(|rotation| rotation.apply(cx));
         if cx.ring.per_cpu {
             cx.event.end(0, Flags::default());
-            cx.env.share_head(head, own > 0);
+            cx.env.share_head(head);
         }
     }
 

@@ -42,6 +42,8 @@ pub(crate) struct Task {
     pub(crate) kernel_thread: bool,
     /// It has a signal on which the kernel acts without user code, as to stop or freeze it.
     pub(crate) is_signalled: bool,
+    /// It has been told to stop, and has a handler for that. `SIGCONT` would take that back.
+    pub(crate) is_stopping: bool,
     /// It has a real-time or deadline priority.
     pub(crate) real_time: bool,
     /// It belongs to the process that mapped the ring.
@@ -187,6 +189,6 @@ pub(crate) trait Event {
     /// Returns whether the stopped source has sent all its trace.
     fn is_source_idle(&self) -> bool;
 
-    /// Returns whether an ETF on the source's path is capturing, and so passes nothing on.
+    /// Returns whether an ETF on the source's path is set up as a sink, and so passes nothing on.
     fn is_diverted(&self) -> bool;
 }

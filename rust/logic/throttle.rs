@@ -111,6 +111,7 @@ impl Waiter {
             tail: cx.event.handle().map_or(0, |handle| cx.ring.tail(&handle)),
             retry_at: since.saturating_add(sleep),
             timeout,
+            is_stopping: task.is_stopping,
         });
         true
     }

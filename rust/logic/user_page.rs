@@ -28,6 +28,12 @@ impl UserPage {
         self.data_headroom() == Some(0)
     }
 
+    /// Returns whether a record might not fit, as when tasks keep switching in the kernel.
+    pub(crate) fn is_data_full(&self) -> bool {
+        let unread = self.data_head.wrapping_sub(self.data_tail);
+        self.is_data_low() && unread > (self.data_size / 8).saturating_mul(7)
+    }
+
     /// Returns how much can be written to the data ring until it is low, if it ever is.
     fn data_headroom(&self) -> Option<usize> {
         // A reader that takes the trace and leaves the records has no use for them.

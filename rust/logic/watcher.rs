@@ -50,12 +50,14 @@ pub(crate) struct Wait {
     pub(crate) retry_at: Nanos,
     /// How long to wait for a reader that frees nothing.
     pub(crate) timeout: Nanos,
+    /// It would have stopped if it could run its handler. The reader may have, as on Ctrl-Z.
+    pub(crate) is_stopping: bool,
 }
 
 /// What the watcher knows of one ring.
 pub(crate) struct Watch<K: Kernel> {
     /// A [`Wait`]. Reading half of a new one costs a needless wake-up, or a tick.
-    wait: [K::Atomic; 4],
+    wait: [K::Atomic; 5],
     /// The furthest tails seen. A reader that moves one back and forth frees nothing.
     aux_tail: K::Atomic,
     data_tail: K::Atomic,
@@ -73,19 +75,26 @@ impl<K: Kernel> Watch<K> {
 
     /// Notes why the current task is going to sleep.
     pub(crate) fn set_wait(&self, wait: Wait) {
-        let words = [wait.since, wait.tail as u64, wait.retry_at, wait.timeout];
+        let words = [
+            wait.since,
+            wait.tail as u64,
+            wait.retry_at,
+            wait.timeout,
+            wait.is_stopping.into(),
+        ];
         for (word, value) in self.wait.iter().zip(words) {
             word.swap(value);
         }
     }
 
     fn wait(&self) -> Wait {
-        let [since, tail, retry_at, timeout] = self.wait.each_ref().map(Atomic::get);
+        let [since, tail, retry_at, timeout, is_stopping] = self.wait.each_ref().map(Atomic::get);
         Wait {
             since,
             tail: tail as usize,
             retry_at,
             timeout,
+            is_stopping: is_stopping != 0,
         }
     }
 
@@ -120,6 +129,8 @@ pub(crate) struct Watcher {
     next_tick: Option<Nanos>,
     /// How long tasks have slept since the reader last freed anything. The time for which they
     /// were stopped or frozen is not in it, since the reader often is too.
+    slept: Nanos,
+    /// The same, less the time for which any was stopping.
     stalled: Nanos,
 }
 
@@ -144,7 +155,7 @@ impl Watcher {
         now: Nanos,
     ) -> Option<Nanos> {
         let until_timeout = self.time_reader(session, rings(), now);
-        let mut period = (self.stalled / 8).min(MAX_PERIOD).min(until_timeout);
+        let mut period = (self.slept / 8).min(MAX_PERIOD).min(until_timeout);
         let (mut least, mut has_sleepers) = (0, false);
         for ring in rings() {
             least = PERIOD_PER_RING.saturating_add(least);
@@ -172,27 +183,35 @@ impl Watcher {
         rings: impl Iterator<Item = &'a R>,
         now: Nanos,
     ) -> Nanos {
-        let (mut has_progress, mut timeout) = (false, Nanos::MAX);
+        let (mut has_progress, mut is_stopping, mut timeout) = (false, false, Nanos::MAX);
         for ring in rings {
             let (watch, page) = (ring.watch(), ring.user_page());
             has_progress |= watch.shows_progress(&page);
             watch.note_tails(&page);
             if ring.has_sleepers() {
-                timeout = timeout.min(watch.wait().timeout);
+                let wait = watch.wait();
+                timeout = timeout.min(wait.timeout);
+                is_stopping |= wait.is_stopping;
             }
         }
         let elapsed = now.saturating_sub(core::mem::replace(&mut self.last_tick, now));
-        self.stalled = self.stalled.saturating_add(elapsed);
+        self.slept = self.slept.saturating_add(elapsed);
+        if !is_stopping {
+            self.stalled = self.stalled.saturating_add(elapsed);
+        }
         if has_progress {
             session.timed_out.take();
         }
         if session.task_found_room.take() || has_progress || session.timed_out.is_set() {
-            self.stalled = 0;
+            (self.slept, self.stalled) = (0, 0);
         } else if self.stalled >= timeout {
-            self.stalled = 0;
+            (self.slept, self.stalled) = (0, 0);
             session.timeout_uncounted.set();
             session.timed_out.set();
         }
-        timeout.saturating_sub(self.stalled)
+        match is_stopping {
+            true => Nanos::MAX,
+            false => timeout.saturating_sub(self.stalled),
+        }
     }
 }

@@ -6,8 +6,8 @@
 //! then keeps the trace. Only its registers tell: the core has one mode for a link and for a
 //! capture through sysfs.
 
-use super::{bus, ffi, source::csdev};
-use crate::logic::hw::{port::ReadRegs, tmc};
+use super::{ffi, source::csdev};
+use crate::logic::hw::tmc::regs::{MODE, MODE_CIRCULAR};
 use kernel::{device::Device, prelude::*, sync::aref::ARef};
 
 /// # Invariants
@@ -20,78 +20,43 @@ impl Etf {
     ///
     /// # Safety
     ///
-    /// `device` and each of `devices` must be on the CoreSight bus.
+    /// Both must be registered CoreSight devices, and the core must be setting up a ring.
     pub(super) unsafe fn find(
-        device: &Device,
+        device: *mut ffi::coresight_device,
         sink: *mut ffi::coresight_device,
-        devices: &[ARef<Device>],
         found: &mut KVec<Self>,
     ) -> Result<bool> {
-        if csdev(device) == sink {
+        if device == sink {
             return Ok(true);
         }
-        // SAFETY: The caller guarantees the devices.
+        // SAFETY: This is the walk with which the core has just built its path, also with no lock.
+        // Both rely on no device of the graph being added or removed meanwhile.
         unsafe {
-            for next in outputs(device, devices)? {
-                if Self::find(&next, sink, devices, found)? {
-                    if (*csdev(device)).type_ == ffi::coresight_dev_type_CORESIGHT_DEV_TYPE_LINKSINK
-                    {
-                        // INVARIANT: Checked above.
-                        found.push(Self(device.into()), GFP_KERNEL)?;
-                    }
-                    return Ok(true);
+            let data = &*(*device).pdata;
+            for index in 0..data.nr_outconns as usize {
+                let next = (**data.out_conns.add(index)).dest_dev;
+                if next.is_null() || !Self::find(next, sink, found)? {
+                    continue;
                 }
+                if (*device).type_ == ffi::coresight_dev_type_CORESIGHT_DEV_TYPE_LINKSINK {
+                    // INVARIANT: Checked above.
+                    found.push(Self(Device::get_device(&raw mut (*device).dev)), GFP_KERNEL)?;
+                }
+                return Ok(true);
             }
         }
         Ok(false)
     }
 
-    /// Returns whether it is working as a sink.
+    /// Returns whether it is set up as a sink. A link is a FIFO.
     ///
     /// # Safety
     ///
-    /// It must be part of a path.
-    pub(super) unsafe fn is_capturing(&self) -> bool {
-        // INVARIANT: The caller guarantees it.
-        tmc::is_capturing(&OnPath(self))
-    }
-}
-
-/// # Invariants
-///
-/// The ETF is part of a path, which keeps it powered and pins its driver.
-struct OnPath<'a>(&'a Etf);
-
-impl ReadRegs for OnPath<'_> {
-    fn read(&self, offset: usize) -> u32 {
-        // SAFETY: By the type invariants, the registers are a TMC's and are mapped.
-        unsafe { ffi::sluice_csdev_read32(&raw mut (*csdev(&self.0 .0)).access, offset as u32) }
-    }
-}
-
-/// Lists those of `devices` to which `device` has an output.
-///
-/// # Safety
-///
-/// `device` must be on the CoreSight bus.
-unsafe fn outputs(device: &Device, devices: &[ARef<Device>]) -> Result<KVec<ARef<Device>>> {
-    // SAFETY: The core's own lock is private. But a device is unregistered, and its connections
-    // freed, only under the lock of its parent, which firmware describes and so outlasts it. The
-    // far ends are compared but not followed.
-    unsafe {
-        let parent = (*bus::raw(device)).parent;
-        ffi::sluice_device_lock(parent);
-        let data = (*csdev(device)).pdata;
-        let count = match ffi::sluice_device_is_registered(bus::raw(device)) {
-            true => (*data).nr_outconns as usize,
-            false => 0,
-        };
-        let outputs = super::try_collect((0..count).filter_map(|index| {
-            let far_end = (&raw const (**(*data).out_conns.add(index)).dest_dev).read_volatile();
-            let next = devices.iter().find(|next| csdev(next) == far_end)?;
-            Some(Ok(next.clone()))
-        }));
-        ffi::sluice_device_unlock(parent);
-        outputs
+    /// It must be part of a path, which keeps it powered and pins its driver.
+    pub(super) unsafe fn is_sink(&self) -> bool {
+        // SAFETY: By the type invariant it is a TMC, and the path keeps its registers mapped.
+        let mode =
+            unsafe { ffi::sluice_csdev_read32(&raw mut (*csdev(&self.0)).access, MODE as u32) };
+        mode == MODE_CIRCULAR
     }
 }

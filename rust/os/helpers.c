@@ -294,23 +294,18 @@ bool sluice_notify_signal_pending(void)
 	return test_thread_flag(TIF_NOTIFY_SIGNAL);
 }
 
-bool sluice_unhandled_signal_pending(void)
+unsigned long sluice_unblocked_signals(void)
 {
-	sigset_t pending;
-	int sig;
+	return (READ_ONCE(current->pending.signal.sig[0]) |
+		READ_ONCE(current->signal->shared_pending.signal.sig[0])) &
+	       ~current->blocked.sig[0];
+}
 
-	sigorsets(&pending, &current->pending.signal, &current->signal->shared_pending.signal);
-	sigandnsets(&pending, &pending, &current->blocked);
-	for (sig = 1; sig <= _NSIG; sig++) {
-		__sighandler_t handler;
+bool sluice_signal_has_handler(int sig)
+{
+	__sighandler_t handler = READ_ONCE(current->sighand->action[sig - 1].sa.sa_handler);
 
-		if (!sigismember(&pending, sig))
-			continue;
-		handler = READ_ONCE(current->sighand->action[sig - 1].sa.sa_handler);
-		if (handler == SIG_DFL || handler == SIG_IGN)
-			return true;
-	}
-	return false;
+	return handler != SIG_DFL && handler != SIG_IGN;
 }
 
 bool sluice_test_and_clear_sigpending(void)
@@ -456,11 +451,6 @@ void *sluice_alloc_percpu_pointer(void *value)
 		for_each_possible_cpu(cpu)
 			*per_cpu_ptr(pointers, cpu) = value;
 	return (__force void *)pointers;
-}
-
-bool sluice_device_is_registered(struct device *dev)
-{
-	return device_is_registered(dev);
 }
 
 void sluice_device_lock(struct device *dev)

@@ -35,22 +35,21 @@ impl Source {
     ///
     /// # Safety
     ///
-    /// `sink` must be a registered CoreSight device.
+    /// `sink` must be a registered CoreSight device, for which the core is setting up a ring.
     pub(super) unsafe fn list(
         sink: *mut ffi::coresight_device,
         cpu: Option<c_int>,
     ) -> Result<KVec<Self>> {
         let mut sources = KVec::new();
         // SAFETY: The sink is registered, so its bus is.
-        let devices = unsafe { bus::devices((*sink).dev.bus) }?;
-        for device in &devices {
-            let raw = csdev(device);
+        for device in unsafe { bus::devices((*sink).dev.bus) }? {
+            let raw = csdev(&device);
             // SAFETY: Every device on that bus is a CoreSight device, and we hold a reference.
             let own = unsafe { ffi::sluice_coresight_is_percpu_source(raw).then_some((*raw).cpu) };
             if let Some(cpu) = own.filter(|&own| cpu.is_none_or(|cpu| cpu == own)) {
-                let (device, mut etfs) = (device.clone(), KVec::new());
-                // SAFETY: They are all on that bus.
-                unsafe { Etf::find(&device, sink, &devices, &mut etfs) }?;
+                let mut etfs = KVec::new();
+                // SAFETY: The source is on the bus, and the caller guarantees the rest.
+                unsafe { Etf::find(raw, sink, &mut etfs) }?;
                 // INVARIANT: Checked above.
                 sources.push(Self { device, cpu, etfs }, GFP_KERNEL)?;
             }
@@ -95,7 +94,7 @@ impl Source {
     /// It must be part of a path to the sink that it was listed for.
     pub(super) unsafe fn is_diverted(&self) -> bool {
         // SAFETY: They are part of that path.
-        self.etfs.iter().any(|etf| unsafe { etf.is_capturing() })
+        self.etfs.iter().any(|etf| unsafe { etf.is_sink() })
     }
 
     /// Stops or restarts the source, if it is enabled on `path`. Returns false on a failure.

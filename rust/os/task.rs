@@ -19,9 +19,10 @@ pub(crate) fn describe(reader: Option<&Process>) -> primitives::Task {
         let flags = (*Task::current_raw()).flags;
         primitives::Task {
             exiting: flags & ffi::PF_EXITING != 0,
-            killed: ffi::sluice_fatal_signal_pending(),
+            killed: flags & ffi::PF_SIGNALED != 0 || ffi::sluice_fatal_signal_pending(),
             kernel_thread: flags & (ffi::PF_KTHREAD | ffi::PF_USER_WORKER) != 0,
             is_signalled: is_signalled(),
+            is_stopping: pending_signals().is_some_and(|mask| mask & ffi::SLUICE_STOP_SIGNALS != 0),
             real_time: ffi::sluice_rt_or_dl_task(),
             reader: reader.is_some_and(Process::is_current),
         }
@@ -31,16 +32,31 @@ pub(crate) fn describe(reader: Option<&Process>) -> primitives::Task {
 /// Returns whether the kernel has something to do for it that needs none of its user code: to stop,
 /// freeze, trap or kill it, or to run another task work.
 fn is_signalled() -> bool {
-    let task = Task::current_raw();
-    // SAFETY: The current task is live, and has its signal handlers until it exits. Others change
-    // `jobctl`, hence the volatile read.
+    let (task, signals) = (Task::current_raw(), pending_signals());
+    // SAFETY: The current task is live, and has its signal handlers if it has `signals`. Others
+    // change `jobctl` and `ptrace`, hence the volatile reads.
     unsafe {
-        let has_trap =
-            || (&raw const (*task).jobctl).read_volatile() & ffi::SLUICE_JOBCTL_TRAPS != 0;
-        let is_pending = (*task).flags & ffi::PF_EXITING == 0 && ffi::sluice_task_sigpending();
+        let Some(signals) = signals else {
+            return ffi::sluice_notify_signal_pending();
+        };
+        // A debugger sees each signal before its handler does.
+        let is_traced = (&raw const (*task).ptrace).read_volatile() != 0;
+        let mut numbers = (0..c_ulong::BITS).filter(|&bit| signals.wrapping_shr(bit) & 1 != 0);
         ffi::sluice_notify_signal_pending()
-            || (is_pending
-                && (has_trap() || ffi::sluice_freezing() || ffi::sluice_unhandled_signal_pending()))
+            || (&raw const (*task).jobctl).read_volatile() & ffi::SLUICE_JOBCTL_TRAPS != 0
+            || ffi::sluice_freezing()
+            || numbers.any(|bit| {
+                is_traced || !ffi::sluice_signal_has_handler(bit.wrapping_add(1) as c_int)
+            })
+    }
+}
+
+/// Returns the mask of the signals that it could take, if it is going to look for any.
+fn pending_signals() -> Option<c_ulong> {
+    // SAFETY: The current task is live, and has its signal state until it exits.
+    unsafe {
+        let is_exiting = (*Task::current_raw()).flags & ffi::PF_EXITING != 0;
+        (!is_exiting && ffi::sluice_task_sigpending()).then(|| ffi::sluice_unblocked_signals())
     }
 }
 
@@ -59,7 +75,8 @@ pub(super) fn hide_handled_signals() -> impl Sized {
     was_pending.then(|| ScopeGuard::new(|| unsafe { ffi::sluice_set_sigpending() }))
 }
 
-/// Makes it pass through the scheduler before its next user instruction, and no sooner.
+/// Makes it pass through the scheduler before its next user instruction, and no sooner. An rseq
+/// time slice extension could put that off, but arm64 has none.
 pub(crate) fn reschedule() {
     // SAFETY: The function has no requirement.
     unsafe { ffi::sluice_set_need_resched_lazy() }

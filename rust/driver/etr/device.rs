@@ -218,7 +218,7 @@ impl coresight::SinkOps for EtrDevice {
             Some(claimed) => claimed,
             None => new.insert(self.begin_session(device, &mut users.capture)?),
         };
-        let ring = claimed.guard.add_ring(mapping, None)?;
+        let ring = claimed.guard.add_ring(&self.sink, (ring, mapping), None)?;
         claimed.latency = claimed.latency.take().or(latency);
         claimed.thread = thread;
         users.session = users.session.take().or(new);

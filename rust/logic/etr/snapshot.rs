@@ -20,6 +20,10 @@ use crate::logic::{
     ring::{Ring, BLOCK},
 };
 
+/// The largest ring that is rotated, which takes a pass over it with interrupts off. A larger one is
+/// mostly chosen to make the modulo harmless.
+const MAX_ROTATED: usize = 16 << 20;
+
 /// The head that the rings share.
 #[derive(Debug, Default)]
 pub(crate) struct Timeline {
@@ -66,7 +70,7 @@ impl Timeline {
     pub(crate) fn request(&mut self, ring: &Ring, own: usize) -> Option<Rotation> {
         let is_full = own == self.head && self.unbroken >= ring.size;
         let distance = self.requested.wrapping_sub(self.head) & ring.size.wrapping_sub(1);
-        let rotation = (is_full && distance > 0).then_some(Rotation {
+        let rotation = (is_full && distance > 0 && ring.size <= MAX_ROTATED).then_some(Rotation {
             padding: distance & (BLOCK - 1),
             shift: distance & !(BLOCK - 1),
         });

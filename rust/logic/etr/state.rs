@@ -20,6 +20,7 @@ use crate::logic::{
     ring::FRAME,
     stats::Stat,
     time::Nanos,
+    watcher::WatchedRing,
 };
 
 #[derive(Debug, Default)]
@@ -80,6 +81,15 @@ pub(super) enum Done {
     Nothing,
     Flush,
     Round,
+}
+
+/// Returns how much of its ring's `room` this CPU offers to the others. Their trace would not decode
+/// if its record were lost.
+fn offered(cx: &Context<'_, impl Env>, room: usize) -> usize {
+    match cx.watched.user_page().is_data_full() {
+        true => 0,
+        false => room,
+    }
 }
 
 /// The state of one ETR.
@@ -161,7 +171,7 @@ impl<P: TmcPort, S: Slots> State<P, S> {
         self.quiesce.mark_responsive(cpu);
         let (mut after, mut is_producing) = (AfterUnlock::default(), false);
         self.update_member(cx, |member| {
-            member.room = room;
+            member.room = offered(cx, room);
             after.send_sync = core::mem::take(&mut member.needs_sync);
             is_producing = member.is_producing;
         });
@@ -276,7 +286,7 @@ impl<P: TmcPort, S: Slots> State<P, S> {
         let cpu = cx.env.id();
         let best = (self.quiesce.others(cpu)).fold(0, |best, (_, other)| other.room.max(best));
         let can_leave = !self.chunk.is_kept
-            || best >= output::room(cx)
+            || best >= offered(cx, output::room(cx))
             || budget::takes(&cx.ring, best, self.pending())
             || (has_waited && self.quiesce.is_blocked());
         if can_leave {
@@ -318,7 +328,7 @@ impl<P: TmcPort, S: Slots> State<P, S> {
     ) -> Step<P::Buffer> {
         // The round that it came for may have timed out.
         self.open_round(cx);
-        self.update_member(cx, |member| member.room = output::room(cx));
+        self.update_member(cx, |member| member.room = offered(cx, output::room(cx)));
         self.quiesce.acknowledge(cx.env.id(), force);
         self.step(cx)
     }
@@ -453,7 +463,7 @@ impl<P: TmcPort, S: Slots> State<P, S> {
         if cx.caller == Caller::Perf || cx.truncated.get() {
             self.remove(cpu);
         } else {
-            let room = output::room(cx).saturating_sub(len);
+            let room = offered(cx, output::room(cx).saturating_sub(len));
             // It decides anew whether its task may run.
             self.update_member(cx, |member| {
                 (member.room, member.is_producing) = (room, cx.ring.traces_kernel)

@@ -10,7 +10,7 @@ pub(crate) mod regs;
 
 pub(crate) use caps::{Caps, Generation, Unsupported};
 
-use super::port::{ReadRegs, TmcPort};
+use super::port::TmcPort;
 use crate::logic::{
     chunk::{Extent, Fill, Loss},
     ring::whole_frames,
@@ -20,11 +20,6 @@ use regs::*;
 
 /// How long a flush, and then a stop, may take. The flush includes an upstream ETF.
 const TIMEOUT: Nanos = 1_000_000;
-
-/// Returns whether the ETF behind `registers` is working as a sink, and not as a link.
-pub(crate) fn is_capturing(registers: &impl ReadRegs) -> bool {
-    registers.read(MODE) == MODE_CIRCULAR && registers.read(CTL) & CTL_CAPTURE != 0
-}
 
 /// How the ETR reacts to triggers, in a capture through sysfs.
 #[derive(Clone, Copy, Debug, Default)]

@@ -191,7 +191,7 @@ impl<T: SinkOps> Config<T> {
 ///
 /// # Safety
 ///
-/// `sink` must be a registered CoreSight device.
+/// `sink` must be a registered CoreSight device, for which the core is setting up a ring.
 unsafe fn default_sinks_like(
     sink: *mut ffi::coresight_device,
 ) -> Result<KVec<(ARef<Device>, ARef<Device>)>> {

@@ -21,9 +21,8 @@ pub struct Aux {
     pub woken: bool,
     /// No further transaction can begin.
     pub unmapped: bool,
-    /// The head in its user page, and whether the driver sets that.
+    /// The head in its user page.
     pub shown_head: usize,
-    pub shares_head: bool,
     /// It is a snapshot ring, and has had a record.
     pub has_snapshot: bool,
 }
@@ -43,7 +42,6 @@ impl Aux {
             woken: false,
             unmapped: false,
             shown_head: 0,
-            shares_head: false,
             has_snapshot: false,
         };
         aux.advance(unread);

@@ -377,11 +377,9 @@ impl Env for ThisCpu<'_> {
         Some((self, &self.driver.queues[ring], &self.driver.session))
     }
 
-    fn share_head(&self, head: usize, has_records: bool) {
+    fn share_head(&self, head: usize) {
         assert!(self.handle().is_none(), "perf would take it back");
-        let mut world = self.world();
-        world.ring(self.id).unwrap().shares_head |= has_records;
-        for ring in world.rings.iter_mut().filter(|ring| ring.shares_head) {
+        for ring in &mut self.world().rings {
             ring.shown_head = ring.shown_head.max(head);
         }
     }

@@ -44,6 +44,30 @@ fn a_long_wait_does_not_overflow_the_data_ring() {
 }
 
 #[test]
+fn a_chunk_is_not_left_to_a_ring_whose_record_would_be_lost() {
+    let setup = Setup {
+        data_size: KIB,
+        backlog: vec![(0, 16 * KIB), (0, 0)],
+        ..rings(Tasks, 0)
+    };
+    let (cpu, time) = (1, MILLISECOND);
+    let mut machine = played(setup, &[]);
+    // A throttled task still takes its signals, and each costs two records.
+    for _ in 0..16 {
+        machine.play(&[(run(1, cpu, 0), A_WHILE), (Block { task: 1 }, A_WHILE)]);
+        machine.play(&[(Signal { task: 1 }, A_WHILE)]);
+    }
+    let before = machine.head(1);
+    machine.play(&[(run(0, 0, 256), A_WHILE), (Signal { task: 1 }, 0)]);
+    // Up to where its source is enabled, and it has yet to sleep.
+    let order = &mut fastrand::Rng::with_seed(0);
+    while machine.advance(machine.now(), order) && !machine.is_at_rest() {}
+    machine.play(&[(Spin { cpu, time }, 0), (Block { task: 0 }, 2 * time)]);
+    assert!(machine.lost_records() > 0);
+    assert!(machine.head(0) > 16 * KIB && machine.head(1) == before);
+}
+
+#[test]
 fn a_signal_is_taken_at_once_and_the_task_then_waits_again() {
     let steps = [(run(0, 0, 64), 50 * MILLISECOND), (Signal { task: 0 }, 0)];
     let machine = played(rings(Tasks, 60 * KIB), &steps);

@@ -50,6 +50,7 @@ struct Rig {
     rings: [Ring; 2],
     now: Nanos,
     expiry: Option<Nanos>,
+    is_stopping: bool,
 }
 
 impl Rig {
@@ -68,6 +69,7 @@ impl Rig {
             rings: [ring(), ring()],
             now: 0,
             expiry: None,
+            is_stopping: false,
         };
         rig.sleep(count);
         rig
@@ -80,6 +82,7 @@ impl Rig {
             tail: self.rings[0].page.get().aux_tail,
             retry_at: Nanos::MAX,
             timeout: TIMEOUT,
+            is_stopping: self.is_stopping,
         });
         self.expiry = self.watcher.start(self.now).or(self.expiry);
     }
@@ -167,7 +170,7 @@ fn a_tail_that_goes_back_and_forth_is_no_progress() {
 }
 
 #[test]
-fn nor_is_a_trickle_of_records() {
+fn a_trickle_of_records_is_no_progress() {
     let mut rig = Rig::with_sleepers(1);
     for tail in [80, 160, 240] {
         rig.change(0, |page| (page.data_head, page.data_tail) = (tail, tail));
@@ -190,7 +193,19 @@ fn the_timeout_stands_still_while_nobody_sleeps() {
 }
 
 #[test]
-fn it_starts_again_when_a_task_finds_room() {
+fn the_timeout_stands_still_while_a_task_waits_to_run_its_handler_for_a_stop() {
+    let mut rig = Rig::with_sleepers(1);
+    rig.is_stopping = true;
+    rig.sleep(1);
+    assert!(rig.run(10 * SECOND) < 1100);
+    rig.is_stopping = false;
+    rig.sleep(1);
+    rig.run(TIMEOUT - 20 * MILLISECOND);
+    assert!(!rig.has_timed_out());
+}
+
+#[test]
+fn the_timeout_starts_again_when_a_task_finds_room() {
     let mut rig = Rig::with_sleepers(1);
     rig.run(SECOND);
     rig.session.task_found_room.set();

@@ -33,6 +33,7 @@ pub fn tests() -> Vec<Test> {
         Test::new("held.dies_on_sigkill", |rig| dies_on(rig, Signal::KILL)),
         Test::new("held.dies_on_sigquit", |rig| dies_on(rig, Signal::QUIT)),
         Test::new("held.stops_and_continues", stops_and_continues),
+        Test::new("held.outlasts_handled_stop", outlasts_handled_stop),
         Test::new("held.released_when_disabled", released_when_disabled),
         Test::new("held.released_when_perf_dies", released_when_perf_dies),
         Test::new("held.released_by_timeout", released_by_timeout),
@@ -168,6 +169,22 @@ fn stops_and_continues(rig: &Rig) -> Result<()> {
         handled == 2,
         "it handled {handled} signals, not USR1 and CONT"
     );
+    expect_held(&outcome)
+}
+
+/// Ctrl-Z for a program that handles it. The task is as good as stopped, and `fg` takes the signal
+/// back.
+fn outlasts_handled_stop(rig: &Rig) -> Result<()> {
+    let mut recording = hold(rig, &attached(), &workload())?;
+    recording.workload()?.signal(Signal::TSTP)?;
+    sleep(Duration::from_secs(4));
+    recording.workload()?.signal(Signal::CONT)?;
+    expect_still_held(&recording)?;
+
+    recording.continue_reader()?;
+    let mut outcome = recording.finish()?.check(&[])?;
+    let handled = std::mem::take(&mut outcome.manifest.signals);
+    ensure!(handled == 1, "it handled {handled} signals, not only CONT");
     expect_held(&outcome)
 }
 

@@ -154,6 +154,7 @@ pub fn tests() -> Vec<Test> {
     }
     tests.extend([
         Test::with_any_driver("snapshot.moving", moving),
+        Test::new("snapshot.new_cpu", new_cpu),
         Test::new("snapshot.sleepy_threads", sleepy_threads),
         Test::new("snapshot.whole_ring.task", |rig| whole_ring(rig, "", 1)),
         Test::new("snapshot.whole_ring.wide", |rig| whole_ring(rig, "-a", 3)),
@@ -161,11 +162,11 @@ pub fn tests() -> Vec<Test> {
     tests
 }
 
-/// One thread nearly fills a ring twice on each of three CPUs, all through one sink.
+/// One thread laps a ring twice on each of three CPUs, all through one sink.
 fn moving(rig: &Rig) -> Result<()> {
     skip_unless(!rig.sink.is_per_cpu(), "needs a shared sink")?;
     rig.need_cpus(4)?;
-    let workload = Workload::of(9 * SMALL_RING / 2).rounds(3);
+    let workload = Workload::of(5 * SMALL_RING).rounds(3);
     let workload = workload.with("--migrate --lockstep").on(&rig.cpus[1..4]);
     let mut session = start(rig, SMALL_RING, "", &workload)?;
     for round in 1..=3 {
@@ -175,14 +176,31 @@ fn moving(rig: &Rig) -> Result<()> {
         }
         session.recording.open_gate()?;
     }
-    let (outcome, scraps) = session.finish()?;
+    let (outcome, _) = session.finish()?;
     let walker = &outcome.report.decoded.walkers[0];
     ensure!(
-        walker.has_any(walker.executed - 1..walker.executed) || scraps.has(rig, 0, 0),
+        walker.has_any(walker.executed - 1..walker.executed),
         "the snapshot does not end at its request"
     );
     expect_flagged(&outcome, holes(walker, &[]))?;
     outcome.expect_few_flags()
+}
+
+/// The second snapshot fits the ring, but crosses its end, and has a CPU that the first had not.
+fn new_cpu(rig: &Rig) -> Result<()> {
+    skip_unless(!rig.sink.is_per_cpu(), "needs a shared sink")?;
+    rig.need_cpus(4)?;
+    let workload = Workload::of(15 * SMALL_RING / 2).rounds(3);
+    let workload = workload.with("--migrate --lockstep").on(&rig.cpus[1..4]);
+    let mut session = start(rig, 8 * SMALL_RING, "", &workload)?;
+    for round in 1..=3 {
+        session.recording.watch.wait_for_round(round)?;
+        if round > 1 {
+            session.take_snapshot()?;
+        }
+        session.recording.open_gate()?;
+    }
+    session.finish()?.0.expect_user_code_complete()
 }
 
 /// Three threads that often sleep take turns to be the last through the sink.
@@ -229,8 +247,8 @@ fn whole_ring(rig: &Rig, options: &str, walkers: usize) -> Result<()> {
     let sizes = Vec::from_iter(Records::read(&data)?.pieces.iter().map(|piece| piece.size));
     note(format!("perf copied {sizes:?}"));
     // The scheduler may have taken the CPU away just before one of them.
-    let whole = sizes.iter().filter(|&&size| size == SMALL_RING).count() as u64;
-    ensure!(whole >= SNAPSHOTS - 1, "too few are the whole ring");
+    let whole = sizes.iter().filter(|&&size| size == SMALL_RING).count() / rig.cpus.len();
+    ensure!(whole as u64 >= SNAPSHOTS - 1, "too few are the whole ring");
     let ring_share = SMALL_RING as f64 / outcome.report.records.bytes as f64;
     ensure!(
         outcome.report.decoded.share() > 0.8 * (SNAPSHOTS - 1) as f64 * ring_share,
