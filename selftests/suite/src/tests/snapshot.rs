@@ -203,12 +203,12 @@ fn new_cpu(rig: &Rig) -> Result<()> {
     session.finish()?.0.expect_user_code_complete()
 }
 
-/// Three threads that often sleep take turns to be the last through the sink.
+/// Threads that often sleep and move take turns to be the last through the sink.
 fn sleepy_threads(rig: &Rig) -> Result<()> {
     skip_unless(!rig.sink.is_per_cpu(), "needs a shared sink")?;
     rig.need_cpus(4)?;
-    let workload = Workload::of(15 * SMALL_RING).walkers(3).rounds(64);
-    let workload = workload.with("--spread --sleep-us=50").on(&rig.cpus[1..4]);
+    let workload = Workload::of(15 * SMALL_RING).walkers(4).rounds(64);
+    let workload = workload.with("--migrate --sleep-us=50").on(&rig.cpus[1..4]);
     let session = start(rig, 32 * SMALL_RING, &format!("-Se{SMALL_RING}"), &workload)?;
     let (outcome, _) = session.finish()?;
     let walkers = &outcome.report.decoded.walkers;
