@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The drivers' known faults, and the marks with which a plan says where they show.
+//! The driver's known faults, and the marks with which a plan says where they show.
 
 use std::str::FromStr;
 
@@ -15,12 +15,7 @@ pub struct Fault {
     pub cause: &'static str,
 }
 
-const FAULTS: &[Fault] = &[Fault {
-    name: "scattered-snapshot",
-    symptom: "a snapshot has a hole without a flag",
-    cause:
-        "the stock ETR driver spreads a snapshot over several rings, and perf cuts each by itself",
-}];
+const FAULTS: &[Fault] = &[];
 
 impl Fault {
     pub fn explains(&self, error: &Error) -> bool {
