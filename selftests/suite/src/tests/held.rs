@@ -56,6 +56,11 @@ fn workload() -> Workload {
     Workload::of(8 * SMALL_RING).rounds(64)
 }
 
+/// For a task that is woken while held. On another CPU it would find room, and rightly run on.
+fn pinned(rig: &Rig) -> Workload {
+    workload().on(&rig.cpus[..1])
+}
+
 /// Returns with perf stopped and every walker held.
 fn hold<'a>(rig: &'a Rig, perf: &Perf, workload: &Workload) -> Result<Recording<'a>> {
     let recording = perf.start(rig, workload)?;
@@ -149,7 +154,7 @@ fn dies_on(rig: &Rig, signal: Signal) -> Result<()> {
 /// As with Ctrl-Z and `fg`. A signal that is waiting for its handler must not hide the stop.
 fn stops_and_continues(rig: &Rig) -> Result<()> {
     let timeout = Duration::from_secs(2);
-    let mut recording = hold(rig, &attached(), &workload().walkers(2))?;
+    let mut recording = hold(rig, &attached(), &pinned(rig).walkers(2))?;
     recording.workload()?.signal(Signal::USR1)?;
     expect_still_held(&recording)?;
     let workload = recording.workload()?;
@@ -175,7 +180,7 @@ fn stops_and_continues(rig: &Rig) -> Result<()> {
 /// Ctrl-Z for a program that handles it. The task is as good as stopped, and `fg` takes the signal
 /// back.
 fn outlasts_handled_stop(rig: &Rig) -> Result<()> {
-    let mut recording = hold(rig, &attached(), &workload())?;
+    let mut recording = hold(rig, &attached(), &pinned(rig))?;
     recording.workload()?.signal(Signal::TSTP)?;
     sleep(Duration::from_secs(4));
     recording.workload()?.signal(Signal::CONT)?;
@@ -297,7 +302,7 @@ impl Drop for Cgroup {
 fn cgroup_freezer(rig: &Rig) -> Result<()> {
     let cgroup = Cgroup::new(rig)?;
     let file = |name| cgroup.directory.join(name);
-    let mut recording = hold(rig, &attached(), &workload())?;
+    let mut recording = hold(rig, &attached(), &pinned(rig))?;
     system::write(
         file("cgroup.procs"),
         recording.workload()?.pid().as_raw_nonzero(),
@@ -318,7 +323,7 @@ fn suspend_freezer(rig: &Rig) -> Result<()> {
         Setting::new("/sys/power/sync_on_suspend", 0)?,
         Setting::new("/sys/module/suspend/parameters/pm_test_delay", 0)?,
     ];
-    let recording = hold(rig, &attached(), &workload())?;
+    let recording = hold(rig, &attached(), &pinned(rig))?;
     system::write("/sys/power/state", "freeze")?;
     expect_still_held(&recording)?;
     release_and_expect_complete(recording)
@@ -326,7 +331,7 @@ fn suspend_freezer(rig: &Rig) -> Result<()> {
 
 fn only_traced_tasks(rig: &Rig) -> Result<()> {
     let _paranoia = allow_unprivileged_perf()?;
-    let workload = workload().on(&rig.cpus[..1]);
+    let workload = pinned(rig);
     let perf = Perf {
         user: Some(NOBODY),
         ..Perf::default()
