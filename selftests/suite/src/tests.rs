@@ -8,6 +8,7 @@ mod burst;
 mod capture;
 mod choice;
 mod command;
+mod cures;
 mod described;
 mod faults;
 mod held;
@@ -109,6 +110,7 @@ pub fn all() -> Vec<Test> {
         memory::tests(),
         soak::tests(),
         command::tests(),
+        cures::tests(),
         module::tests(),
     ];
     groups.into_iter().flatten().collect()

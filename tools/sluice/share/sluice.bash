@@ -93,7 +93,7 @@ _sluice() {
             return 0
             ;;
         sluice__subcmd__report)
-            opts="-h --svg --json --help"
+            opts="-v -h --svg --strict --verbose --json --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

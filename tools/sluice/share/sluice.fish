@@ -31,7 +31,7 @@ complete -c sluice -n "__fish_sluice_needs_command" -s V -l version -d 'Print ve
 complete -c sluice -n "__fish_sluice_needs_command" -f -a "status" -d 'Show the sinks, and what would stop or degrade a recording'
 complete -c sluice -n "__fish_sluice_needs_command" -f -a "attach" -d 'Swap the stock sink drivers for Sluice'
 complete -c sluice -n "__fish_sluice_needs_command" -f -a "detach" -d 'Give the sinks back to the stock drivers'
-complete -c sluice -n "__fish_sluice_needs_command" -f -a "report" -d 'Say whether a recording is complete'
+complete -c sluice -n "__fish_sluice_needs_command" -f -a "report" -d 'Say whether a recording is complete, and whether perf will decode it rightly'
 complete -c sluice -n "__fish_sluice_using_subcommand status" -l json -d 'Print JSON, one object on each line'
 complete -c sluice -n "__fish_sluice_using_subcommand status" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c sluice -n "__fish_sluice_using_subcommand attach" -l module -d 'Load this coresight_sluice.ko, in place of the installed or the loaded one' -r -F
@@ -40,5 +40,7 @@ complete -c sluice -n "__fish_sluice_using_subcommand attach" -s h -l help -d 'P
 complete -c sluice -n "__fish_sluice_using_subcommand detach" -l json -d 'Print JSON, one object on each line'
 complete -c sluice -n "__fish_sluice_using_subcommand detach" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c sluice -n "__fish_sluice_using_subcommand report" -l svg -d 'Draw trace rate and gaps over time, with a panel for each FILE' -r -F
+complete -c sluice -n "__fish_sluice_using_subcommand report" -l strict -d 'Exit with 1 also if perf will misread a complete recording'
+complete -c sluice -n "__fish_sluice_using_subcommand report" -s v -l verbose -d 'Also show the counts that are 0'
 complete -c sluice -n "__fish_sluice_using_subcommand report" -l json -d 'Print JSON, one object on each line'
 complete -c sluice -n "__fish_sluice_using_subcommand report" -s h -l help -d 'Print help (see more with \'--help\')'

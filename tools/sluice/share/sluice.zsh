@@ -55,6 +55,9 @@ _arguments "${_arguments_options[@]}" : \
 (report)
 _arguments "${_arguments_options[@]}" : \
 '--svg=[Draw trace rate and gaps over time, with a panel for each FILE]:OUTPUT:_files' \
+'--strict[Exit with 1 also if perf will misread a complete recording]' \
+'-v[Also show the counts that are 0]' \
+'--verbose[Also show the counts that are 0]' \
 '--json[Print JSON, one object on each line]' \
 '-h[Print help (see more with '\''--help'\'')]' \
 '--help[Print help (see more with '\''--help'\'')]' \
@@ -72,7 +75,7 @@ _sluice_commands() {
 'status:Show the sinks, and what would stop or degrade a recording' \
 'attach:Swap the stock sink drivers for Sluice' \
 'detach:Give the sinks back to the stock drivers' \
-'report:Say whether a recording is complete' \
+'report:Say whether a recording is complete, and whether perf will decode it rightly' \
     )
     _describe -t commands 'sluice commands' commands "$@"
 }

@@ -18,7 +18,8 @@ pub enum Exit {
 const EXIT_STATUS: &str = "\
 Exit status:
   0  Done, and nothing is wrong
-  1  report found loss, or status found something that stops or degrades a recording
+  1  report found loss or, with --strict, that perf will misread a recording;
+     status found something that stops or degrades a recording
   2  The command line is wrong
   3  The job could not be done; standard error says why
   4  attach or detach refused because a recording is active";
@@ -59,12 +60,11 @@ pub enum Action {
     /// active, and restores the drivers and their settings if a step fails.
     #[command(after_help = EXIT_STATUS)]
     Detach,
-    /// Say whether a recording is complete
+    /// Say whether a recording is complete, and whether perf will decode it rightly
     ///
-    /// Counts, for each CPU and in total, the records by flag, the bytes that the decoder will
-    /// skip, overflows, lost records, and repeated or backward timestamps. It reads recordings
-    /// made with any sink driver, compressed or in pipe mode too, and needs neither the traced
-    /// programs nor the machine that ran them.
+    /// Gives the cause and the cure of each loss, and of whatever makes stock perf decode a whole
+    /// trace wrongly or not at all. It reads recordings made with any sink driver, compressed or
+    /// in pipe mode too, and needs neither the traced programs nor the machine that ran them.
     #[command(after_help = EXIT_STATUS)]
     Report {
         /// What `perf record -e cs_etm//` wrote, or - for standard input
@@ -73,5 +73,11 @@ pub enum Action {
         /// Draw trace rate and gaps over time, with a panel for each FILE
         #[arg(long, value_name = "OUTPUT", value_hint = ValueHint::FilePath)]
         svg: Option<PathBuf>,
+        /// Exit with 1 also if perf will misread a complete recording
+        #[arg(long)]
+        strict: bool,
+        /// Also show the counts that are 0
+        #[arg(short, long)]
+        verbose: bool,
     },
 }

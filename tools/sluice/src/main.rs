@@ -13,7 +13,7 @@ use anyhow::{bail, Context, Result};
 use clap::Parser;
 use serde::Serialize;
 use sluice::cli::{Action, Arguments, Exit};
-use sluice::report::{self, Report};
+use sluice::report::{self, printable, Allowance, Report, Text};
 use sluice::system::{Busy, Kmod, Status, Swap, Swapped, Sysfs, User};
 
 fn main() -> ExitCode {
@@ -25,7 +25,14 @@ fn main() -> ExitCode {
             swap(module, json, |swap| swap.attach(reload))
         }
         Action::Detach => swap(None, json, |swap| swap.detach()),
-        Action::Report { files, svg } => report(&files, svg.as_deref(), json),
+        Action::Report {
+            files,
+            svg,
+            strict,
+            verbose,
+        } => report(&files, svg.as_deref(), strict, |report| {
+            print(report, Text { report, verbose }, json)
+        }),
     };
     ExitCode::from(outcome.unwrap_or_else(complain) as u8)
 }
@@ -40,10 +47,10 @@ fn complain(error: anyhow::Error) -> Exit {
     }
 }
 
-fn print(value: &(impl Serialize + Display), json: bool) -> Result<()> {
+fn print(value: &impl Serialize, text: impl Display, json: bool) -> Result<()> {
     let text = match json {
         true => serde_json::to_string(value)? + "\n",
-        false => value.to_string(),
+        false => text.to_string(),
     };
     match io::stdout().write_all(text.as_bytes()) {
         // As after `| head`, which must not change the verdict.
@@ -54,7 +61,7 @@ fn print(value: &(impl Serialize + Display), json: bool) -> Result<()> {
 
 fn status(json: bool) -> Result<Exit> {
     let status = Status::of(&Sysfs("/".into()), &User::current());
-    print(&status, json)?;
+    print(&status, &status, json)?;
     Ok(if status.is_good() {
         Exit::Good
     } else {
@@ -72,35 +79,42 @@ fn swap(
         kernel: &Kmod::new(module)?,
         timeout: Duration::from_secs(2),
     };
-    print(&act(&swap)?, json)?;
+    let swapped = act(&swap)?;
+    print(&swapped, &swapped, json)?;
     Ok(Exit::Good)
 }
 
-fn report(files: &[PathBuf], svg: Option<&Path>, json: bool) -> Result<Exit> {
+fn report(
+    files: &[PathBuf],
+    svg: Option<&Path>,
+    strict: bool,
+    print: impl Fn(&Report) -> Result<()>,
+) -> Result<Exit> {
+    let name = |path: &Path| printable(&path.to_string_lossy());
     // `--svg perf.data` is an easy slip.
     if let Some(path) = svg.filter(|path| report::is_recording(path)) {
         bail!(
             "{} is a recording: --svg takes the name of the picture to write",
-            path.display()
+            name(path)
         );
     }
     let mut worst = Exit::Good;
     let mut reports = Vec::new();
     for file in files {
-        match Report::of(file) {
+        match Report::of(file, Allowance::current()) {
             Ok(report) => {
-                print(&report, json)?;
-                if !report.complete {
+                print(&report)?;
+                if !report.complete || (strict && report.is_misread()) {
                     worst = worst.max(Exit::Finding);
                 }
                 reports.push(report);
             }
-            Err(error) => worst = complain(error.context(file.display().to_string())),
+            Err(error) => worst = complain(error.context(name(file))),
         }
     }
     if let Some(path) = svg.filter(|_| worst != Exit::Failed) {
         fs::write(path, report::Picture(&reports).to_string())
-            .with_context(|| format!("cannot write {}", path.display()))?;
+            .with_context(|| format!("cannot write {}", name(path)))?;
     }
     Ok(worst)
 }

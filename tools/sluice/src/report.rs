@@ -1,21 +1,30 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `sluice report`: is this recording complete?
+//! `sluice report`: is this recording complete, and will perf decode it rightly?
 //!
-//! The file is read twice. The [`survey`] learns which CPU has which trace ID and where the trace
-//! lies. The [`audit`] then takes each PERF_RECORD_AUX through OpenCSD on its own, as perf does.
+//! The file is read twice. The [`survey`] learns which CPU has which trace ID, where the trace lies
+//! and which tasks there were. The [`audit`] then takes each PERF_RECORD_AUX through OpenCSD on its
+//! own, as perf does. The [`findings`] follow from the two.
 
 mod audit;
+mod command;
 mod counts;
 mod event;
+mod features;
+mod findings;
 mod framing;
+mod holes;
 mod input;
+mod layout;
+mod limits;
 mod metadata;
 mod opencsd;
 mod picture;
 mod stream;
 mod survey;
+mod tasks;
 mod text;
+mod threads;
 mod timeline;
 
 use std::path::Path;
@@ -24,8 +33,11 @@ use anyhow::{ensure, Result};
 use serde::Serialize;
 
 pub use counts::Counts;
+pub use findings::{Finding, Severity};
 pub use input::is_recording;
+pub use limits::Allowance;
 pub use picture::Picture;
+pub use text::{printable, Text};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -35,6 +47,13 @@ pub struct Report {
     pub snapshot: bool,
     /// Recorded to a pipe, which perf cannot decode.
     pub pipe: bool,
+    /// The worst first.
+    pub findings: Vec<Finding>,
+    /// From the first start of a source to the last record, if the records have times.
+    pub duration_ns: Option<u64>,
+    /// The part of that which a snapshot recording kept.
+    pub kept_ns: Option<u64>,
+    pub threads: usize,
     pub total: Counts,
     pub cpus: Vec<Cpu>,
     #[serde(skip)]
@@ -49,26 +68,35 @@ pub struct Cpu {
 }
 
 impl Report {
-    pub fn of(path: &Path) -> Result<Self> {
+    /// Its cures ask for no more memory than `allowance`.
+    pub fn of(path: &Path, allowance: Allowance) -> Result<Self> {
         let input = input::Input::open(path)?;
         let survey = survey::Survey::of(&input)?;
-        let (cpus, timeline) = audit::run(&input, &survey)?;
-        let mut total = Counts::default();
-        cpus.values().for_each(|counts| total.add(counts));
+        let audit = audit::run(&input, &survey)?;
         ensure!(
-            total.bytes > 0 || total.shows_loss(),
-            "the recording holds no trace: nothing ran that the event's filters let through, \
-             or no snapshot was taken"
+            audit.threads.has_code() || audit.total.shows_loss() || audit.is_unreadable,
+            "the recording holds no trace of any instruction: nothing ran that the event's filters \
+             let through, or no snapshot was taken"
         );
-        let cpus = cpus.into_iter().map(|(cpu, counts)| Cpu { cpu, counts });
+        let findings = findings::all(&input, &survey, &audit, allowance);
+        let cpus = audit.cpus.iter().map(|(&cpu, &counts)| Cpu { cpu, counts });
         Ok(Self {
             file: path.display().to_string(),
-            complete: !total.shows_loss(),
+            complete: !audit.total.shows_loss(),
             snapshot: survey.snapshot,
             pipe: input.is_pipe,
-            total,
+            findings,
+            duration_ns: survey.axis.duration(),
+            kept_ns: (survey.axis.duration().filter(|_| survey.snapshot)).map(|_| audit.kept_ns),
+            threads: audit.threads.count(&survey.tasks),
+            total: audit.total,
             cpus: cpus.collect(),
-            timeline,
+            timeline: audit.timeline,
         })
+    }
+
+    /// Whether stock perf will decode it wrongly or not at all.
+    pub fn is_misread(&self) -> bool {
+        (self.findings.iter()).any(|finding| finding.severity == Severity::Misread)
     }
 }

@@ -86,7 +86,7 @@ fn detached(rig: &Rig, test: impl FnOnce() -> Result<()>) -> Result<()> {
     outcome
 }
 
-fn entry<'a>(list: &'a Value, key: &str, value: &str) -> Result<&'a Value> {
+pub fn entry<'a>(list: &'a Value, key: &str, value: &str) -> Result<&'a Value> {
     let mut entries = list.as_array().into_iter().flatten();
     let found = entries.find(|entry| entry[key] == value);
     found.with_context(|| format!("no {key} is {value} in {list}"))

@@ -4,24 +4,50 @@
 
 use std::cell::RefCell;
 use std::collections::btree_map::{BTreeMap, Entry};
+use std::collections::BTreeSet;
 use std::mem;
 use std::ops::Range;
 
 use anyhow::Result;
 
 use super::counts::Counts;
-use super::event::{Aux, Event, Ring};
-use super::framing;
+use super::event::{Aux, Event, Origin, Ring};
+use super::holes::{History, Holes};
 use super::input::Input;
 use super::opencsd::{Decoder, OpenCsd};
 use super::stream::{is_padding, Stream};
 use super::survey::Survey;
+use super::threads::Threads;
 use super::timeline::Timeline;
+use super::{framing, limits};
 
-/// Returns the counts of each CPU that had a part in the recording.
-pub fn run(input: &Input, survey: &Survey) -> Result<(BTreeMap<u32, Counts>, Timeline)> {
+/// How many records are kept to be put in order. perf's data rings seldom hold a tenth of that.
+const MOST_WAITING: usize = 1 << 18;
+
+/// What the trace has shown.
+pub struct Outcome {
+    /// The counts of each CPU that had a part in the recording.
+    pub cpus: BTreeMap<u32, Counts>,
+    pub total: Counts,
+    /// For each count that shows loss, when a record first did, if that is known.
+    pub first_losses: BTreeMap<&'static str, u64>,
+    pub threads: Threads,
+    pub timeline: Timeline,
+    /// For how long the trace in a snapshot recording ran.
+    pub kept_ns: u64,
+    /// Each record ends as Sluice's do, so whatever the sink lost has a flag.
+    pub is_from_sluice: bool,
+    /// The CPUs that have a record without frames, and whether any has frames.
+    pub raw_cpus: BTreeSet<u32>,
+    pub has_frames: bool,
+    /// It has trace, but what says from which CPUs is in another file.
+    pub is_unreadable: bool,
+}
+
+pub fn run(input: &Input, survey: &Survey) -> Result<Outcome> {
     let library = OpenCsd::load()?;
-    let streams = survey.sources.keys().map(|&cpu| (cpu, RefCell::default()));
+    let streams = (survey.sources.iter())
+        .map(|(&cpu, source)| (cpu, RefCell::new(Stream::new(source.unit.thread_ids()))));
     let streams = streams.collect();
     let mut audit = Audit {
         input,
@@ -30,8 +56,22 @@ pub fn run(input: &Input, survey: &Survey) -> Result<(BTreeMap<u32, Counts>, Tim
         streams: &streams,
         decoders: BTreeMap::new(),
         covered: BTreeMap::new(),
-        cpus: BTreeMap::new(),
-        timeline: Timeline::new(survey.axis),
+        holes: Holes::default(),
+        ends_as_sluice: None,
+        last_times: BTreeMap::new(),
+        kept_until: 0,
+        found: Outcome {
+            cpus: BTreeMap::new(),
+            total: Counts::default(),
+            first_losses: BTreeMap::new(),
+            threads: Threads::default(),
+            timeline: Timeline::new(survey.axis),
+            kept_ns: 0,
+            is_from_sluice: false,
+            raw_cpus: BTreeSet::new(),
+            has_frames: false,
+            is_unreadable: false,
+        },
     };
 
     // perf reads its rings in turn, so a record may be older than one that it wrote before. It
@@ -41,7 +81,13 @@ pub fn run(input: &Input, survey: &Survey) -> Result<(BTreeMap<u32, Counts>, Tim
     let mut lost_in_all = (0, 0u64);
     framing::walk(input, |event| {
         match event {
-            Event::Aux(aux) => waiting.push(aux),
+            Event::Aux(aux) => {
+                waiting.push(aux);
+                if waiting.len() == MOST_WAITING {
+                    waiting.sort_by_key(|aux| aux.origin.time);
+                    (waiting.drain(..MOST_WAITING / 2)).try_for_each(|aux| audit.record(&aux))?;
+                }
+            }
             Event::Round => {
                 waiting.sort_by_key(|aux| aux.origin.time);
                 let ready = waiting.partition_point(|aux| aux.origin.time <= settled);
@@ -51,9 +97,12 @@ pub fn run(input: &Input, survey: &Survey) -> Result<(BTreeMap<u32, Counts>, Tim
                     .try_for_each(|aux| audit.record(&aux))?;
             }
             Event::Lost { origin, records } => {
-                audit.timeline.mark(origin.time);
-                let lost = &mut audit.cpus.entry(origin.cpu).or_default().lost_records;
-                *lost = lost.saturating_add(records);
+                audit.found.timeline.mark(origin.time);
+                let counts = Counts {
+                    lost_records: records,
+                    ..Counts::default()
+                };
+                audit.count(origin.cpu, origin.time, &counts)?;
             }
             Event::LostInAll { origin, records } => {
                 lost_in_all = (origin.cpu, lost_in_all.1.saturating_add(records));
@@ -66,8 +115,25 @@ pub fn run(input: &Input, survey: &Survey) -> Result<(BTreeMap<u32, Counts>, Tim
     waiting.sort_by_key(|aux| aux.origin.time);
     waiting.iter().try_for_each(|aux| audit.record(aux))?;
     audit.check_tails()?;
-    audit.cpus.retain(|_, counts| *counts != Counts::default());
-    Ok((audit.cpus, audit.timeline))
+    audit.found.is_from_sluice = audit.ends_as_sluice == Some(true);
+    audit.check_starts();
+    let mut found = audit.found;
+    let has_skipped = found.cpus.values().any(|counts| counts.skipped_bytes > 0);
+    found.is_unreadable = survey.is_continuation
+        || (!survey.has_trace_ids && !found.threads.has_code() && found.has_frames && has_skipped);
+    for counts in found.cpus.values_mut().filter(|_| found.is_unreadable) {
+        (
+            counts.skipped_bytes,
+            counts.unreachable_starts,
+            counts.missing_starts,
+        ) = (0, 0, 0);
+    }
+    found.cpus.retain(|_, counts| *counts != Counts::default());
+    found
+        .cpus
+        .values()
+        .for_each(|counts| found.total.add(counts));
+    Ok(found)
 }
 
 /// Whose trace a record can hold.
@@ -86,66 +152,155 @@ struct Audit<'a> {
     decoders: BTreeMap<Origins, Decoder<'a>>,
     /// For each ring, where its last record ended, and on which CPU.
     covered: BTreeMap<Ring, (u64, u32)>,
-    cpus: BTreeMap<u32, Counts>,
-    timeline: Timeline,
+    holes: Holes,
+    /// Whether every whole record so far does.
+    ends_as_sluice: Option<bool>,
+    /// When each sink had its last record.
+    last_times: BTreeMap<Origins, u64>,
+    /// The end of the time that is counted as kept.
+    kept_until: u64,
+    found: Outcome,
 }
 
 impl Audit<'_> {
+    fn count(&mut self, cpu: u32, time: Option<u64>, counts: &Counts) -> Result<()> {
+        self.found.cpus.entry(cpu).or_default().add(counts);
+        if let Some(offset) = self.survey.axis.offset(time) {
+            for name in counts.losses() {
+                self.found.first_losses.entry(name).or_insert(offset);
+            }
+        }
+        limits::CPUS.check(self.found.cpus.len())
+    }
+
     fn record(&mut self, aux: &Aux) -> Result<()> {
-        let cpu = aux.origin.cpu;
+        let Origin { cpu, time, .. } = aux.origin;
         let origins = match aux.has(Aux::RAW) {
             true => Origins::Cpu(cpu),
             false => Origins::Sink(self.survey.sources.get(&cpu).map(|source| source.sink)),
         };
-        let trace = self.survey.locate(aux);
+        self.count(cpu, time, &Counts::default())?;
+        let located = self.survey.locate(aux);
+        let is_flagged = aux.has(Aux::TRUNCATED | Aux::PARTIAL | Aux::COLLISION);
         let mut counts = Counts {
             records: 1,
-            unflagged_records: (!aux.has(Aux::TRUNCATED | Aux::PARTIAL | Aux::COLLISION)).into(),
+            unflagged_records: (!is_flagged).into(),
             truncated_records: aux.has(Aux::TRUNCATED).into(),
             partial_records: aux.has(Aux::PARTIAL).into(),
             collision_records: aux.has(Aux::COLLISION).into(),
-            bytes: trace
-                .as_ref()
-                .map_or(aux.size, |trace| trace.end - trace.start),
+            bytes: (located.as_ref()).map_or(aux.size, |(_, trace)| trace.end - trace.start),
             ..Counts::default()
         };
         if aux.has(Aux::OVERWRITE) {
-            if trace.is_none() {
+            let snapshot = located.as_ref().map(|(chunk, _)| chunk.snapshot);
+            counts.snapshot_holes = self.follow_snapshot(aux, origins, snapshot)?.into();
+            if located.is_none() {
                 // Overwritten before a snapshot was taken, as the user asked.
-                self.timeline
-                    .add(origins, aux.origin.time, &Counts::default());
+                self.found.timeline.add(origins, time, &Counts::default());
                 return Ok(());
             }
         } else if aux.size > 0 {
             let ring = self.survey.ring_of(aux.origin);
             let end = aux.offset.saturating_add(aux.size);
             let (covered, _) = self.covered.insert(ring, (end, cpu)).unwrap_or_default();
-            let missing = if trace.is_none() { aux.size } else { 0 };
+            limits::RINGS.check(self.covered.len())?;
+            let missing = if located.is_none() { aux.size } else { 0 };
             let unowned = self.trace_in(ring, covered..aux.offset)?;
             counts.unmatched_bytes = unowned.saturating_add(missing);
         }
 
-        // A snapshot begins wherever its size says, and so before a sync.
-        let is_cut =
-            |trace: &Range<u64>| aux.has(Aux::OVERWRITE) && self.survey.begins_chunk(aux, trace);
-        let counts_skips = !trace.as_ref().is_some_and(is_cut);
-        if let Some(trace) = trace {
-            counts.skipped_bytes = self.decode(origins, trace)? * u64::from(counts_skips);
+        let mut is_cut = false;
+        let has_trace = located.as_ref().is_some_and(|(_, trace)| !trace.is_empty());
+        if let Some((chunk, trace)) = located.filter(|_| has_trace) {
+            // A snapshot begins wherever its size says, and so before a sync.
+            is_cut = aux.has(Aux::OVERWRITE) && trace.start == chunk.position;
+            self.note_format(aux, &trace, is_flagged)?;
+            counts.skipped_bytes = self.decode(origins, trace)? * u64::from(!is_cut);
         }
-        self.cpus.entry(cpu).or_default().add(&counts);
-        for (&cpu, stream) in self.streams {
+        self.count(cpu, time, &counts)?;
+        for (&cpu, stream) in self.streams.iter().filter(|_| has_trace) {
             let mut stream = stream.borrow_mut();
             let mut found = mem::take(&mut stream.counts);
-            found.skipped_bytes *= u64::from(counts_skips);
-            self.cpus.entry(cpu).or_default().add(&found);
+            found.skipped_bytes *= u64::from(!is_cut);
+            self.count(cpu, time, &found)?;
             counts.add(&found);
+            for (id, visit) in stream.take_visits() {
+                (self.found.threads).add(id, (self.survey.ring_of(aux.origin), cpu), visit)?;
+            }
             // Without times, nothing says in which order the records of different rings belong.
-            if aux.origin.time.is_none() && self.survey.chunks.len() > 1 {
+            if time.is_none() && self.survey.chunks.len() > 1 {
                 stream.last_timestamp = None;
             }
         }
-        self.timeline.add(origins, aux.origin.time, &counts);
+        self.found.timeline.add(origins, time, &counts);
         Ok(())
+    }
+
+    /// Takes a record that is in `snapshot`, if in any. Returns whether a hole comes before it.
+    fn follow_snapshot(
+        &mut self,
+        aux: &Aux,
+        origins: Origins,
+        snapshot: Option<u32>,
+    ) -> Result<bool> {
+        if let Some(end) = self.survey.axis.offset(aux.origin.time) {
+            let start = self.last_times.insert(origins, end).unwrap_or(0);
+            if snapshot.is_some() {
+                self.found.kept_ns += end.saturating_sub(start.max(self.kept_until));
+                self.kept_until = end.max(self.kept_until);
+            }
+        }
+        let history = match origins {
+            Origins::Sink(sink) => History::Sink(sink),
+            Origins::Cpu(_) => History::Thread(aux.origin.tid),
+        };
+        // Each CPU has an idle task of its own.
+        Ok(aux.size > 0 && history != History::Thread(0) && self.holes.add(history, snapshot)?)
+    }
+
+    fn note_format(&mut self, aux: &Aux, trace: &Range<u64>, is_flagged: bool) -> Result<()> {
+        let trailer: &[u8] = match aux.has(Aux::RAW) {
+            true => {
+                self.found.raw_cpus.insert(aux.origin.cpu);
+                &[0x70]
+            }
+            false => {
+                self.found.has_frames = true;
+                &1u128.to_le_bytes()
+            }
+        };
+        // What a TRBE has cut short gets no trailer.
+        if self.ends_as_sluice != Some(false) && !(is_flagged && aux.has(Aux::RAW)) {
+            let mut end = vec![0; trailer.len().min((trace.end - trace.start) as usize)];
+            self.input.read_at(trace.end - end.len() as u64, &mut end)?;
+            self.ends_as_sluice = Some(end == trailer);
+        }
+        Ok(())
+    }
+
+    /// Looks for the starts of a source that have left no trace.
+    fn check_starts(&mut self) {
+        let survey = self.survey;
+        // Only a shared sink drops a start. Sluice drops the syncs of a task that it throttles, and
+        // flags all else. Filters and pauses may keep a source from sending any. And a flag already
+        // tells of a loss.
+        let counts_syncs = self.found.has_frames
+            && self.found.threads.has_code()
+            && !(self.found.is_from_sluice
+                || survey.snapshot
+                || survey.attributes.starts_paused
+                || survey.is_filtered
+                || self.found.cpus.values().any(Counts::shows_loss));
+        for (&cpu, &starts) in &survey.starts {
+            let counts = self.found.cpus.entry(cpu).or_default();
+            match self.streams.get(&cpu) {
+                None => counts.unreachable_starts = starts,
+                Some(stream) if counts_syncs && !self.found.raw_cpus.contains(&cpu) => {
+                    counts.missing_starts = starts.saturating_sub(stream.borrow().restarts)
+                }
+                Some(_) => {}
+            }
+        }
     }
 
     /// Returns how many bytes were skipped without reaching the stream of any CPU.
@@ -189,9 +344,9 @@ impl Audit<'_> {
 
     /// The kernel announces a loss with the next record that fits, so not one at the very end.
     fn count_unannounced(&mut self, (cpu, lost_in_all): (u32, u64)) {
-        let announced = self.cpus.values().map(|counts| counts.lost_records);
+        let announced = self.found.cpus.values().map(|counts| counts.lost_records);
         let unannounced = announced.fold(lost_in_all, u64::saturating_sub);
-        self.cpus.entry(cpu).or_default().lost_records += unannounced;
+        self.found.cpus.entry(cpu).or_default().lost_records += unannounced;
     }
 
     /// Looks for trace after each ring's last record.
@@ -206,7 +361,7 @@ impl Audit<'_> {
                 unmatched_bytes: self.trace_in(ring, end..u64::MAX)?,
                 ..Counts::default()
             };
-            self.cpus.entry(cpu).or_default().add(&counts);
+            self.found.cpus.entry(cpu).or_default().add(&counts);
         }
         Ok(())
     }

@@ -4,8 +4,10 @@
 
 use serde::Serialize;
 
+const LOSS: bool = true;
+
 macro_rules! counts {
-    ($($(#[$doc:meta])* $name:ident $(=> $loss:literal)?,)*) => {
+    ($($(#[$doc:meta])* $name:ident $(=> $loss:ident)?,)*) => {
         /// The names are those of the JSON.
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
         pub struct Counts {
@@ -22,9 +24,9 @@ macro_rules! counts {
                 [$((stringify!($name), self.$name)),*].into_iter()
             }
 
-            /// The name and meaning of each count that shows loss.
-            pub fn losses(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
-                [$($((self.$name > 0).then_some((stringify!($name), $loss)),)?)*]
+            /// The name of each count that shows loss.
+            pub fn losses(&self) -> impl Iterator<Item = &'static str> {
+                [$($((self.$name > 0 && $loss).then_some(stringify!($name)),)?)*]
                     .into_iter()
                     .flatten()
             }
@@ -39,17 +41,22 @@ counts! {
     source_bytes,
     records,
     unflagged_records,
-    truncated_records => "a ring was full, or the stock driver's buffer wrapped",
-    partial_records => "the sink lost trace at the edge of a record",
-    collision_records => "the sink stopped taking trace while the program ran on",
-    skipped_bytes => "the decoder will skip trace that no sync precedes in its record",
-    unmatched_bytes => "trace without its record, or a record without its trace, is not decoded",
-    bad_packets => "the trace is corrupt",
-    overflows => "a trace unit's own FIFO overflowed: trace less, or without timestamps",
-    lost_records => "perf's data ring overflowed: enlarge it with -m",
+    truncated_records => LOSS,
+    partial_records => LOSS,
+    collision_records => LOSS,
+    skipped_bytes => LOSS,
+    unmatched_bytes => LOSS,
+    bad_packets => LOSS,
+    overflows => LOSS,
+    lost_records => LOSS,
     timestamps,
     repeated_timestamps,
-    backward_timestamps => "a CPU's trace is out of order, or its clock is broken",
+    backward_timestamps => LOSS,
+    /// Times that a task came to a CPU which has no path to the sink.
+    unreachable_starts => LOSS,
+    /// Times that a source started, and of whose trace the file has not even the sync.
+    missing_starts => LOSS,
+    snapshot_holes => LOSS,
 }
 
 impl Counts {

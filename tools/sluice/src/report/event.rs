@@ -2,25 +2,21 @@
 
 //! The records that bear on a trace's completeness.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use anyhow::{Context, Result};
-use byteorder::{ByteOrder, LittleEndian, ReadBytesExt};
-use linux_perf_event_reader::{
-    CommonData, Endianness, PerfEventAttr, PerfEventHeader, RawData, RecordParseInfo, RecordType,
-    SampleFormat,
-};
-
-const FINISHED_ROUND: RecordType = RecordType(68);
-const AUXTRACE_INFO: RecordType = RecordType(70);
-
-/// perf also reports as lost the samples that the user's `--filter` dropped, with this in `misc`.
-const FILTERED_BY_BPF: u16 = 1 << 15;
+use byteorder::{LittleEndian, ReadBytesExt};
 
 pub enum Event<'a> {
     Aux(Aux),
-    Chunk(Ring, Chunk),
+    Chunk {
+        ring: Ring,
+        /// The ring's place in the order in which perf reads them.
+        index: u32,
+        /// The thread that perf opened the ring for.
+        tid: Option<u32>,
+        chunk: Chunk,
+    },
     /// The body of the record that describes the trace units.
     Info(&'a [u8]),
     TraceId {
@@ -28,9 +24,23 @@ pub enum Event<'a> {
         sink: u32,
         id: u8,
     },
-    Started {
-        time: Option<u64>,
+    /// A source is about to start.
+    Started(Origin, Task),
+    /// A traced task has come to a CPU, or left it.
+    Switched(Task),
+    /// A task has got a name.
+    Named(Task),
+    Created {
+        task: Task,
+        parent: u32,
     },
+    Mapped(Task, Map),
+    /// In pipe mode, one of the sections that end a file: its number and its bytes.
+    Feature(u64, &'a [u8]),
+    /// In pipe mode, the `perf_event_attr` of an event.
+    Attributes(&'a [u8]),
+    /// Some of the records are compressed.
+    Compressed,
     Lost {
         origin: Origin,
         records: u64,
@@ -52,6 +62,30 @@ pub struct Origin {
     pub tid: u32,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Task {
+    pub pid: u32,
+    pub tid: u32,
+}
+
+/// A mapping of user code.
+#[derive(Clone, Debug)]
+pub struct Map {
+    pub addresses: Range<u64>,
+    /// For a file, a hash of its name and of where its start would lie.
+    pub contents: Option<u64>,
+    pub is_anonymous: bool,
+}
+
+impl Map {
+    /// The addresses at which the two have the code of different files.
+    pub fn clash(&self, other: &Self) -> Option<Range<u64>> {
+        let [own, others] = [&self.addresses, &other.addresses];
+        let both = own.start.max(others.start)..own.end.min(others.end);
+        (self.contents? != other.contents? && !both.is_empty()).then_some(both)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Ring {
     Cpu(u32),
@@ -64,7 +98,7 @@ pub struct Aux {
     pub origin: Origin,
     pub offset: u64,
     pub size: u64,
-    flags: u64,
+    pub flags: u64,
 }
 
 impl Aux {
@@ -86,7 +120,9 @@ impl Aux {
 pub struct Chunk {
     pub offset: u64,
     pub size: u64,
-    position: u64,
+    pub position: u64,
+    /// The number of the snapshot that it belongs to.
+    pub snapshot: u32,
 }
 
 impl Chunk {
@@ -102,7 +138,7 @@ impl Chunk {
 }
 
 /// `position` is that of the bytes which follow the record.
-pub fn parse_chunk(body: &[u8], position: u64) -> Result<(Ring, Chunk)> {
+pub fn parse_chunk(body: &[u8], position: u64) -> Result<Event<'static>> {
     let [size, offset, _, index_and_tid, cpu] = words(body)?;
     let ring = match cpu as u32 {
         u32::MAX => Ring::Thread((index_and_tid >> 32) as u32),
@@ -112,88 +148,20 @@ pub fn parse_chunk(body: &[u8], position: u64) -> Result<(Ring, Chunk)> {
         offset,
         size,
         position,
+        snapshot: 0,
     };
-    Ok((ring, chunk))
+    Ok(Event::Chunk {
+        ring,
+        index: index_and_tid as u32,
+        tid: Some((index_and_tid >> 32) as u32).filter(|&tid| tid != u32::MAX),
+        chunk,
+    })
 }
 
-fn words<const N: usize>(mut body: &[u8]) -> Result<[u64; N]> {
+pub fn words<const N: usize>(mut body: &[u8]) -> Result<[u64; N]> {
     let mut words = [0; N];
     body.read_u64_into::<LittleEndian>(&mut words)
         .ok()
         .context("a record is too short for its type")?;
     Ok(words)
-}
-
-/// Which fields end the records of each of the recording's events.
-#[derive(Clone, Default)]
-pub struct Layouts {
-    first: Option<RecordParseInfo>,
-    by_id: HashMap<u64, RecordParseInfo>,
-}
-
-impl Layouts {
-    /// Takes a `perf_event_attr` and the IDs that follow it.
-    pub fn add(&mut self, mut description: &[u8]) -> Result<()> {
-        let (attr, _) = PerfEventAttr::parse::<_, LittleEndian>(&mut description)
-            .context("the file is corrupt: cannot read the description of an event")?;
-        let layout = RecordParseInfo::new(&attr, Endianness::LittleEndian);
-        self.first.get_or_insert(layout);
-        let ids = description.chunks_exact(8).map(LittleEndian::read_u64);
-        self.by_id.extend(ids.map(|id| (id, layout)));
-        Ok(())
-    }
-
-    fn origin(&self, body: &[u8]) -> Result<Origin> {
-        let first = self.first.as_ref().context("no event is described")?;
-        // Where the events differ, perf has each record end with its event's ID.
-        let own = body
-            .last_chunk()
-            .filter(|_| first.sample_format.contains(SampleFormat::IDENTIFIER))
-            .and_then(|id| self.by_id.get(&u64::from_le_bytes(*id)));
-        let common = CommonData::parse_nonsample(RawData::from(body), own.unwrap_or(first))
-            .context("a record is too short for its event")?;
-        Ok(Origin {
-            time: common.timestamp,
-            cpu: common.cpu.unwrap_or(0),
-            tid: common.tid.unwrap_or(-1) as u32,
-        })
-    }
-
-    pub fn parse<'a>(&self, header: &PerfEventHeader, body: &'a [u8]) -> Result<Option<Event<'a>>> {
-        Ok(Some(match RecordType(header.type_) {
-            RecordType::AUX => {
-                let [offset, size, flags] = words(body)?;
-                Event::Aux(Aux {
-                    origin: self.origin(body)?,
-                    offset,
-                    size,
-                    flags,
-                })
-            }
-            RecordType::AUX_OUTPUT_HW_ID => {
-                let [value] = words(body)?;
-                Event::TraceId {
-                    cpu: self.origin(body)?.cpu,
-                    sink: (value >> 8) as u32,
-                    id: value as u8,
-                }
-            }
-            RecordType::ITRACE_START => Event::Started {
-                time: self.origin(body)?.time,
-            },
-            RecordType::LOST => {
-                let [_, records] = words(body)?;
-                let origin = self.origin(body)?;
-                Event::Lost { origin, records }
-            }
-            RecordType::LOST_SAMPLES if header.misc & FILTERED_BY_BPF == 0 => {
-                let [records] = words(body)?;
-                let origin = self.origin(body)?;
-                Event::LostInAll { origin, records }
-            }
-            AUXTRACE_INFO => Event::Info(body),
-            FINISHED_ROUND => Event::Round,
-            _ => return Ok(None),
-        }))
-    }
 }

@@ -18,9 +18,16 @@ const AUXTRACE: u32 = 71;
 const COMPRESSED: u32 = 81;
 const COMPRESSED2: u32 = 83;
 
+/// perf's records shrink some tenfold. A file that goes far beyond could keep a report busy for days.
+const MOST_RATIO: u64 = 200;
+const LEAST_BUDGET: u64 = 64 << 20;
+
 pub fn walk(input: &Input, mut visit: impl FnMut(Event) -> Result<()>) -> Result<()> {
     let mut layouts = input.layouts.clone();
-    let mut inflater = Inflater::default();
+    let mut inflater = Inflater {
+        budget: input.data.end.saturating_mul(MOST_RATIO).max(LEAST_BUDGET),
+        ..Inflater::default()
+    };
     let mut body = Vec::new();
     let mut position = input.data.start;
     while position < input.data.end {
@@ -41,9 +48,10 @@ pub fn walk(input: &Input, mut visit: impl FnMut(Event) -> Result<()>) -> Result
         // Two kinds of record are followed by bytes that their size leaves out.
         match header.type_ {
             AUXTRACE => {
-                let (ring, chunk) = event::parse_chunk(&body, position).with_context(corrupt)?;
-                position = input.section(position, chunk.size)?.end;
-                visit(Event::Chunk(ring, chunk))?;
+                let [size] = event::words(&body).with_context(corrupt)?;
+                let chunk = event::parse_chunk(&body, position).with_context(corrupt)?;
+                position = input.section(position, size)?.end;
+                visit(chunk)?;
             }
             HEADER_TRACING_DATA => {
                 let size = body.as_slice().read_u32::<LittleEndian>();
@@ -51,10 +59,16 @@ pub fn walk(input: &Input, mut visit: impl FnMut(Event) -> Result<()>) -> Result
                     .section(position, size.with_context(corrupt)?.into())?
                     .end;
             }
-            HEADER_ATTR => layouts.add(&body)?,
+            HEADER_ATTR => {
+                layouts.add(&body)?;
+                visit(Event::Attributes(&body))?;
+            }
             COMPRESSED => inflater.feed(&body, &mut events)?,
             COMPRESSED2 => inflater.feed(unpadded(&body).with_context(corrupt)?, &mut events)?,
             _ => events(&header, &body)?,
+        }
+        if matches!(header.type_, COMPRESSED | COMPRESSED2) {
+            visit(Event::Compressed)?;
         }
         ensure!(position <= input.data.end, corrupt());
     }
@@ -82,6 +96,8 @@ fn unpadded(mut body: &[u8]) -> Option<&[u8]> {
 struct Inflater {
     context: DCtx<'static>,
     pending: Vec<u8>,
+    /// How many more bytes they may come to.
+    budget: u64,
 }
 
 impl Inflater {
@@ -98,6 +114,9 @@ impl Inflater {
             self.context
                 .decompress_stream(&mut output, &mut data)
                 .map_err(|code| anyhow!("{CORRUPT}: {}", zstd_safe::get_error_name(code)))?;
+            self.budget = (self.budget.checked_sub(output.pos() as u64)).with_context(|| {
+                format!("{CORRUPT}: they come to over {MOST_RATIO} times the file's size")
+            })?;
             self.pending.extend_from_slice(output.as_slice());
 
             let mut rest = self.pending.as_slice();

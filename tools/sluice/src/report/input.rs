@@ -5,6 +5,7 @@
 //! `linux-perf-data` would do this and the framing, but it allocates whatever size a damaged file
 //! states, and takes a cut pipe for a whole one. Its record parser is used instead.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::ops::Range;
@@ -14,8 +15,9 @@ use std::path::Path;
 
 use anyhow::{bail, ensure, Context, Result};
 use byteorder::{ByteOrder, LittleEndian};
+use indicatif::{ProgressBar, ProgressStyle};
 
-use super::event::Layouts;
+use super::layout::Layouts;
 
 const MAGIC: &[u8; 8] = b"PERFILE2";
 const PIPE_HEADER_SIZE: u64 = 16;
@@ -25,6 +27,18 @@ const SECTION_SIZE: u64 = 16;
 /// Far more than the events and IDs of any real recording take.
 const MOST_DESCRIPTION: u64 = 16 << 20;
 
+/// A cure does without a longer section.
+const MOST_FEATURE: u64 = 1 << 20;
+
+/// The sections that end a file, by their number.
+pub const COMMAND_LINE: u64 = 11;
+pub const EVENT_NAMES: u64 = 12;
+const TRACE_INDEX: u64 = 18;
+const FIRST_OF_SIMPLEPERF: u64 = 128;
+
+/// A smaller file is judged in about a second.
+const LARGE: u64 = 16 << 20;
+
 pub struct Input {
     file: File,
     len: u64,
@@ -33,6 +47,22 @@ pub struct Input {
     pub data: Range<u64>,
     /// Empty in pipe mode, where the events are described by records.
     pub layouts: Layouts,
+    /// Their `perf_event_attr`, and the sections that tell how it was recorded. These too.
+    pub attributes: Vec<Vec<u8>>,
+    pub features: Vec<(u64, Vec<u8>)>,
+    pub is_from_simpleperf: bool,
+    /// It has the table by which perf finds the trace of a record.
+    pub has_index: bool,
+    /// It is in a directory, beside a copy of the kernel's code.
+    pub has_kcore: bool,
+    trace_read: Cell<u64>,
+    progress: ProgressBar,
+}
+
+impl Drop for Input {
+    fn drop(&mut self) {
+        self.progress.finish_and_clear();
+    }
 }
 
 impl Input {
@@ -46,6 +76,13 @@ impl Input {
             is_pipe: true,
             data: PIPE_HEADER_SIZE..len,
             layouts: Layouts::default(),
+            attributes: Vec::new(),
+            features: Vec::new(),
+            is_from_simpleperf: false,
+            has_index: false,
+            has_kcore: path.join("kcore_dir").is_dir(),
+            trace_read: Cell::new(0),
+            progress: progress_bar(len)?,
         };
         match input.bytes(0, len.min(8))?.as_slice() {
             b"2ELIFREP" => bail!("it was recorded on a big-endian machine, which is not supported"),
@@ -70,10 +107,18 @@ impl Input {
         self.data = self.section(data, data_size)?;
 
         // The features follow the data, so a cut may have spared all else.
-        let features: u32 = features.iter().map(|word| word.count_ones()).sum();
-        for index in 0..u64::from(features) {
+        let numbers = (0..256).filter(|number| (features[number / 64] >> (number % 64)) & 1 != 0);
+        for (index, number) in (0..).zip(numbers) {
             let [start, size] = self.words(self.data.end + index * SECTION_SIZE)?;
             self.section(start, size)?;
+            match number as u64 {
+                number @ (COMMAND_LINE | EVENT_NAMES) if size <= MOST_FEATURE => {
+                    self.features.push((number, self.bytes(start, size)?))
+                }
+                TRACE_INDEX => self.has_index = true,
+                FIRST_OF_SIMPLEPERF.. => self.is_from_simpleperf = true,
+                _ => {}
+            }
         }
 
         let mut budget = MOST_DESCRIPTION;
@@ -96,6 +141,7 @@ impl Input {
             );
             let ids = self.bytes(start, spend(size)?)?;
             self.layouts.add(&[attr, &ids].concat())?;
+            self.attributes.push(attr.to_vec());
         }
         Ok(())
     }
@@ -122,7 +168,16 @@ impl Input {
     pub fn blocks(&self, range: Range<u64>, mut visit: impl FnMut(&[u8])) -> Result<()> {
         const BLOCK: u64 = 64 << 10;
         for start in range.clone().step_by(BLOCK as usize) {
-            visit(&self.bytes(start, BLOCK.min(range.end - start))?);
+            let block = self.bytes(start, BLOCK.min(range.end - start))?;
+            self.trace_read
+                .set(self.trace_read.get() + block.len() as u64);
+            // Or a small file could ask for years of decoding.
+            ensure!(
+                self.trace_read.get() <= 4 * self.len,
+                "the file is corrupt: its records claim the same trace again and again"
+            );
+            self.progress.set_position(self.trace_read.get());
+            visit(&block);
         }
         Ok(())
     }
@@ -138,6 +193,15 @@ impl Input {
         LittleEndian::read_u64_into(&self.bytes(start, 8 * N as u64)?, &mut words);
         Ok(words)
     }
+}
+
+/// It shows only on a terminal.
+fn progress_bar(len: u64) -> Result<ProgressBar> {
+    let style = ProgressStyle::with_template("{wide_bar} {percent}% of {total_bytes}")?;
+    Ok(match len >= LARGE {
+        true => ProgressBar::new(len).with_style(style),
+        false => ProgressBar::hidden(),
+    })
 }
 
 /// Whether `path` is a file that perf wrote.

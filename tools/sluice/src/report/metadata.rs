@@ -7,6 +7,8 @@ use std::collections::BTreeMap;
 use anyhow::{bail, ensure, Context, Result};
 use byteorder::{ByteOrder, LittleEndian};
 
+use super::stream::ThreadIds;
+
 const CORESIGHT: u32 = 3;
 const ETMV3: u64 = 0x3030_3030_3030_3030;
 const ETMV4: u64 = 0x4040_4040_4040_4040;
@@ -23,9 +25,28 @@ pub struct Unit {
     pub idr: [u32; 4],
     /// Present for an ETE.
     pub devarch: Option<u32>,
+    /// Its timestamps are known to come from the kernel's clock.
+    pub has_virtual_time: bool,
+}
+
+impl Unit {
+    pub fn has_timestamps(&self) -> bool {
+        self.configr & (1 << 11) != 0
+    }
+
+    /// As perf reads it.
+    pub fn thread_ids(&self) -> ThreadIds {
+        match self.configr {
+            bits if bits & ((1 << 15) | (1 << 7)) != 0 => ThreadIds::VirtualContextId,
+            bits if bits & (1 << 6) != 0 => ThreadIds::ContextId,
+            _ => ThreadIds::Nowhere,
+        }
+    }
 }
 
 pub struct Metadata {
+    /// That of the events which make the trace.
+    pub pmu: u32,
     pub snapshot: bool,
     pub units: BTreeMap<u32, Unit>,
 }
@@ -42,13 +63,22 @@ impl Metadata {
         let (&[_, version, pmu_and_cpus, snapshot], mut rest) =
             words.split_first_chunk().context(CORRUPT)?;
         ensure!(
-            matches!(version, 1 | 2),
-            "its CoreSight header has version {version}, and only 1 and 2 are supported"
+            version <= 2,
+            "its CoreSight header has version {version}, and only those up to 2 are supported"
         );
 
         let mut units = BTreeMap::new();
         for _ in 0..pmu_and_cpus as u32 {
-            let (&[magic, cpu, count], after) = rest.split_first_chunk().context(CORRUPT)?;
+            let (&[magic, cpu], after) = rest.split_first_chunk().context(CORRUPT)?;
+            // The first version does not count the registers.
+            let (count, after) = match (version, magic) {
+                (0, ETMV3) => (4, after),
+                (0, _) => (7, after),
+                _ => after
+                    .split_first()
+                    .map(|(&count, after)| (count, after))
+                    .context(CORRUPT)?,
+            };
             let registers;
             (registers, rest) = after.split_at_checked(count as usize).context(CORRUPT)?;
             let devarch = match magic {
@@ -57,6 +87,7 @@ impl Metadata {
                 ETMV3 => bail!("it holds ETMv3 or PTM trace, and only ETMv4 and ETE are supported"),
                 _ => bail!(CORRUPT),
             };
+            let has_virtual_time = registers.get(7 + usize::from(magic == ETE)) == Some(&1);
             let registers = registers.first_chunk::<6>().context(CORRUPT)?;
             let [configr, trace_id, idr @ ..] = registers.map(|value| value as u32);
             let unit = Unit {
@@ -64,10 +95,12 @@ impl Metadata {
                 trace_id: trace_id as u8 & 0x7f,
                 idr,
                 devarch,
+                has_virtual_time,
             };
             units.insert(cpu as u32, unit);
         }
         Ok(Self {
+            pmu: (pmu_and_cpus >> 32) as u32,
             snapshot: snapshot != 0,
             units,
         })

@@ -42,7 +42,12 @@ type Monitor = unsafe extern "C" fn(*const c_void, c_int, u32, *const RawPacket,
 #[repr(C)]
 struct RawPacket {
     kind: c_int,
-    address_and_context: [u64; 5],
+    address: [u64; 3],
+    instruction_set: u8,
+    /// From the lowest bit: the exception level, two more, and which of the context was updated.
+    context_bits: u32,
+    context_id: u32,
+    virtual_context_id: u32,
     timestamp: u64,
 }
 
@@ -105,9 +110,33 @@ impl OpenCsd {
     }
 }
 
+/// What a packet says of the code that follows.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Context {
+    pub level: usize,
+    pub id: Option<u32>,
+    pub virtual_id: Option<u32>,
+}
+
+impl RawPacket {
+    fn context(&self) -> Option<Context> {
+        let has = |bit: u32| self.context_bits & (1 << bit) != 0;
+        has(4).then_some(Context {
+            level: self.context_bits as usize & 3,
+            id: has(5).then_some(self.context_id),
+            virtual_id: has(6).then_some(self.virtual_context_id),
+        })
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Packet {
     Sync,
+    /// The trace resumes, at another place.
+    TraceOn,
+    Context(Context),
+    /// Instructions have run, up to a branch or an exception.
+    Code,
     Timestamp(u64),
     Overflow,
     Bad,
@@ -138,10 +167,14 @@ unsafe extern "C" fn monitor<L: Listener>(
     } else if operation == OP_DATA && size > 0 {
         // SAFETY: with data, the library passes a packet and its `size` bytes.
         let bytes = unsafe { std::slice::from_raw_parts(bytes, size as usize) };
-        // SAFETY: as above. The library initialises both fields that are read.
-        let (kind, timestamp) = unsafe { ((*packet).kind, (*packet).timestamp) };
-        let packet = match kind {
-            0x02 | 0x03 => Packet::Timestamp(timestamp),
+        // SAFETY: as above. The library initialises the fields that are read.
+        let raw = unsafe { &*packet };
+        let packet = match raw.kind {
+            0x02 | 0x03 => Packet::Timestamp(raw.timestamp),
+            0x04 => Packet::TraceOn,
+            0x80..=0x86 => raw.context().map_or(Packet::Other, Packet::Context),
+            // An exception, a Q packet, a source address, and atoms.
+            0x06 | 0xa0 | 0xb0..=0xb9 | 0xc0..=0xff => Packet::Code,
             // Surplus zeros before a sync are reported under its type.
             0x100 if bytes.ends_with(&[0x80]) => Packet::Sync,
             0x105 => Packet::Overflow,

@@ -5,7 +5,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::timeline::{Axis, Timeline, BINS};
-use super::Report;
+use super::{printable, Report};
 
 const PANEL_WIDTH: usize = 480;
 const HEIGHT: usize = 290;
@@ -113,7 +113,7 @@ impl Display for Picture<'_> {
 
 fn heading(f: &mut Formatter<'_>, report: &Report) -> fmt::Result {
     let name = report.file.rsplit('/').next().unwrap_or_default();
-    let name = name
+    let name = printable(name)
         .replace('&', "&amp;")
         .replace('<', "&lt;")
         .replace('>', "&gt;");
@@ -122,7 +122,7 @@ fn heading(f: &mut Formatter<'_>, report: &Report) -> fmt::Result {
         f,
         r#"<text y="-42" font-size="15" font-weight="bold">{}: {}</text>
 <text y="-22">bytes: {}, records: {}, flagged: {}</text>"#,
-        name.replace(char::is_control, "?"),
+        name,
         report.verdict(),
         total.bytes,
         total.records,

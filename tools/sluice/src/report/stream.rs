@@ -3,10 +3,11 @@
 //! Follows the packets of one CPU's trace unit.
 
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 use std::mem;
 
 use super::counts::Counts;
-use super::opencsd::{Listener, Packet};
+use super::opencsd::{Context, Listener, Packet};
 
 /// Whether `bytes` are what a sink or its driver fills space with: zeros, Ignore packets, or
 /// frames of the null ID.
@@ -14,8 +15,40 @@ pub fn is_padding(bytes: &[u8]) -> bool {
     bytes.iter().all(|byte| matches!(byte, 0x00 | 0x01 | 0x70))
 }
 
+/// More threads than this in one record are not told apart, so that a record needs bounded memory.
+const MOST_VISITS: usize = 1 << 17;
+
+/// The code of one thread, from one source in one record.
+#[derive(Clone, Copy, Default)]
+pub struct Visit {
+    /// The exception levels at which it ran.
+    pub levels: [bool; 4],
+    /// The first and the last.
+    pub timestamps: Option<(u64, u64)>,
+}
+
+/// Where a trace unit keeps the ID of the current thread.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum ThreadIds {
+    #[default]
+    Nowhere,
+    ContextId,
+    /// As a kernel at EL2 does.
+    VirtualContextId,
+}
+
 #[derive(Default)]
 pub struct Stream {
+    pub thread_ids: ThreadIds,
+    /// By context ID, since the audit last took them.
+    visits: BTreeMap<Option<u32>, Visit>,
+    thread: Option<u32>,
+    level: usize,
+    visit: Visit,
+    /// The syncs that may be a start of the source, and not just its periodic one.
+    pub restarts: u64,
+    /// A sync has come that is not the record's first, and nothing yet to tell its kind.
+    may_be_periodic: bool,
     /// Since the audit last took them.
     pub counts: Counts,
     pub last_timestamp: Option<u64>,
@@ -25,6 +58,43 @@ pub struct Stream {
 }
 
 impl Stream {
+    pub fn new(thread_ids: ThreadIds) -> Self {
+        Self {
+            thread_ids,
+            ..Self::default()
+        }
+    }
+
+    pub fn take_visits(&mut self) -> BTreeMap<Option<u32>, Visit> {
+        self.end_visit();
+        mem::take(&mut self.visits)
+    }
+
+    fn end_visit(&mut self) {
+        let new = mem::take(&mut self.visit);
+        if new.levels.contains(&true) && self.visits.len() < MOST_VISITS {
+            let visit = self.visits.entry(self.thread).or_insert(new);
+            visit.levels = [0, 1, 2, 3].map(|level| visit.levels[level] || new.levels[level]);
+            visit.timestamps = match (visit.timestamps, new.timestamps) {
+                (Some((first, _)), Some((_, last))) => Some((first, last)),
+                (old, new) => old.or(new),
+            };
+        }
+    }
+
+    fn context(&mut self, context: Context) {
+        let thread = match self.thread_ids {
+            ThreadIds::Nowhere => None,
+            ThreadIds::ContextId => context.id,
+            ThreadIds::VirtualContextId => context.virtual_id,
+        };
+        if thread.is_some() && thread != self.thread {
+            self.end_visit();
+            self.thread = thread;
+        }
+        self.level = context.level;
+    }
+
     fn end_skip(&mut self) {
         if let (bytes, true) = mem::take(&mut self.skipping) {
             self.counts.skipped_bytes += bytes;
@@ -33,6 +103,7 @@ impl Stream {
 
     fn timestamp(&mut self, now: u64) {
         self.counts.timestamps += 1;
+        self.visit.timestamps.get_or_insert((now, now)).1 = now;
         match self.last_timestamp.replace(now).map(|last| now.cmp(&last)) {
             Some(Ordering::Equal) => self.counts.repeated_timestamps += 1,
             Some(Ordering::Less) => self.counts.backward_timestamps += 1,
@@ -47,13 +118,20 @@ impl Listener for Stream {
         match packet {
             Packet::Sync => {
                 self.end_skip();
-                self.synced = true;
+                self.restarts += 1;
+                self.may_be_periodic = mem::replace(&mut self.synced, true);
             }
             _ if !self.synced || packet == Packet::Unfinished => {
                 self.skipping.0 += bytes.len() as u64;
                 self.skipping.1 |= !is_padding(bytes);
             }
             Packet::Timestamp(now) => self.timestamp(now),
+            Packet::TraceOn => self.may_be_periodic = false,
+            Packet::Context(context) => self.context(context),
+            Packet::Code => {
+                self.restarts -= u64::from(mem::take(&mut self.may_be_periodic));
+                self.visit.levels[self.level] = true;
+            }
             Packet::Overflow => self.counts.overflows += 1,
             Packet::Bad => self.counts.bad_packets += 1,
             Packet::Unfinished | Packet::Other => {}
@@ -62,6 +140,6 @@ impl Listener for Stream {
 
     fn reset(&mut self) {
         self.end_skip();
-        self.synced = false;
+        (self.synced, self.may_be_periodic) = (false, false);
     }
 }

@@ -18,6 +18,21 @@ pub enum Axis {
 }
 
 impl Axis {
+    pub fn duration(self) -> Option<u64> {
+        match self {
+            Self::Time { first, last } => Some(last - first),
+            Self::Records(_) => None,
+        }
+    }
+
+    /// How long after the start `time` is.
+    pub fn offset(self, time: Option<u64>) -> Option<u64> {
+        match self {
+            Self::Time { first, .. } => Some(time?.saturating_sub(first)),
+            Self::Records(_) => None,
+        }
+    }
+
     pub fn length(self) -> f64 {
         match self {
             Self::Time { first, last } => last - first,

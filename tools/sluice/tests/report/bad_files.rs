@@ -4,9 +4,10 @@
 
 use std::path::Path;
 
-use sluice::report::Report;
+use sluice::report::{Allowance, Report};
 
 use crate::recording::*;
+use crate::trace::*;
 
 #[track_caller]
 fn expect(bytes: &[u8], cause: &str) {
@@ -40,7 +41,7 @@ fn other_files_are_named_for_what_they_are() {
         ("/dev/zero", "not a perf.data file"),
         ("/dev/null/none", "cannot open"),
     ] {
-        let error = Report::of(Path::new(path)).err().unwrap();
+        let error = Report::of(Path::new(path), Allowance(0)).err().unwrap();
         assert!(error.to_string().contains(cause), "{error}");
     }
 }
@@ -54,6 +55,27 @@ fn other_recordings_are_named_for_what_they_are() {
     let etmv3 = info(3, 0x3030_3030_3030_3030, false);
     expect(&Recording::described(&etmv3).file(), "ETMv3");
     expect(&Recording::etr().file(), "holds no trace");
+}
+
+#[test]
+fn syncs_alone_are_no_trace_on_either_sink() {
+    for (flags, trace) in [(0, frames(id(0), &sync())), (RAW, sync()), (RAW, vec![])] {
+        let mut recording = Recording::etr();
+        recording.commit(0, flags, &trace);
+        expect(&recording.file(), "no trace of any instruction");
+    }
+}
+
+#[test]
+fn input_past_a_limit_is_refused() {
+    let mut recording = Recording::flawless();
+    (0..5000).for_each(|cpu| recording.start(cpu));
+    expect(&recording.file(), "more than 4096 CPUs");
+
+    let mut recording = Recording::etr();
+    recording.run(0, &whole(14_000));
+    (0..10).for_each(|_| recording.aux(0, 0, 16_000, 0));
+    expect(&recording.file(), "the same trace again");
 }
 
 #[test]

@@ -11,7 +11,7 @@ use crate::trace::*;
 fn losses(report: &Report) -> Vec<(&'static str, u32, u64)> {
     let mut found = Vec::new();
     for cpu in &report.cpus {
-        let lossy = |name| cpu.counts.losses().any(|(loss, _)| loss == name);
+        let lossy = |name| cpu.counts.losses().any(|loss| loss == name);
         let counts = cpu.counts.named().filter(|&(name, _)| lossy(name));
         found.extend(counts.map(|(name, value)| (name, cpu.cpu, value)));
     }
@@ -27,7 +27,7 @@ fn after_flawless(cpu: u32, flags: u64, trace: &[u8]) -> Report {
 
 fn stamped(cpu: u32, times: &[u64]) -> Vec<u8> {
     let stamps = times.iter().flat_map(|&time| timestamp(time));
-    frames(id(cpu), &[sync(), stamps.collect()].concat())
+    frames(id(cpu), &[sync(), atoms(1), stamps.collect()].concat())
 }
 
 #[test]
@@ -171,7 +171,7 @@ fn a_trace_id_belongs_to_its_sink() {
 #[test]
 fn an_old_kernel_leaves_the_trace_ids_to_the_header() {
     let mut recording = Recording::described(&info(3, ETMV4, false));
-    recording.commit(0, 0, &frames(0x12, &atoms(28)));
+    recording.commit(0, 0, &frames(0x12, &[atoms(28), whole(28)].concat()));
     assert_eq!(losses(&recording.report()), [("skipped_bytes", 1, 28)]);
 }
 

@@ -7,7 +7,7 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{select, Index};
-use sluice::report::Picture;
+use sluice::report::{Picture, Severity, Text};
 
 use crate::recording::*;
 use crate::trace::*;
@@ -26,7 +26,13 @@ fn word() -> impl Strategy<Value = u64> {
 fn judge(file: &[u8]) -> Option<bool> {
     let report = report_of(file).ok()?;
     let complete = report.complete;
-    assert!(report.to_string().contains("total"));
+    let text = Text {
+        report: &report,
+        verbose: true,
+    };
+    assert!(text.to_string().contains("total"));
+    let mut severities = report.findings.iter().map(|finding| finding.severity);
+    assert_eq!(severities.any(|own| own == Severity::Loss), !complete);
     let picture = Picture(&[report]).to_string();
     assert!(
         !picture.contains("NaN") && !picture.contains("inf"),
@@ -36,7 +42,7 @@ fn judge(file: &[u8]) -> Option<bool> {
 }
 
 fn forms() -> Vec<Vec<u8>> {
-    let mut recording = Recording::flawless();
+    let mut recording = Recording::sound().made_by("perf record -qm,4M -e cs_etm/@a/u -- b");
     recording.commit(1, RAW, &[sync(), timestamp(9)].concat());
     recording.aux(0, 160, 160, OVERWRITE);
     recording.kernel(2, 0, &[5, 1]);

@@ -4,6 +4,8 @@
 
 mod bad_files;
 mod counts;
+mod cures;
+mod findings;
 mod fuzz;
 mod output;
 mod recording;

@@ -42,12 +42,12 @@ fn lossy() -> Recording {
 
 #[test]
 fn the_status_is_the_verdict() {
-    let (status, text, _) = run(&["-"], &Recording::flawless().file());
+    let (status, text, _) = run(&["--strict", "-"], &Recording::sound().file());
     assert_eq!((status, text.lines().next()), (0, Some("-: complete")));
     let (status, text, _) = run(&["-"], &lossy().pipe());
     assert_eq!(status, 1);
     assert!(
-        text.starts_with("-: incomplete\n  truncated_records: "),
+        text.starts_with("-: incomplete, and perf will misread it\n  loss: "),
         "{text}"
     );
     assert!(text.contains("pipe mode"), "{text}");
@@ -56,6 +56,45 @@ fn the_status_is_the_verdict() {
         (3, "".into(), "sluice: -: the file is empty\n".into())
     );
     assert_eq!(run(&["--no-such-flag"], b"").0, 2);
+}
+
+#[test]
+fn a_misreading_is_on_the_first_line_and_fails_only_when_strict() {
+    let pipe = Recording::sound().pipe();
+    let (status, text, _) = run(&["-"], &pipe);
+    assert!(
+        text.starts_with("-: complete, but perf will misread it\n"),
+        "{text}"
+    );
+    assert_eq!((status, run(&["--strict", "-"], &pipe).0), (0, 1));
+}
+
+#[test]
+fn the_text_sums_up_and_hides_zeros() {
+    let (_, text, _) = run(&["-"], &lossy().file());
+    assert!(
+        text.contains("\n4.0ms, 1 thread, 6.40 kB of trace at 1.60 MB/s\n"),
+        "{text}"
+    );
+    assert!(text.contains("truncated_records") && !text.contains("bad_packets"));
+    assert!(run(&["--verbose", "-"], &lossy().file())
+        .1
+        .contains("bad_packets"));
+}
+
+#[test]
+fn names_stay_text() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = |name| directory.path().join(name).display().to_string();
+    let (odd, picture) = (path("a\x1b[2J\u{ffff}"), path("out.svg"));
+    let recording = Recording::sound().made_by("perf record -- '\x1b[2J'");
+    fs::write(&odd, recording.compressed(83).file()).unwrap();
+    let (_, text, _) = run(&[&odd, "--svg", &picture], b"");
+    let (_, _, errors) = run(&[&format!("{odd}.absent")], b"");
+    for output in [text, errors, fs::read_to_string(picture).unwrap()] {
+        assert!(output.contains(r"a\u{1b}[2J"), "{output}");
+        assert!(!output.contains(['\x1b', '\u{ffff}']), "{output:?}");
+    }
 }
 
 #[test]
@@ -73,13 +112,19 @@ fn the_json_has_these_names() {
         "truncated_records": 1, "partial_records": 0, "collision_records": 0,
         "skipped_bytes": 0, "unmatched_bytes": 0, "bad_packets": 0, "overflows": 0,
         "lost_records": 0, "timestamps": 0, "repeated_timestamps": 0, "backward_timestamps": 0,
+        "unreachable_starts": 0, "missing_starts": 0, "snapshot_holes": 0,
     });
     let mut cpu = total.clone();
     cpu["cpu"] = json!(0);
+    let mut report: Value = serde_json::from_str(&text).unwrap();
+    let finding = &report["findings"].take()[0];
+    assert!(finding["id"] == "full_ring" && finding["severity"] == "loss");
+    assert!(finding["cause"].is_string() && finding["cure"].is_string());
     assert_eq!(
-        serde_json::from_str::<Value>(&text).unwrap(),
+        report,
         json!({
             "file": "-", "complete": false, "snapshot": false, "pipe": false,
+            "findings": null, "duration_ns": 4_000_000, "kept_ns": null, "threads": 1,
             "total": total, "cpus": [cpu],
         })
     );
@@ -141,7 +186,7 @@ fn peak_memory(recording: &Recording) -> u64 {
 
 #[test]
 fn memory_is_flat_on_a_file_ten_times_larger() {
-    let long_packets = [sync(), [0x9d; 9].repeat(1000)].concat();
+    let long_packets = [whole(15), [0x9d; 9].repeat(1000)].concat();
     let trace = frames(id(0), &long_packets);
     let small = frames(id(0), &sync());
     let recording = |scale: usize| {

@@ -2,11 +2,11 @@
 
 //! Builds perf.data files.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 
 use anyhow::Result;
-use sluice::report::Report;
+use sluice::report::{Allowance, Report};
 use tempfile::NamedTempFile;
 use zstd_safe::{CCtx, InBuffer, OutBuffer};
 
@@ -26,6 +26,20 @@ const EVENT_ID: u64 = 5;
 /// The trace ID that the kernel announces for `cpu`.
 pub fn id(cpu: u32) -> u8 {
     cpu as u8 + 2
+}
+
+/// The index of each CPU's `TRCCONFIGR` in [`info`].
+pub const CONFIGR: [usize; 2] = [7, 18];
+pub const INDEX: usize = 18;
+
+/// As a file's sections have it.
+pub fn string(text: &str) -> Vec<u8> {
+    [
+        &(text.len() as u32 + 1).to_le_bytes(),
+        text.as_bytes(),
+        &[0],
+    ]
+    .concat()
 }
 
 fn words(words: &[u64]) -> Vec<u8> {
@@ -73,13 +87,68 @@ pub struct Recording {
     /// Whether there is one ring, and records have no time.
     pub per_thread: bool,
     pub time: u64,
+    /// Of the records that follow, if not [`TID`].
+    pub tid: Option<u64>,
+    pub config1: u64,
+    /// By number.
+    pub features: BTreeMap<usize, Vec<u8>>,
 }
 
 impl Recording {
     pub fn described(info: &[u64]) -> Self {
         let mut recording = Self::default();
-        recording.user(70, &words(info));
+        recording.features.insert(INDEX, words(&[0]));
+        recording.describe(info);
         recording
+    }
+
+    pub fn describe(&mut self, info: &[u64]) {
+        self.user(70, &words(info));
+    }
+
+    /// One thread on two CPUs that share an ETR, with nothing to find.
+    pub fn sound() -> Self {
+        Self::etr().with_moving_thread()
+    }
+
+    pub fn with_moving_thread(mut self) -> Self {
+        self.map(0x1000, "/program");
+        self.run(0, &trace::visit(TID as u32, 0, 10));
+        self.run(1, &trace::visit(TID as u32, 0, 20));
+        self
+    }
+
+    /// Commits trace of `cpu` as the stock ETR driver does.
+    pub fn run(&mut self, cpu: u32, bytes: &[u8]) {
+        self.commit(cpu, 0, &trace::frames(id(cpu), bytes));
+    }
+
+    pub fn start(&mut self, cpu: u32) {
+        self.kernel(12, cpu, &[self.ids()]);
+    }
+
+    fn ids(&self) -> u64 {
+        (self.tid.unwrap_or(TID) << 32) | TID
+    }
+
+    /// Maps a page of code.
+    pub fn map(&mut self, address: u64, path: &str) {
+        let mut name = [0; 8];
+        name[..path.len()].copy_from_slice(path.as_bytes());
+        self.kernel(
+            1,
+            0,
+            &[self.ids(), address, 0x1000, 0, u64::from_le_bytes(name), 0],
+        );
+        self.records.last_mut().unwrap().1[4] = 2;
+    }
+
+    pub fn made_by(mut self, line: &str) -> Self {
+        let words = shlex::split(line).unwrap();
+        let mut section = (words.len() as u32).to_le_bytes().to_vec();
+        section.extend(words.iter().flat_map(|word| string(word)));
+        self.features.insert(11, section);
+        self
     }
 
     /// Two CPUs that share an ETR.
@@ -91,7 +160,7 @@ impl Recording {
         for (cpu, sink) in (0..).zip(sinks) {
             self.kernel(21, cpu, &[(1 << 56) | (sink << 8) | u64::from(id(cpu))]);
         }
-        self.kernel(12, 0, &[(TID << 32) | TID]);
+        self.start(0);
         self
     }
 
@@ -120,7 +189,7 @@ impl Recording {
         } else {
             vec![self.time]
         };
-        let body = [fields, &[(TID << 32) | TID], &time, &[cpu.into(), EVENT_ID]].concat();
+        let body = [fields, &[self.ids()], &time, &[cpu.into(), EVENT_ID]].concat();
         self.records.push((true, record(kind, &words(&body))));
     }
 
@@ -140,7 +209,13 @@ impl Recording {
         let cpu = if self.per_thread { u32::MAX } else { cpu };
         self.user(
             71,
-            &words(&[bytes.len() as u64, offset, 0, TID << 32, cpu.into()]),
+            &words(&[
+                bytes.len() as u64,
+                offset,
+                0,
+                (self.tid.unwrap_or(TID) << 32) | u64::from(cpu & 1),
+                cpu.into(),
+            ]),
         );
         self.append(&bytes);
     }
@@ -192,7 +267,16 @@ impl Recording {
 
     fn attr(&self) -> Vec<u8> {
         let time = if self.per_thread { 0 } else { 0x4 };
-        words(&[(64 << 32) | 9, 0, 1, 0x1_0083 | time, 0, 1 << 18, 0, 0])
+        words(&[
+            (64 << 32) | 9,
+            0,
+            1,
+            0x1_0083 | time,
+            0,
+            1 << 18,
+            0,
+            self.config1,
+        ])
     }
 
     fn data(&self) -> Vec<u8> {
@@ -204,19 +288,25 @@ impl Recording {
         pieces.concat()
     }
 
-    /// The header, an ID, the event, the records and one feature.
+    /// The header, an ID, the event, the records and the features.
     pub fn file(&self) -> Vec<u8> {
         let data = self.data();
         let size = data.len() as u64;
-        let header = words(&[104, 80, 112, 80, 192, size, 0, 0, 1 << 3, 0, 0, 0, EVENT_ID]);
-        let feature = words(&[192 + size + 16, 8, 0]);
+        let mut header = [104, 80, 112, 80, 192, size, 0, 0, 0, 0, 0, 0, EVENT_ID];
+        let (mut table, mut at) = (Vec::new(), 192 + size + 16 * self.features.len() as u64);
+        for (number, section) in &self.features {
+            header[8 + number / 64] |= 1 << (number % 64);
+            table.extend([at, section.len() as u64]);
+            at += section.len() as u64;
+        }
         [
             b"PERFILE2".to_vec(),
-            header,
+            words(&header),
             self.attr(),
             words(&[104, 8]),
             data,
-            feature,
+            words(&table),
+            self.features.values().flatten().copied().collect(),
         ]
         .concat()
     }
@@ -238,5 +328,5 @@ pub fn saved(bytes: &[u8]) -> NamedTempFile {
 }
 
 pub fn report_of(bytes: &[u8]) -> Result<Report> {
-    Report::of(saved(bytes).path())
+    Report::of(saved(bytes).path(), Allowance(u64::MAX))
 }

@@ -26,6 +26,14 @@ pub fn timestamp(value: u64) -> Vec<u8> {
     [vec![0x02], groups.collect(), vec![(value >> 56) as u8]].concat()
 }
 
+pub const TRACE_ON: [u8; 1] = [0x04];
+
+/// A sync, and then a branch of thread `tid` at exception `level` and at `time`.
+pub fn visit(tid: u32, level: u8, time: u64) -> Vec<u8> {
+    let context = [&[0x81, 0xb0 | level][..], &tid.to_le_bytes()].concat();
+    [sync(), TRACE_ON.into(), context, atoms(1), timestamp(time)].concat()
+}
+
 /// Frames that each name `id` and carry 14 bytes, filled up with Ignore packets.
 pub fn frames(id: u8, bytes: &[u8]) -> Vec<u8> {
     let frame = |bytes: &[u8]| {

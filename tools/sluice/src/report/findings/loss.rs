@@ -1,0 +1,286 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The findings for trace that is missing. Each count that shows loss leads to one.
+
+use super::{amount, list, Case, Severity::Loss};
+use crate::report::command::Command;
+use crate::report::text::duration;
+
+/// What perf gives a data ring unless it is told otherwise.
+const DATA_RING: u64 = 512 << 10;
+
+/// A cure asks for a ring of this size at least, if the user may have that.
+const LARGE_RING: u64 = 64 << 20;
+
+impl Case<'_> {
+    pub(super) fn losses(&mut self) {
+        self.flags();
+        let total = self.audit.total;
+        if total.overflows > 0 {
+            let cause = format!(
+                "a trace unit made trace faster than the bus carries it, and overflowed {}",
+                amount(total.overflows, "time")
+            );
+            let command = self
+                .command()
+                .with_term("timestamp", "timestamp=12")
+                .with_term("cycacc", "")
+                .with_term("branch_broadcast", "");
+            self.lose(
+                "source_overflow",
+                "overflows",
+                cause,
+                format!(
+                    "ask for less in the trace, and if that is not enough, trace less with \
+                     --filter: {command}"
+                ),
+            );
+        }
+        if total.lost_records > 0 {
+            let cause = format!(
+                "perf's data ring had no room for {}, without which trace does not decode",
+                amount(total.lost_records, "record")
+            );
+            self.lose(
+                "full_data_ring",
+                "lost_records",
+                cause,
+                self.larger_data_ring(),
+            );
+        }
+        self.damage();
+        self.unflagged();
+    }
+
+    /// Adds where and when the count `name` shows the loss.
+    fn lose(&mut self, id: &'static str, name: &str, cause: String, cure: String) {
+        let cpus = self
+            .audit
+            .cpus
+            .iter()
+            .filter(|(_, counts)| counts.losses().any(|loss| loss == name));
+        let cpus = list("CPU", cpus.map(|(&cpu, _)| cpu));
+        let first = self.audit.first_losses.get(name);
+        let first = first.map_or(String::new(), |&time| {
+            format!(", first by {}", duration(time))
+        });
+        self.add((id, Loss), format!("{cause} ({cpus}{first})"), cure);
+    }
+
+    fn flags(&mut self) {
+        let total = self.audit.total;
+        let share = |count| format!("{count} of {}", amount(total.records, "record"));
+        if total.truncated_records > 0 && total.bytes == 0 {
+            let cause = format!(
+                "the trace unit refused to start at {}: it lacks something that the event \
+                 asks for, or is in use through sysfs",
+                share(total.truncated_records)
+            );
+            let cure = format!(
+                "see the kernel's log, and ask for no options: {}",
+                self.command().with_term("", "")
+            );
+            self.lose("refused_start", "truncated_records", cause, cure);
+        } else if total.truncated_records > 0 {
+            let cause = format!(
+                "a ring or the sink's buffer was full, and trace was lost at {}",
+                share(total.truncated_records)
+            );
+            self.lose("full_ring", "truncated_records", cause, self.more_room());
+        }
+        let (name, gaps) = match total.partial_records {
+            0 => ("collision_records", total.collision_records),
+            partial => ("partial_records", partial),
+        };
+        if gaps > 0 {
+            let cause = format!(
+                "the program ran on while the sink took no trace, at {}. Mostly the rings \
+                 were full, and `sluice status` names any other cause",
+                share(gaps)
+            );
+            self.lose("gap", name, cause, self.more_room());
+        }
+    }
+
+    /// What does not decode. That is a finding of its own only if no other explains it.
+    fn damage(&mut self) {
+        let total = self.audit.total;
+        if !self.found.is_empty() {
+            return;
+        }
+        let again =
+            self.with_sluice("check the board with the selftests if this recurs, and record again");
+        if total.skipped_bytes > 0 {
+            let cause = format!(
+                "{} of trace follow no sync in their record, so no decoder can read them",
+                amount(total.skipped_bytes, "byte")
+            );
+            self.lose("no_sync", "skipped_bytes", cause, again.clone());
+        }
+        if total.unmatched_bytes > 0 {
+            let cause = format!(
+                "{} of trace are in the file without their record, or the other way round",
+                amount(total.unmatched_bytes, "byte")
+            );
+            let command = self.command().in_one_file();
+            self.lose(
+                "unmatched_trace",
+                "unmatched_bytes",
+                cause,
+                format!("let perf write one whole file: {command}"),
+            );
+        }
+        if total.bad_packets > 0 {
+            let cause = format!(
+                "the trace has {} that no trace unit sends",
+                amount(total.bad_packets, "packet")
+            );
+            self.lose("corrupt_trace", "bad_packets", cause, again.clone());
+        }
+        if total.backward_timestamps > 0 {
+            let cause = format!(
+                "time steps back {} in the trace, which is stale or out of order, or has a \
+                 broken clock",
+                amount(total.backward_timestamps, "time")
+            );
+            self.lose("backward_time", "backward_timestamps", cause, again);
+        }
+    }
+
+    fn unflagged(&mut self) {
+        let total = self.audit.total;
+        if total.unreachable_starts > 0 {
+            let cause = format!(
+                "the program came {} to a CPU that has no path to the sink, and ran there untraced",
+                amount(total.unreachable_starts, "time")
+            );
+            let command = self
+                .command()
+                .with_term("@", "")
+                .with_term("sinkid", "")
+                .without(&["per-thread"]);
+            self.lose(
+                "unreachable_cpu",
+                "unreachable_starts",
+                cause,
+                format!("let each CPU use its own sink: {command}"),
+            );
+        }
+        if total.missing_starts > 0 {
+            let cause = format!(
+                "tracing started {} and delivered nothing, with no flag. The stock ETR \
+                 driver drops trace in that way, and so does an ETF that is someone else's \
+                 sink. A filter can look the same",
+                amount(total.missing_starts, "time")
+            );
+            self.lose(
+                "missing_trace",
+                "missing_starts",
+                cause,
+                self.with_sluice("record again"),
+            );
+        }
+        if total.snapshot_holes > 0 {
+            let cause = format!(
+                "perf cut each CPU's ring at a place of its own, which left {} inside a snapshot",
+                amount(total.snapshot_holes, "hole")
+            );
+            let cure = match self.audit.raw_cpus.is_empty() {
+                true => self.with_sluice("record again"),
+                false => format!(
+                    "keep the program on one CPU: taskset -c 0 {}",
+                    self.command()
+                ),
+            };
+            self.lose("snapshot_hole", "snapshot_holes", cause, cure);
+        }
+    }
+
+    fn with_sluice(&self, otherwise: &str) -> String {
+        match self.audit.is_from_sluice {
+            true => format!("{otherwise}: {}", self.command()),
+            false => format!(
+                "have root run `sluice attach`, and record again: {}",
+                self.command()
+            ),
+        }
+    }
+
+    fn rings(&self) -> u64 {
+        match self.survey.is_per_thread() {
+            true => self.survey.chunks.len() as u64,
+            false => self.survey.units.len() as u64,
+        }
+    }
+
+    /// The sizes of the data ring and the AUX ring. Without `-m`, the second follows from the most
+    /// that perf read at once.
+    fn ring_sizes(&self) -> [u64; 2] {
+        let [data, aux] = self.survey.command.ring_sizes();
+        let most = self
+            .survey
+            .chunks
+            .values()
+            .flatten()
+            .map(|chunk| chunk.size)
+            .max();
+        let default = if most > Some(128 << 10) {
+            4 << 20
+        } else {
+            128 << 10
+        };
+        [data.unwrap_or(DATA_RING), aux.unwrap_or(default)]
+    }
+
+    fn more_room(&self) -> String {
+        let command = self.command();
+        if self.audit.is_from_sluice && self.survey.attributes.has_no_throttle {
+            return format!(
+                "leave the throttle on: {}",
+                command.with_term("config1", "")
+            );
+        }
+        let [data, aux] = self.ring_sizes();
+        let larger = self
+            .allowance
+            .largest(self.rings(), data)
+            .min(LARGE_RING.max(aux.saturating_mul(4)));
+        let (advice, command) = match larger > aux {
+            true => (
+                "use a larger ring",
+                command
+                    .clone()
+                    .with_ring_sizes([command.ring_sizes()[0], Some(larger)]),
+            ),
+            false => (NO_LARGER, less_trace(command)),
+        };
+        match self.audit.is_from_sluice {
+            true => format!("{advice}: {command}"),
+            false => format!("have root run `sluice attach`, and {advice}: {command}"),
+        }
+    }
+
+    fn larger_data_ring(&self) -> String {
+        let [data, aux] = self.ring_sizes();
+        let larger = self
+            .allowance
+            .largest(self.rings(), aux)
+            .min(data.saturating_mul(16).max(8 << 20));
+        match larger > data {
+            true => format!(
+                "use a larger data ring: {}",
+                self.command().with_ring_sizes([Some(larger), Some(aux)])
+            ),
+            false => format!(
+                "write fewer records, since you may have no larger ring: {}",
+                self.command().with(&["--no-switch-events"])
+            ),
+        }
+    }
+}
+
+const NO_LARGER: &str = "make less trace, since you may have no larger ring";
+
+fn less_trace(command: Command) -> Command {
+    command.with_term("timestamp", "timestamp=12").user_only()
+}

@@ -1,0 +1,328 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The findings for a whole trace that stock perf decodes wrongly or not at all, and the notes.
+//!
+//! Each follows from perf's decoder, `tools/perf/util/cs-etm.c`, as of Linux 7.3.
+
+use std::collections::BTreeSet;
+
+use super::Severity::{Misread, Note};
+use super::{amount, list, Case};
+use crate::report::stream::ThreadIds;
+use crate::report::threads::Thread;
+
+impl Case<'_> {
+    pub(super) fn misreadings(&mut self) {
+        if self.input.is_from_simpleperf {
+            let cause = "simpleperf made this file, and perf cannot read its index of the trace";
+            let cure = "decode it with simpleperf: simpleperf inject -i perf.data";
+            return self.add(("simpleperf", Misread), cause.into(), cure.into());
+        }
+        self.file_format();
+        if self.audit.threads.has_code() && !self.audit.is_unreadable {
+            match self.survey.is_per_thread() {
+                true => self.thread_rings(),
+                false => self.cpu_rings(),
+            }
+            self.clock();
+            self.kernel();
+            self.code();
+        }
+    }
+
+    /// perf finds a record's trace through the file's index, and reads neither through compression.
+    fn file_format(&mut self) {
+        let (survey, input) = (self.survey, self.input);
+        let mut plain = self
+            .command()
+            .without(&["compression-level", "tail-synthesize", "overwrite"])
+            .in_one_file();
+        if input.is_pipe {
+            plain = plain.without(&["output"]).with(&["-o", "perf.data"]);
+        }
+        for (id, holds, cause, advice) in [
+            (
+                "pipe_mode",
+                input.is_pipe,
+                "perf cannot decode trace that was recorded in pipe mode",
+                "record to a file",
+            ),
+            (
+                "no_index",
+                !input.is_pipe && !input.has_index,
+                "the file has no index of its trace, without which perf decodes none",
+                "record again, and do not rewrite the file",
+            ),
+            (
+                "compressed",
+                survey.is_compressed,
+                "perf cannot decode trace whose records are compressed",
+                "record without -z",
+            ),
+            (
+                "late_description",
+                survey.is_described_late,
+                "the file describes the trace units only after their trace, at which perf \
+                 gives up",
+                "record without --tail-synthesize or --overwrite",
+            ),
+            // The kernel announces a trace ID once.
+            (
+                "no_trace_ids",
+                self.audit.is_unreadable,
+                "this file goes on from another, as all but the first of --switch-output \
+                 do, and lacks the CPUs' trace IDs. perf cannot decode it, and only its \
+                 flags were checked",
+                "record to one file",
+            ),
+        ] {
+            if holds {
+                self.add((id, Misread), cause.into(), format!("{advice}: {plain}"));
+            }
+        }
+    }
+
+    /// perf has one decoder and one thread for all the rings of `--per-thread`.
+    fn thread_rings(&mut self) {
+        let (survey, audit) = (self.survey, self.audit);
+        let cure = format!(
+            "record a ring for each CPU: {}",
+            self.command().without(&["per-thread"])
+        );
+        if survey.chunks.len() > 1 {
+            let threads = amount(survey.chunks.len() as u64, "thread");
+            self.add(
+                ("threads_merged", Misread),
+                format!("perf decodes all {threads} of a --per-thread recording as one"),
+                cure.clone(),
+            );
+        }
+        let ids = BTreeSet::from_iter(survey.sources.values().map(|source| source.unit.trace_id));
+        let is_mixed = !audit.raw_cpus.is_empty() && (audit.has_frames || survey.sources.len() > 1);
+        if survey.has_trace_ids && (is_mixed || ids.len() < survey.sources.len()) {
+            let cpus = list("CPU", survey.sources.keys().copied());
+            self.add(
+                ("several_sinks", Misread),
+                format!(
+                    "perf cannot decode a --per-thread recording that has used the sinks of {cpus}"
+                ),
+                cure.clone(),
+            );
+        }
+        let untraced = survey
+            .tasks
+            .created
+            .difference(&survey.tasks.scheduled)
+            .count() as u64;
+        if untraced > 0 {
+            let threads = amount(untraced, "task");
+            self.add(
+                ("untraced_tasks", Note),
+                format!("the program created {threads}, which --per-thread does not follow"),
+                cure,
+            );
+        }
+    }
+
+    /// In a CPU's ring, only the context ID tells perf whose code it is.
+    fn cpu_rings(&mut self) {
+        let (survey, threads) = (self.survey, &self.audit.threads);
+        let is_stranger = |tid: &&u32| **tid != 0 && Some(**tid) != survey.default_tid;
+        let strangers = survey
+            .tasks
+            .scheduled
+            .iter()
+            .chain(&survey.tasks.created)
+            .filter(is_stranger);
+        let strangers = BTreeSet::from_iter(strangers.copied());
+        let is_zero = threads.0.keys().eq([&Some(0)]) && threads.any(|thread| thread.has_user_code);
+        if threads.are_named() || (strangers.is_empty() && !is_zero) {
+            return;
+        }
+        let whom = match strangers.is_empty() {
+            true => "the program".into(),
+            false => list("thread", strangers.into_iter()),
+        };
+        let cause = format!(
+            "the trace has no thread IDs, so perf gives the code of {whom} to another \
+             thread, or drops it"
+        );
+        let command = self.command().with_term("contextid", "");
+        let cure = match self.thread_ids() {
+            ThreadIds::Nowhere if command.to_string() != self.command().to_string() => {
+                format!("leave the IDs on: {command}")
+            }
+            _ => format!(
+                "run perf outside any PID namespace, such as a container's, on a kernel \
+                 with CONFIG_PID_IN_CONTEXTIDR: {command}"
+            ),
+        };
+        self.add(("no_thread_ids", Misread), cause, cure);
+    }
+
+    /// perf takes the first CPU's settings for all.
+    fn thread_ids(&self) -> ThreadIds {
+        self.survey
+            .units
+            .values()
+            .next()
+            .map_or(ThreadIds::Nowhere, |unit| unit.thread_ids())
+    }
+
+    /// perf puts the trace of different CPUs in order by its timestamps.
+    fn clock(&mut self) {
+        let (survey, audit) = (self.survey, self.audit);
+        let moved = |test: fn(&Thread) -> bool| {
+            let count = audit
+                .threads
+                .0
+                .values()
+                .filter(|thread| test(thread))
+                .count();
+            (count > 0).then(|| amount(count as u64, "thread"))
+        };
+        let pinned = format!(
+            "keep the program on one CPU: taskset -c 0 {}",
+            self.command()
+        );
+        if !survey
+            .units
+            .values()
+            .next()
+            .is_some_and(|unit| unit.has_timestamps())
+        {
+            if let Some(threads) =
+                moved(|thread| thread.has_moved).filter(|_| !survey.is_per_thread())
+            {
+                let cure = format!(
+                    "leave timestamps on: {}",
+                    self.command().with_term("timestamp", "")
+                );
+                self.add(
+                    ("no_timestamps", Misread),
+                    format!(
+                        "the trace has no timestamps, so perf decodes the pieces of {threads} out \
+                         of order, where they move between CPUs or rings"
+                    ),
+                    cure,
+                );
+            }
+        } else if !audit.threads.any(|thread| thread.last_timestamp > Some(0)) {
+            self.add(
+                ("dead_clock", Misread),
+                "the trace should have timestamps, but has none above 0, so perf drops it \
+                 while it waits for one"
+                    .into(),
+                "decode without them, which loses the order across CPUs: perf script \
+                 --itrace=Zb"
+                    .into(),
+            );
+        } else {
+            if let Some(threads) = moved(|thread| thread.has_tie) {
+                self.add(
+                    ("slow_clock", Misread),
+                    format!(
+                        "the timestamp clock ticks so seldom that perf may decode the pieces of \
+                         {threads} out of order"
+                    ),
+                    pinned,
+                );
+            }
+            if !survey.units.values().all(|unit| unit.has_virtual_time) {
+                self.add(
+                    ("unknown_clock", Note),
+                    "these CPUs do not say which clock their timestamps come from, so perf \
+                     gives its samples no true times. perf inject then writes none for AutoFDO"
+                        .into(),
+                    "if it is the kernel's clock, as on most boards, add T: perf script \
+                     --itrace=Tb"
+                        .into(),
+                );
+            }
+        }
+    }
+
+    fn kernel(&mut self) {
+        let threads = &self.audit.threads;
+        if threads.any(|thread| thread.has_el1_code) && self.thread_ids() == ThreadIds::Nowhere {
+            let cure = format!(
+                "record context IDs: {}",
+                self.command().with_term("contextid", "contextid")
+            );
+            self.add(
+                ("kernel_as_guest", Misread),
+                "without context IDs perf takes the kernel's code for a guest's, and \
+                 decodes none of it"
+                    .into(),
+                cure,
+            );
+        } else if threads.any(|thread| thread.has_kernel_code) && !self.input.has_kcore {
+            let cure = format!(
+                "as root, keep a copy of it: {}",
+                self.command().with(&["--kcore"])
+            );
+            self.add(
+                ("kernel_code", Note),
+                "the kernel patches its own code, so perf can decode that only from \
+                 /proc/kcore of the same boot"
+                    .into(),
+                cure,
+            );
+        }
+    }
+
+    /// perf decodes only once it has read every record, and so with each process's last mappings.
+    fn code(&mut self) {
+        let (tasks, threads) = (&self.survey.tasks, &self.audit.threads);
+        let users = threads.0.iter().filter(|(_, thread)| thread.has_user_code);
+        let tids = users.filter_map(|(id, _)| id.filter(|&id| id != 0).or(self.survey.default_tid));
+        let pids = BTreeSet::from_iter(tids.map(|tid| tasks.pid_of(tid).unwrap_or(tid)));
+        let such = |test: &dyn Fn(u32) -> bool| {
+            let mut pids = pids.iter().copied().filter(|&pid| test(pid)).peekable();
+            pids.peek().is_some().then(|| list("PID", pids))
+        };
+
+        if let Some(pids) = such(&|pid| !tasks.has_maps(pid)) {
+            let cure = format!(
+                "let perf describe the programs that are running: {}",
+                self.command().without(&["synth", "tail-synthesize"])
+            );
+            self.add(
+                ("no_mappings", Misread),
+                format!(
+                    "the file does not say what code was mapped in {pids}, so perf decodes none \
+                     of it"
+                ),
+                cure,
+            );
+        }
+        if let Some((pid, at)) = pids
+            .iter()
+            .find_map(|&pid| Some((pid, tasks.replaced_code(pid)?)))
+        {
+            let cause = format!(
+                "PID {pid} has had the code of two files at {:#x}, as after an exec or a \
+                 dlclose, and perf decodes all its trace with the last",
+                at.start
+            );
+            let cure = format!(
+                "start the program itself and not through another, or attach once it has \
+                 loaded its code: {} -p PID",
+                self.command().without_workload()
+            );
+            self.add(("replaced_code", Misread), cause, cure);
+        }
+        if let Some(pids) = such(&|pid| tasks.has_anonymous_code(pid)) {
+            self.add(
+                ("anonymous_code", Note),
+                format!(
+                    "{pids} had code that is in no file, as a JIT compiler makes. perf skips \
+                     what ran there"
+                ),
+                "have the compiler write a jitdump, and merge that: perf inject --jit -i \
+                 perf.data -o jit.data"
+                    .into(),
+            );
+        }
+    }
+}

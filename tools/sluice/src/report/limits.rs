@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a report may use, and what its cures may ask for.
+
+use std::fs;
+
+use anyhow::{ensure, Result};
+use rustix::process::{getrlimit, Resource};
+use rustix::thread::{capabilities, CapabilitySet};
+
+/// How many of something a recording may have. Together they keep a report under 200 MiB.
+#[derive(Clone, Copy)]
+pub struct Limit(usize, &'static str);
+
+pub const CPUS: Limit = Limit(4_096, "CPUs");
+pub const RINGS: Limit = Limit(65_536, "rings");
+pub const CHUNKS: Limit = Limit(1_000_000, "reads of a ring");
+pub const EVENT_IDS: Limit = Limit(250_000, "event IDs");
+pub const THREADS: Limit = Limit(100_000, "threads");
+pub const MAPS: Limit = Limit(500_000, "mappings of code");
+
+impl Limit {
+    pub fn check(self, count: usize) -> Result<()> {
+        let Self(most, what) = self;
+        ensure!(
+            count <= most,
+            "it has more than {most} {what}, which is the limit: record a shorter run"
+        );
+        Ok(())
+    }
+}
+
+/// The bytes that perf may lock for all the rings of a recording.
+#[derive(Clone, Copy)]
+pub struct Allowance(pub u64);
+
+impl Allowance {
+    /// That of this user on this machine.
+    pub fn current() -> Self {
+        let setting = |name| {
+            let text = fs::read_to_string(format!("/proc/sys/kernel/perf_event_{name}"));
+            text.ok()?.trim().parse::<i64>().ok()
+        };
+        let memory = rustix::system::sysinfo();
+        let spare = memory.totalram * u64::from(memory.mem_unit) / 4;
+        let is_free = setting("paranoid").is_some_and(|level| level < 0)
+            || capabilities(None)
+                .is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
+        let own = getrlimit(Resource::Memlock).current.filter(|_| !is_free);
+        // The kernel grants that much for each online CPU, of which this counts on only one.
+        let shared = setting("mlock_kb").map_or(0, |kib| kib.unsigned_abs() << 10);
+        Self(own.map_or(spare, |own| own.saturating_add(shared).min(spare)))
+    }
+
+    /// The largest power of two that each of so many `rings` can have, beside `other` bytes.
+    pub(super) fn largest(self, rings: u64, other: u64) -> u64 {
+        /// Each ring also has its user page, which is at most this large.
+        const PAGE: u64 = 64 << 10;
+        let each = (self.0 / rings.max(1)).saturating_sub(other.saturating_add(PAGE));
+        each.checked_ilog2().map_or(0, |bits| 1 << bits)
+    }
+}
