@@ -32,6 +32,8 @@ pub struct Outcome {
     /// For each count that shows loss, when a record first did, if that is known.
     pub first_losses: BTreeMap<&'static str, u64>,
     pub threads: Threads,
+    /// For each process that has run code outside its known mappings, one such page.
+    pub unmapped: BTreeMap<u32, u64>,
     pub timeline: Timeline,
     /// For how long the trace in a snapshot recording ran.
     pub kept_ns: u64,
@@ -65,6 +67,7 @@ pub fn run(input: &Input, survey: &Survey) -> Result<Outcome> {
             total: Counts::default(),
             first_losses: BTreeMap::new(),
             threads: Threads::default(),
+            unmapped: BTreeMap::new(),
             timeline: Timeline::new(survey.axis),
             kept_ns: 0,
             is_from_sluice: false,
@@ -193,7 +196,9 @@ impl Audit<'_> {
         };
         if aux.has(Aux::OVERWRITE) {
             let snapshot = located.as_ref().map(|(chunk, _)| chunk.snapshot);
-            counts.snapshot_holes = self.follow_snapshot(aux, origins, snapshot)?.into();
+            counts.snapshot_holes = self
+                .follow_snapshot(aux, origins, snapshot, counts.bytes)?
+                .into();
             if located.is_none() {
                 // Overwritten before a snapshot was taken, as the user asked.
                 self.found.timeline.add(origins, time, &Counts::default());
@@ -227,6 +232,12 @@ impl Audit<'_> {
             for (id, visit) in stream.take_visits() {
                 (self.found.threads).add(id, (self.survey.ring_of(aux.origin), cpu), visit)?;
             }
+            for (id, page) in mem::take(&mut stream.pages) {
+                let tasks = &self.survey.tasks;
+                let pid = self.survey.tid_of(id).map(|tid| tasks.pid_of(tid));
+                let unmapped = pid.filter(|&pid| !tasks.is_mapped(pid, page));
+                self.found.unmapped.extend(unmapped.map(|pid| (pid, page)));
+            }
             // Without times, nothing says in which order the records of different rings belong.
             if time.is_none() && self.survey.chunks.len() > 1 {
                 stream.last_timestamp = None;
@@ -236,12 +247,14 @@ impl Audit<'_> {
         Ok(())
     }
 
-    /// Takes a record that is in `snapshot`, if in any. Returns whether a hole comes before it.
+    /// Takes a record whose last `kept` bytes are in `snapshot`, if in any. Returns whether a hole
+    /// comes before them.
     fn follow_snapshot(
         &mut self,
         aux: &Aux,
         origins: Origins,
         snapshot: Option<u32>,
+        kept: u64,
     ) -> Result<bool> {
         if let Some(end) = self.survey.axis.offset(aux.origin.time) {
             let start = self.last_times.insert(origins, end).unwrap_or(0);
@@ -254,6 +267,9 @@ impl Audit<'_> {
             Origins::Sink(sink) => History::Sink(sink),
             Origins::Cpu(_) => History::Thread(aux.origin.tid),
         };
+        if kept < aux.size {
+            self.holes.add(history, None)?;
+        }
         // Each CPU has an idle task of its own.
         Ok(aux.size > 0 && history != History::Thread(0) && self.holes.add(history, snapshot)?)
     }
@@ -294,6 +310,7 @@ impl Audit<'_> {
         for (&cpu, &starts) in &survey.starts {
             let counts = self.found.cpus.entry(cpu).or_default();
             match self.streams.get(&cpu) {
+                None if counts.is_refused() => {}
                 None => counts.unreachable_starts = starts,
                 Some(stream) if counts_syncs && !self.found.raw_cpus.contains(&cpu) => {
                     counts.missing_starts = starts.saturating_sub(stream.borrow().restarts)

@@ -60,6 +60,15 @@ counts! {
 }
 
 impl Counts {
+    /// Whether these are of a CPU whose trace unit has never started. The kernel then writes an
+    /// empty `TRUNCATED` record.
+    pub fn is_refused(&self) -> bool {
+        self.records > 0
+            && self.truncated_records == self.records
+            && self.bytes == 0
+            && self.source_bytes == 0
+    }
+
     pub fn shows_loss(&self) -> bool {
         self.losses().next().is_some()
     }

@@ -33,7 +33,9 @@ pub enum Event<'a> {
     Created {
         task: Task,
         parent: u32,
+        time: u64,
     },
+    Exited(Task, u64),
     Mapped(Task, Map),
     /// In pipe mode, one of the sections that end a file: its number and its bytes.
     Feature(u64, &'a [u8]),
@@ -72,17 +74,24 @@ pub struct Task {
 #[derive(Clone, Debug)]
 pub struct Map {
     pub addresses: Range<u64>,
-    /// For a file, a hash of its name and of where its start would lie.
+    /// When it was made, or 0.
+    pub time: u64,
+    /// A hash of its name and, for a file, of where its start would lie. The vDSO has none: it
+    /// often lies in a hole of the loader, whose mapping's record covers the holes too.
     pub contents: Option<u64>,
+    /// A hash of that too.
+    pub build_id: Option<u64>,
     pub is_anonymous: bool,
 }
 
 impl Map {
-    /// The addresses at which the two have the code of different files.
-    pub fn clash(&self, other: &Self) -> Option<Range<u64>> {
-        let [own, others] = [&self.addresses, &other.addresses];
-        let both = own.start.max(others.start)..own.end.min(others.end);
-        (self.contents? != other.contents? && !both.is_empty()).then_some(both)
+    /// Whether the two have different code, where they overlap.
+    pub fn differs_from(&self, other: &Self) -> bool {
+        let pairs = [
+            self.contents.zip(other.contents),
+            self.build_id.zip(other.build_id),
+        ];
+        pairs.iter().flatten().any(|(own, other)| own != other)
     }
 }
 

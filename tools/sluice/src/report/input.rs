@@ -167,16 +167,20 @@ impl Input {
     /// Gives `visit` the bytes of `range`, a block at a time. Blocks are whole formatter frames.
     pub fn blocks(&self, range: Range<u64>, mut visit: impl FnMut(&[u8])) -> Result<()> {
         const BLOCK: u64 = 64 << 10;
+        // A range costs something even if it is empty.
+        let read = self
+            .trace_read
+            .get()
+            .saturating_add(range.end.saturating_sub(range.start).max(16));
+        // Or a small file could ask for years of decoding.
+        ensure!(
+            read <= 4 * self.len,
+            "the file is corrupt: its records claim the same trace again and again"
+        );
+        let before = self.trace_read.replace(read);
         for start in range.clone().step_by(BLOCK as usize) {
             let block = self.bytes(start, BLOCK.min(range.end - start))?;
-            self.trace_read
-                .set(self.trace_read.get() + block.len() as u64);
-            // Or a small file could ask for years of decoding.
-            ensure!(
-                self.trace_read.get() <= 4 * self.len,
-                "the file is corrupt: its records claim the same trace again and again"
-            );
-            self.progress.set_position(self.trace_read.get());
+            self.progress.set_position(before + (start - range.start));
             visit(&block);
         }
         Ok(())

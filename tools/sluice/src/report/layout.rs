@@ -3,13 +3,13 @@
 //! Turns the bytes of a record into an [`Event`].
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use anyhow::{Context, Result};
 use byteorder::{ByteOrder, LittleEndian};
 use linux_perf_event_reader::{
-    CommonData, CpuMode, Endianness, EventRecord, PerfEventAttr, PerfEventHeader, RawData,
-    RawEventRecord, RecordParseInfo, RecordType, SampleFormat,
+    CommonData, CpuMode, Endianness, EventRecord, Mmap2FileId, PerfEventAttr, PerfEventHeader,
+    RawData, RawEventRecord, RecordParseInfo, RecordType, SampleFormat,
 };
 
 use super::event::{words, Aux, Event, Map, Origin, Task};
@@ -62,30 +62,34 @@ impl Layouts {
         let (kind, data) = (RecordType(header.type_), RawData::from(body));
         let record = RawEventRecord::new(kind, header.misc, data, *self.of(body)?).parse();
         let is_user = CpuMode::from_misc(header.misc) == CpuMode::User;
-        Ok(
+        let time = self.common(body)?.timestamp.unwrap_or(0);
+        Ok(Some(
             match record.context("a record is too short for its type")? {
-                EventRecord::Comm(comm) => Some(Event::Named(task(comm.pid, comm.tid))),
+                EventRecord::Comm(comm) => Event::Named(task(comm.pid, comm.tid)),
                 // perf also makes up such a record for each task that it finds running.
                 EventRecord::Fork(fork) if header.misc & MADE_UP != 0 => {
-                    Some(Event::Named(task(fork.pid, fork.tid)))
+                    Event::Named(task(fork.pid, fork.tid))
                 }
-                EventRecord::Fork(fork) => Some(Event::Created {
+                EventRecord::Fork(fork) => Event::Created {
                     task: task(fork.pid, fork.tid),
                     parent: fork.ppid as u32,
-                }),
-                EventRecord::Mmap(m) if is_user && m.is_executable => Some(Event::Mapped(
-                    task(m.pid, m.tid),
-                    map(m.address, m.length, m.page_offset, m.path),
-                )),
-                EventRecord::Mmap2(m) if is_user && m.protection & PROT_EXEC != 0 => {
-                    Some(Event::Mapped(
-                        task(m.pid, m.tid),
-                        map(m.address, m.length, m.page_offset, m.path),
-                    ))
+                    time: fork.timestamp,
+                },
+                EventRecord::Exit(exit) => Event::Exited(task(exit.pid, exit.tid), exit.timestamp),
+                EventRecord::Mmap(m) if is_user && m.is_executable => {
+                    let map = map(m.address, m.length, m.page_offset, m.path);
+                    Event::Mapped(task(m.pid, m.tid), Map { time, ..map })
                 }
-                _ => None,
+                EventRecord::Mmap2(m) if is_user && m.protection & PROT_EXEC != 0 => {
+                    let mut map = map(m.address, m.length, m.page_offset, m.path);
+                    if let Mmap2FileId::BuildId(id) = m.file_id {
+                        map.build_id = Some(hash(id));
+                    }
+                    Event::Mapped(task(m.pid, m.tid), Map { time, ..map })
+                }
+                _ => return Ok(None),
             },
-        )
+        ))
     }
 
     fn origin(&self, body: &[u8]) -> Result<Origin> {
@@ -126,9 +130,11 @@ impl Layouts {
                 let ids = common.pid.zip(common.tid).filter(|&(_, tid)| tid >= 0);
                 return Ok(ids.map(|(pid, tid)| Event::Switched(task(pid, tid))));
             }
-            RecordType::COMM | RecordType::FORK | RecordType::MMAP | RecordType::MMAP2 => {
-                return self.parse_task(header, body)
-            }
+            RecordType::COMM
+            | RecordType::FORK
+            | RecordType::EXIT
+            | RecordType::MMAP
+            | RecordType::MMAP2 => return self.parse_task(header, body),
             HEADER_FEATURE => {
                 let [number] = words(body)?;
                 Event::Feature(number, &body[8..])
@@ -161,10 +167,16 @@ fn map(address: u64, length: u64, offset: u64, path: RawData) -> Map {
     let path = path.as_slice();
     let is_anonymous = path.starts_with(b"//anon") || path.starts_with(b"[anon");
     let is_file = path.starts_with(b"/") && !is_anonymous;
-    let hasher = BuildHasherDefault::<DefaultHasher>::new();
     Map {
         addresses: address..address.saturating_add(length),
-        contents: is_file.then(|| hasher.hash_one((&path, address.wrapping_sub(offset)))),
+        time: 0,
+        contents: (is_file || is_anonymous)
+            .then(|| hash((&path, is_file.then(|| address.wrapping_sub(offset))))),
+        build_id: None,
         is_anonymous,
     }
+}
+
+fn hash(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
 }

@@ -42,6 +42,7 @@ type Monitor = unsafe extern "C" fn(*const c_void, c_int, u32, *const RawPacket,
 #[repr(C)]
 struct RawPacket {
     kind: c_int,
+    /// Its size, its value, and which bits are valid.
     address: [u64; 3],
     instruction_set: u8,
     /// From the lowest bit: the exception level, two more, and which of the context was updated.
@@ -135,8 +136,11 @@ pub enum Packet {
     /// The trace resumes, at another place.
     TraceOn,
     Context(Context),
-    /// Instructions have run, up to a branch or an exception.
+    /// Where the next instruction lies.
+    Address(u64),
+    /// Instructions have run, up to a branch.
     Code,
+    Exception,
     Timestamp(u64),
     Overflow,
     Bad,
@@ -169,12 +173,15 @@ unsafe extern "C" fn monitor<L: Listener>(
         let bytes = unsafe { std::slice::from_raw_parts(bytes, size as usize) };
         // SAFETY: as above. The library initialises the fields that are read.
         let raw = unsafe { &*packet };
+        let address = Packet::Address(raw.address[1]);
         let packet = match raw.kind {
             0x02 | 0x03 => Packet::Timestamp(raw.timestamp),
             0x04 => Packet::TraceOn,
             0x80..=0x86 => raw.context().map_or(Packet::Other, Packet::Context),
-            // An exception, a Q packet, a source address, and atoms.
-            0x06 | 0xa0 | 0xb0..=0xb9 | 0xc0..=0xff => Packet::Code,
+            0x95..=0x9e => address,
+            0x06 => Packet::Exception,
+            // A Q packet, a source address, and atoms.
+            0xa0 | 0xb0..=0xb9 | 0xc0..=0xff => Packet::Code,
             // Surplus zeros before a sync are reported under its type.
             0x100 if bytes.ends_with(&[0x80]) => Packet::Sync,
             0x105 => Packet::Overflow,
@@ -183,6 +190,10 @@ unsafe extern "C" fn monitor<L: Listener>(
             _ => Packet::Other,
         };
         listener.packet(packet, bytes);
+        // These have an address beside their context.
+        if matches!(raw.kind, 0x82..=0x86) {
+            listener.packet(address, &[]);
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 //! Follows the packets of one CPU's trace unit.
 
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
 use super::counts::Counts;
@@ -15,8 +15,11 @@ pub fn is_padding(bytes: &[u8]) -> bool {
     bytes.iter().all(|byte| matches!(byte, 0x00 | 0x01 | 0x70))
 }
 
-/// More threads than this in one record are not told apart, so that a record needs bounded memory.
+/// No more threads or pages are noted for one record, so that it needs bounded memory.
 const MOST_VISITS: usize = 1 << 17;
+
+/// The smallest that arm64 has.
+const PAGE_SIZE: u64 = 4096;
 
 /// The code of one thread, from one source in one record.
 #[derive(Clone, Copy, Default)]
@@ -42,6 +45,11 @@ pub struct Stream {
     pub thread_ids: ThreadIds,
     /// By context ID, since the audit last took them.
     visits: BTreeMap<Option<u32>, Visit>,
+    /// The same for the pages in which user code ran.
+    pub pages: BTreeSet<(Option<u32>, u64)>,
+    /// The last of those, and the page in which the trace says that the next instruction lies.
+    last_page: Option<(Option<u32>, u64)>,
+    next_page: Option<u64>,
     thread: Option<u32>,
     level: usize,
     visit: Visit,
@@ -95,6 +103,16 @@ impl Stream {
         self.level = context.level;
     }
 
+    fn code(&mut self) {
+        self.restarts -= u64::from(mem::take(&mut self.may_be_periodic));
+        self.visit.levels[self.level] = true;
+        let page = self.next_page.take().map(|page| (self.thread, page));
+        if self.level == 0 && page != self.last_page && self.pages.len() < MOST_VISITS {
+            self.pages.extend(page);
+            self.last_page = page.or(self.last_page);
+        }
+    }
+
     fn end_skip(&mut self) {
         if let (bytes, true) = mem::take(&mut self.skipping) {
             self.counts.skipped_bytes += bytes;
@@ -128,9 +146,12 @@ impl Listener for Stream {
             Packet::Timestamp(now) => self.timestamp(now),
             Packet::TraceOn => self.may_be_periodic = false,
             Packet::Context(context) => self.context(context),
-            Packet::Code => {
-                self.restarts -= u64::from(mem::take(&mut self.may_be_periodic));
-                self.visit.levels[self.level] = true;
+            Packet::Address(address) => self.next_page = Some(address & !(PAGE_SIZE - 1)),
+            Packet::Code => self.code(),
+            Packet::Exception => {
+                // After a wild branch, nothing has run there.
+                self.next_page = None;
+                self.code();
             }
             Packet::Overflow => self.counts.overflows += 1,
             Packet::Bad => self.counts.bad_packets += 1,
@@ -140,6 +161,6 @@ impl Listener for Stream {
 
     fn reset(&mut self) {
         self.end_skip();
-        (self.synced, self.may_be_periodic) = (false, false);
+        (self.synced, self.may_be_periodic, self.next_page) = (false, false, None);
     }
 }

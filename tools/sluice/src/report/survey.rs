@@ -112,7 +112,7 @@ impl Notes {
             Some(Ring::Cpu(_)) if self.default_tid.is_none() => words.push("-a"),
             _ => {}
         }
-        words.extend(snapshot.then_some("-S"));
+        words.extend(snapshot.then_some("-Se"));
         words.push("PROGRAM");
         Command::default().with(&words)
     }
@@ -156,7 +156,8 @@ impl Notes {
             }
             Event::Switched(task) => self.tasks.add_scheduled(task)?,
             Event::Named(task) => self.tasks.add(task)?,
-            Event::Created { task, parent } => self.tasks.add_created(task, parent)?,
+            Event::Created { task, parent, time } => self.tasks.add_created(task, parent, time)?,
+            Event::Exited(task, time) => self.tasks.add_exited(task, time)?,
             Event::Mapped(task, map) => self.tasks.add_map(task, map)?,
             Event::Aux(aux) => {
                 self.time(aux.origin.time);
@@ -231,6 +232,11 @@ impl Survey {
 
     pub fn is_per_thread(&self) -> bool {
         matches!(self.chunks.keys().next(), Some(Ring::Thread(_)))
+    }
+
+    /// The thread to which perf gives trace with this context ID.
+    pub fn tid_of(&self, id: Option<u32>) -> Option<u32> {
+        id.filter(|&id| id != 0).or(self.default_tid)
     }
 
     pub fn ring_of(&self, origin: Origin) -> Ring {

@@ -38,6 +38,21 @@ fn a_ring_is_no_larger_than_the_user_may_lock() {
 }
 
 #[test]
+fn a_ring_is_at_least_as_large_as_what_perf_read_from_it() {
+    let mut recording = truncated();
+    recording.run(0, &whole(200_000));
+    assert!(line_within(&recording, 4 << 20).contains("-m ,1M"));
+    assert!(!line_within(&recording, 2 << 20).contains("-m"));
+}
+
+#[test]
+fn a_snapshot_is_taken_at_the_end() {
+    let recording = Recording::described(&info(3, ETMV4, true)).announced([1, 1]);
+    let line = line_within(&recording.with_moving_thread().compressed(83), 0);
+    assert_eq!(line, "perf record -e cs_etm//u -Se -- PROGRAM");
+}
+
+#[test]
 fn a_size_is_read_however_it_was_typed() {
     for option in [
         "-m ,32M",

@@ -61,6 +61,10 @@ fn each_counted_loss_has_a_finding() {
     let mut refused = Recording::etr();
     refused.commit(0, TRUNCATED, &[]);
     assert_eq!(ids(&refused), ["refused_start"]);
+    let mut one_refused = Recording::sound();
+    one_refused.start(2);
+    one_refused.commit(2, TRUNCATED, &[]);
+    assert_eq!(ids(&one_refused), ["refused_start"]);
 }
 
 #[test]
@@ -112,6 +116,52 @@ fn a_snapshot_must_not_skip_a_record() {
     assert_eq!(keeping(&[0, 1]), (Some(4_000_000), vec![]));
     assert_eq!(keeping(&[1]), (Some(1_000_000), vec![]));
     assert_eq!(keeping(&[0]), (Some(3_000_000), vec!["snapshot_hole"]));
+}
+
+#[test]
+fn a_snapshot_must_not_skip_the_start_of_a_record() {
+    let mut recording = Recording::described(&info(3, ETE, true)).announced([1, 2]);
+    recording.map(0x1000, "/program");
+    recording.aux(0, 64, 64, OVERWRITE | RAW);
+    recording.aux(1, 4096, 4096, OVERWRITE | RAW);
+    for (cpu, offset) in [(0, 0), (1, 4096 - 64)] {
+        let mut trace = visit(MAIN, 0, offset + 1);
+        trace.resize(64, 0xf7);
+        recording.chunk(cpu, offset, &trace);
+    }
+    assert_eq!(ids(&recording), ["snapshot_hole"]);
+}
+
+#[test]
+fn all_code_that_ran_must_be_mapped() {
+    let going_to = |then: &[u8]| {
+        let trace = [&visit(MAIN, 0, 30), &address(0x5000), then].concat();
+        after(|r| r.run(0, &trace))
+    };
+    assert_eq!(going_to(&atoms(1)), ["no_mappings"]);
+    let instruction_abort = [&[0x06, 0x16][..], &address(0x5000)].concat();
+    assert!(going_to(&instruction_abort).is_empty());
+}
+
+#[test]
+fn a_child_has_the_code_that_its_parent_had_at_the_fork() {
+    let forked = |parent_is_first: bool| {
+        let mut recording = Recording::sound();
+        (0..2).for_each(|step| match parent_is_first == (step == 0) {
+            true => recording.map(0x2000, "/one"),
+            false => recording.fork(TID + 1),
+        });
+        (recording.pid, recording.tid) = (Some(TID + 1), Some(TID + 1));
+        recording.map(0x2000, "/other");
+        recording.run(0, &visit(MAIN + 1, 0, 30));
+        recording
+    };
+    assert_eq!(ids(&forked(true)), ["replaced_code"]);
+    let mut recording = forked(false);
+    recording.kernel(4, 0, &[TID + 1, TID + 1, recording.time]);
+    assert!(ids(&recording).is_empty());
+    recording.fork(TID + 1);
+    assert!(ids(&recording).contains(&"reused_id"));
 }
 
 #[test]
@@ -195,7 +245,7 @@ fn a_thread_that_moves_needs_a_clock() {
 fn a_per_thread_recording_has_one_thread_and_one_sink() {
     let mut one = per_thread([1, 1]).with_moving_thread();
     assert!(ids(&one).is_empty());
-    one.kernel(7, 0, &[(TID << 32) | TID, (TID << 32) | (TID + 1), 0]);
+    one.fork(TID + 1);
     assert_eq!(ids(&one), ["untraced_tasks"]);
     one.tid = Some(TID + 1);
     one.start(1);
@@ -213,6 +263,8 @@ fn a_per_thread_recording_has_one_thread_and_one_sink() {
 #[test]
 fn perf_must_find_the_code() {
     assert_eq!(after(|r| r.map(0x1000, "/other")), ["replaced_code"]);
+    assert!(after(|r| r.map(0x1000, "//anon")).contains(&"replaced_code"));
+    assert!(after(|r| r.map(0x1000, "[vdso]")).is_empty());
     assert_eq!(after(|r| r.map(0x2000, "//anon")), ["anonymous_code"]);
     assert!(after(|r| r.map(0x1000, "/program")).is_empty());
     assert!(after(|r| r.map(0x2000, "/other")).is_empty());

@@ -89,6 +89,7 @@ pub struct Recording {
     pub time: u64,
     /// Of the records that follow, if not [`TID`].
     pub tid: Option<u64>,
+    pub pid: Option<u64>,
     pub config1: u64,
     /// By number.
     pub features: BTreeMap<usize, Vec<u8>>,
@@ -128,7 +129,15 @@ impl Recording {
     }
 
     fn ids(&self) -> u64 {
-        (self.tid.unwrap_or(TID) << 32) | TID
+        (self.tid.unwrap_or(TID) << 32) | self.pid.unwrap_or(TID)
+    }
+
+    pub fn fork(&mut self, child: u64) {
+        self.kernel(
+            7,
+            0,
+            &[(TID << 32) | child, (TID << 32) | child, self.time + 1],
+        );
     }
 
     /// Maps a page of code.

@@ -31,7 +31,19 @@ pub const TRACE_ON: [u8; 1] = [0x04];
 /// A sync, and then a branch of thread `tid` at exception `level` and at `time`.
 pub fn visit(tid: u32, level: u8, time: u64) -> Vec<u8> {
     let context = [&[0x81, 0xb0 | level][..], &tid.to_le_bytes()].concat();
-    [sync(), TRACE_ON.into(), context, atoms(1), timestamp(time)].concat()
+    [
+        sync(),
+        TRACE_ON.into(),
+        address(0x1000),
+        context,
+        atoms(1),
+        timestamp(time),
+    ]
+    .concat()
+}
+
+pub fn address(at: u16) -> Vec<u8> {
+    vec![0x9a, (at >> 2) as u8 & 0x7f, (at >> 9) as u8, 0, 0]
 }
 
 /// Frames that each name `id` and carry 14 bytes, filled up with Ignore packets.

@@ -6,8 +6,10 @@ use super::{amount, list, Case, Severity::Loss};
 use crate::report::command::Command;
 use crate::report::text::duration;
 
-/// What perf gives a data ring unless it is told otherwise.
+/// What perf gives a data ring unless it is told otherwise, and an AUX ring.
 const DATA_RING: u64 = 512 << 10;
+const SMALL_RING: u64 = 128 << 10;
+const PRIVILEGED_RING: u64 = 4 << 20;
 
 /// A cure asks for a ring of this size at least, if the user may have that.
 const LARGE_RING: u64 = 64 << 20;
@@ -70,21 +72,30 @@ impl Case<'_> {
     fn flags(&mut self) {
         let total = self.audit.total;
         let share = |count| format!("{count} of {}", amount(total.records, "record"));
-        if total.truncated_records > 0 && total.bytes == 0 {
+        let refusing = || {
+            self.audit
+                .cpus
+                .iter()
+                .filter(|(_, counts)| counts.is_refused())
+        };
+        let refusals: u64 = refusing().map(|(_, counts)| counts.records).sum();
+        if refusals > 0 {
             let cause = format!(
-                "the trace unit refused to start at {}: it lacks something that the event \
-                 asks for, or is in use through sysfs",
-                share(total.truncated_records)
+                "the trace units of {} refused to start {}: they lack something that the event \
+                 asks for, or are in use through sysfs",
+                list("CPU", refusing().map(|(&cpu, _)| cpu)),
+                amount(refusals, "time")
             );
             let cure = format!(
-                "see the kernel's log, and ask for no options: {}",
+                "end any trace through sysfs, and ask for no options: {}",
                 self.command().with_term("", "")
             );
-            self.lose("refused_start", "truncated_records", cause, cure);
-        } else if total.truncated_records > 0 {
+            self.add(("refused_start", Loss), cause, cure);
+        }
+        if total.truncated_records > refusals {
             let cause = format!(
                 "a ring or the sink's buffer was full, and trace was lost at {}",
-                share(total.truncated_records)
+                share(total.truncated_records - refusals)
             );
             self.lose("full_ring", "truncated_records", cause, self.more_room());
         }
@@ -217,19 +228,20 @@ impl Case<'_> {
     /// that perf read at once.
     fn ring_sizes(&self) -> [u64; 2] {
         let [data, aux] = self.survey.command.ring_sizes();
-        let most = self
+        let sizes = self
             .survey
             .chunks
             .values()
             .flatten()
-            .map(|chunk| chunk.size)
-            .max();
-        let default = if most > Some(128 << 10) {
-            4 << 20
-        } else {
-            128 << 10
+            .map(|chunk| chunk.size);
+        let least = sizes.max().unwrap_or(0).next_power_of_two();
+        let default = match least > SMALL_RING
+            && self.allowance.largest(self.rings(), DATA_RING) >= PRIVILEGED_RING
+        {
+            true => PRIVILEGED_RING,
+            false => SMALL_RING,
         };
-        [data.unwrap_or(DATA_RING), aux.unwrap_or(default)]
+        [data.unwrap_or(DATA_RING), aux.unwrap_or(default.max(least))]
     }
 
     fn more_room(&self) -> String {

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeSet;
 
-use super::Severity::{Misread, Note};
+use super::Severity::{Loss, Misread, Note};
 use super::{amount, list, Case};
 use crate::report::stream::ThreadIds;
 use crate::report::threads::Thread;
@@ -112,7 +112,8 @@ impl Case<'_> {
         let untraced = survey
             .tasks
             .created
-            .difference(&survey.tasks.scheduled)
+            .keys()
+            .filter(|tid| !survey.tasks.scheduled.contains(tid))
             .count() as u64;
         if untraced > 0 {
             let threads = amount(untraced, "task");
@@ -132,7 +133,7 @@ impl Case<'_> {
             .tasks
             .scheduled
             .iter()
-            .chain(&survey.tasks.created)
+            .chain(survey.tasks.created.keys())
             .filter(is_stranger);
         let strangers = BTreeSet::from_iter(strangers.copied());
         let is_zero = threads.0.keys().eq([&Some(0)]) && threads.any(|thread| thread.has_user_code);
@@ -275,35 +276,47 @@ impl Case<'_> {
     fn code(&mut self) {
         let (tasks, threads) = (&self.survey.tasks, &self.audit.threads);
         let users = threads.0.iter().filter(|(_, thread)| thread.has_user_code);
-        let tids = users.filter_map(|(id, _)| id.filter(|&id| id != 0).or(self.survey.default_tid));
-        let pids = BTreeSet::from_iter(tids.map(|tid| tasks.pid_of(tid).unwrap_or(tid)));
-        let such = |test: &dyn Fn(u32) -> bool| {
-            let mut pids = pids.iter().copied().filter(|&pid| test(pid)).peekable();
-            pids.peek().is_some().then(|| list("PID", pids))
+        let tids = BTreeSet::from_iter(users.filter_map(|(&id, _)| self.survey.tid_of(id)));
+        let pids = BTreeSet::from_iter(tids.iter().map(|&tid| tasks.pid_of(tid)));
+        let such = |unit, ids: &BTreeSet<u32>, test: &dyn Fn(u32) -> bool| {
+            let mut ids = ids.iter().copied().filter(|&id| test(id)).peekable();
+            ids.peek().is_some().then(|| list(unit, ids))
         };
 
-        if let Some(pids) = such(&|pid| !tasks.has_maps(pid)) {
+        // Code that perf gives to the wrong thread is not in that thread's mappings either.
+        let is_explained = self
+            .found
+            .iter()
+            .any(|finding| finding.severity == Loss || finding.id == "no_thread_ids");
+        let unmapped = &self.audit.unmapped;
+        if let Some(page) = unmapped.values().next().filter(|_| !is_explained) {
+            let cause = format!(
+                "code ran in {} for which the file has no mapping, as at {page:#x}, so perf \
+                 skips it",
+                list("PID", unmapped.keys().copied())
+            );
+            let command = self.command().without(&["synth", "per-thread"]);
+            let cure = format!("let perf start the program, and follow all its threads: {command}");
+            self.add(("no_mappings", Misread), cause, cure);
+        }
+        if let Some(threads) = such("thread", &tids, &|tid| tasks.is_reused(tid)) {
+            let cause = format!(
+                "the ID of {threads} was used again, and perf decodes the trace of both \
+                 tasks with the code of the last"
+            );
             let cure = format!(
-                "let perf describe the programs that are running: {}",
-                self.command().without(&["synth", "tail-synthesize"])
+                "have root run `sysctl kernel.pid_max=4194304`, and record again: {}",
+                self.command()
             );
-            self.add(
-                ("no_mappings", Misread),
-                format!(
-                    "the file does not say what code was mapped in {pids}, so perf decodes none \
-                     of it"
-                ),
-                cure,
-            );
+            self.add(("reused_id", Misread), cause, cure);
         }
         if let Some((pid, at)) = pids
             .iter()
             .find_map(|&pid| Some((pid, tasks.replaced_code(pid)?)))
         {
             let cause = format!(
-                "PID {pid} has had the code of two files at {:#x}, as after an exec or a \
-                 dlclose, and perf decodes all its trace with the last",
-                at.start
+                "PID {pid} has had the code of two files at {at:#x}, as after an exec or a \
+                 dlclose, and perf decodes all its trace with the last"
             );
             let cure = format!(
                 "start the program itself and not through another, or attach once it has \
@@ -312,7 +325,7 @@ impl Case<'_> {
             );
             self.add(("replaced_code", Misread), cause, cure);
         }
-        if let Some(pids) = such(&|pid| tasks.has_anonymous_code(pid)) {
+        if let Some(pids) = such("PID", &pids, &|pid| tasks.has_anonymous_code(pid)) {
             self.add(
                 ("anonymous_code", Note),
                 format!(
