@@ -39,7 +39,7 @@ pub fn tests() -> Vec<Test> {
 }
 
 /// The command beside this program, or else the installed one.
-fn command() -> Result<Command> {
+pub fn command() -> Result<Command> {
     let beside = std::env::current_exe()?.with_file_name("sluice");
     Ok(Command::new(match beside.is_file() {
         true => beside,

@@ -9,10 +9,10 @@ use std::process::Command;
 use anyhow::{ensure, Context, Result};
 use serde_json::Value;
 
-use super::command::entry;
+use super::command::{command, entry};
 use super::throttle::allow_unprivileged_perf;
 use super::{Test, SMALL_RING};
-use crate::ktap::note;
+use crate::ktap::{note, skip_unless};
 use crate::process::output_of;
 use crate::record::NOBODY;
 use crate::rig::Rig;
@@ -66,13 +66,18 @@ pub fn tests() -> Vec<Test> {
 fn follow(rig: &Rig, id: &str, flawed: &str, workload: &Workload) -> Result<()> {
     rig.need_cpus(2)?;
     let _paranoia = allow_unprivileged_perf()?;
-    let (sluice, directory) = (rig.bring("sluice")?, rig.new_file("cure"));
+    let (mut sluice, directory) = (command()?, rig.new_file("cure"));
+    let runs = sluice.arg("--version").uid(NOBODY).output().is_ok();
+    skip_unless(runs, "needs a sluice that any user may run")?;
+    let sluice = sluice.get_program().to_string_lossy();
     fs::create_dir(&directory)?;
     std::os::unix::fs::chown(&directory, Some(NOBODY), None)?;
     let (words, watch) = workload.prepare(rig);
     let run = |line: &str| {
         // Build IDs and BPF events are of no use here, and slow to gather under emulation.
-        let line = line.replace("perf record", "perf record --no-buildid --no-bpf-event");
+        // Without `-o`, perf would write to our pipe.
+        let perf = "perf record --no-buildid --no-bpf-event -o perf.data";
+        let line = line.replace("perf record", perf);
         let line = format!("echo go | {}", line.replace("PROGRAM", &words.join(" ")));
         let mut shell = Command::new("sh");
         shell.args(["-c", &line]).current_dir(&directory);
@@ -80,14 +85,14 @@ fn follow(rig: &Rig, id: &str, flawed: &str, workload: &Workload) -> Result<()> 
     };
 
     run(flawed)?;
-    let report = run(&format!("{} --json report; true", sluice.display()))?;
+    let report = run(&format!("{sluice} --json report; true"))?;
     let report: Value = serde_json::from_str(&report)?;
     let cure = entry(&report["findings"], "id", id)?["cure"].as_str();
     let (_, line) = (cure.and_then(|cure| cure.split_once(": "))).context("no command line")?;
     note(line);
 
     fs::write(&watch.output, run(line)?)?;
-    run(&format!("{} report --strict", sluice.display()))?;
+    run(&format!("{sluice} report --strict"))?;
     let data = rig.new_file("data");
     fs::copy(directory.join("perf.data"), &data)?;
     let checked = rig.check(&data, &watch.output, &[])?;

@@ -122,7 +122,9 @@ pub fn run(input: &Input, survey: &Survey) -> Result<Outcome> {
     audit.check_starts();
     let mut found = audit.found;
     let has_skipped = found.cpus.values().any(|counts| counts.skipped_bytes > 0);
+    let mut nameless = (found.cpus.iter()).filter(|(cpu, _)| !survey.sources.contains_key(cpu));
     found.is_unreadable = survey.is_continuation
+        || nameless.any(|(cpu, counts)| counts.bytes > 0 && survey.units.contains_key(cpu))
         || (!survey.has_trace_ids && !found.threads.has_code() && found.has_frames && has_skipped);
     for counts in found.cpus.values_mut().filter(|_| found.is_unreadable) {
         (

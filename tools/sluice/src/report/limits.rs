@@ -8,7 +8,7 @@ use anyhow::{ensure, Result};
 use rustix::process::{getrlimit, Resource};
 use rustix::thread::{capabilities, CapabilitySet};
 
-/// How many of something a recording may have. Together they keep a report under 200 MiB.
+/// How many of something a recording may have. A report keeps a little for each.
 #[derive(Clone, Copy)]
 pub struct Limit(usize, &'static str);
 

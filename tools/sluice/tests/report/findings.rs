@@ -185,6 +185,9 @@ fn perf_reads_only_a_plain_file_of_its_own() {
 fn a_later_file_is_misread_and_has_lost_nothing() {
     let mut later = Recording::described(&info(3, ETMV4, false));
     assert_eq!(ids(&later.clone().with_moving_thread()), ["no_trace_ids"]);
+    let mut one_new_cpu = later.clone();
+    one_new_cpu.kernel(21, 1, &[(1 << 56) | u64::from(id(1))]);
+    assert_eq!(ids(&one_new_cpu.with_moving_thread()), ["no_trace_ids"]);
     later.advance(0, 4096);
     later.commit(0, RAW, &visit(MAIN, 0, 10));
     assert_eq!(ids(&later), ["no_trace_ids"]);
