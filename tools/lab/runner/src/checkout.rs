@@ -4,12 +4,12 @@
 //!
 //! Each product is copied to the run's directory, where a later build cannot change it.
 
-use crate::debug_kernel::DebugKernel;
-use crate::options::KernelFlavour;
+use crate::cache;
+use crate::kernel::Kernel;
+use crate::options::KernelChoice;
 use crate::paths::Paths;
 use crate::scratch::Scratch;
-use crate::step::{cross_make, Step};
-use crate::{cache, kernel};
+use crate::step::Step;
 use anyhow::{Context, Result};
 use std::ffi::OsString;
 use std::fs;
@@ -45,17 +45,12 @@ pub fn model(paths: &Paths, scratch: &Scratch) -> Result<PathBuf> {
     build(paths, scratch, "model", cargo.arg("--release"), &product)
 }
 
-pub fn module(paths: &Paths, flavour: KernelFlavour, scratch: &Scratch) -> Result<PathBuf> {
-    let tree = kernel::module_build_tree(paths, flavour)?;
-    let out = paths.build.join(match flavour {
-        KernelFlavour::Debian => "lab-module".to_owned(),
-        other => format!("lab-module-{}", other.suffix()),
-    });
+pub fn module(paths: &Paths, choice: KernelChoice, scratch: &Scratch) -> Result<PathBuf> {
+    let kernel = Kernel::get(paths, choice)?;
+    let tree = kernel.tree(paths)?;
+    let out = paths.build.join(format!("lab-module-{choice}"));
     fs::create_dir_all(&out)?;
-    let mut make = match flavour {
-        KernelFlavour::Debug => DebugKernel::build(paths)?.make(),
-        _ => cross_make(),
-    };
+    let mut make = kernel.make();
     make.arg("-C").arg(&paths.checkout).arg("module");
     for (variable, path) in [("KDIR=", &tree), ("BUILD=", &out)] {
         make.arg(OsString::from_iter([variable.as_ref(), path.as_os_str()]));

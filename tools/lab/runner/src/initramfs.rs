@@ -3,6 +3,7 @@
 //! The guest's root file system for one run: init, its job, the modules, `sluice` and `/etc`.
 
 use crate::checkout::MODULE_FILE;
+use crate::kernel::modules_dir;
 use crate::options::{Board, Feature, RunOptions};
 use crate::parts::Parts;
 use crate::scratch::Scratch;
@@ -51,14 +52,16 @@ pub fn build(
     step.run(
         Command::new("cp")
             .arg("-r")
-            .args([&parts.stock_modules, &overlay]),
+            .args([&parts.kernel.stock_modules, &overlay]),
     )?;
     for (module, name) in [
         (&parts.module, MODULE_FILE),
         (&parts.test_lockup, test_lockup::MODULE_FILE),
     ] {
         let Some(module) = module else { continue };
-        let updates = overlay.join(parts.kernel.modules_dir()).join("updates");
+        let updates = overlay
+            .join(modules_dir(&parts.kernel.release))
+            .join("updates");
         fs::create_dir_all(&updates)?;
         fs::copy(module, updates.join(name))
             .with_context(|| format!("cannot copy {}", module.display()))?;

@@ -1,164 +1,82 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Debian's arm64 kernel, and a tree that builds Rust modules for it.
+//! The kernel that `--kernel` names, wherever it comes from.
 
-use crate::archive::{Archive, BACKPORTS};
-use crate::cache::{self, Key};
-use crate::debug_kernel::DebugKernel;
-use crate::options::KernelFlavour;
+use crate::debian_kernel::{DebianKernel, DEFAULT_FLAVOUR};
+use crate::options::KernelChoice;
 use crate::paths::{overridden_or, Paths};
 use crate::step::cross_make;
-use anyhow::{bail, ensure, Result};
-use std::fs;
-use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
+use crate::stock_modules;
+use crate::upstream_kernel::UpstreamKernel;
+use anyhow::Result;
+use std::path::PathBuf;
 use std::process::Command;
 
-const SERIES: &str = "7.3";
+pub enum Kernel {
+    Debian(DebianKernel),
+    Upstream(UpstreamKernel),
+}
 
-/// The unpacked packages of one kernel release.
-pub struct Kernel {
-    pub dir: PathBuf,
+/// What a board boots.
+pub struct Bootable {
     /// As `uname -r` prints it.
     pub release: String,
+    pub image: PathBuf,
+    /// A root directory with the kernel's own modules.
+    pub stock_modules: PathBuf,
 }
 
 impl Kernel {
-    /// Backports drops old versions, so this takes the newest there is, and then keeps it.
-    pub fn fetch(paths: &Paths, flavour: KernelFlavour) -> Result<Self> {
-        let mut key = Key::default().with(BACKPORTS).with(SERIES);
-        if flavour != KernelFlavour::Debian {
-            key = key.with(flavour.suffix());
-        }
-        let dir = cache::entry(&paths.cache, "kernel", key, |dir, step| {
-            let archive = Archive::open(dir, &[("deb", BACKPORTS)], step)?;
-            let (release, packages) = newest_complete_release(&archive, flavour.suffix())?;
-            archive.unpack(&packages, dir)?;
-            Ok(fs::write(dir.join("release"), release)?)
-        })?;
-        let release = fs::read_to_string(dir.join("release"))?;
-        Ok(Self { dir, release })
-    }
-
-    /// Relative to a root directory.
-    pub fn modules_dir(&self) -> PathBuf {
-        format!("usr/lib/modules/{}", self.release).into()
-    }
-
-    pub fn image(&self) -> PathBuf {
-        self.dir.join(self.modules_dir()).join("vmlinuz.unsigned")
-    }
-
-    /// A `tar` that unpacks the source into `dest`.
-    pub fn unpack_source(&self, dest: &Path) -> Command {
-        let source = format!("usr/src/linux-source-{SERIES}.tar.xz");
-        let mut tar = Command::new("tar");
-        tar.args(["--strip-components=1", "--no-same-owner", "-xf"])
-            .arg(self.dir.join(source))
-            .current_dir(dest);
-        tar
-    }
-
-    /// Debian's headers lack the Rust crates' metadata, so this makes it from the same source,
-    /// configuration and compiler.
-    fn prepare_tree(&self, paths: &Paths) -> Result<PathBuf> {
-        let key = Key::default()
-            .with_entry(&paths.build_root)
-            .with(&self.release);
-        cache::entry(&paths.cache, "kernel-tree", key, |tree, step| {
-            step.run(&mut self.unpack_source(tree))?;
-            let sources = self.dir.join("usr/src");
-            let headers = sources.join(format!("linux-headers-{}", self.release));
-            for name in [".config", "Module.symvers"] {
-                fs::copy(headers.join(name), tree.join(name))?;
+    /// Fetches or builds it.
+    pub fn get(paths: &Paths, choice: KernelChoice) -> Result<Self> {
+        let debian = |flavour| DebianKernel::newest_of(paths, flavour).map(Self::Debian);
+        match choice {
+            KernelChoice::Debian => debian(DEFAULT_FLAVOUR),
+            KernelChoice::Pages16k => debian("arm64-16k"),
+            KernelChoice::Rt => debian("rt-arm64"),
+            KernelChoice::Debug => UpstreamKernel::debug(paths).map(Self::Upstream),
+            KernelChoice::Series(series) => {
+                match DebianKernel::fetch(paths, DEFAULT_FLAVOUR, Some(series))? {
+                    Some(binary) => Ok(Self::Debian(binary)),
+                    None => UpstreamKernel::plain(paths, series).map(Self::Upstream),
+                }
             }
-            // Separate build trees have this link, so users of either kind can follow it.
-            symlink(".", tree.join("source"))?;
-            step.run(
-                cross_make()
-                    .arg(format!("KERNELRELEASE={}", self.release))
-                    .args(["rustavailable", "olddefconfig", "modules_prepare"])
-                    .current_dir(tree),
-            )?;
-            ensure!(
-                tree.join("rust/libkernel.rmeta").exists(),
-                "Linux {} is configured without Rust",
-                self.release
-            );
-            Ok(())
-        })
-    }
-}
-
-/// The tree that the module is built against.
-pub fn module_build_tree(paths: &Paths, flavour: KernelFlavour) -> Result<PathBuf> {
-    overridden_or("KDIR", || match flavour {
-        KernelFlavour::Debug => Ok(DebugKernel::build(paths)?.tree),
-        _ => Kernel::fetch(paths, flavour)?.prepare_tree(paths),
-    })
-}
-
-/// The newest release whose packages all exist in one version, and those packages.
-fn newest_complete_release(archive: &Archive, suffix: &str) -> Result<(String, Vec<String>)> {
-    let names = archive.names_starting_with("linux-modules-")?;
-    for release in releases_newest_first(&names, suffix) {
-        let packages = [
-            format!("linux-modules-{release}"),
-            format!("linux-binary-unsigned-{release}"),
-            format!("linux-headers-{release}"),
-            format!("linux-source-{SERIES}"),
-        ];
-        let offers = packages
-            .iter()
-            .map(|package| archive.versions(package))
-            .collect::<Result<Vec<_>>>()?;
-        let in_all = |version: &&String| offers.iter().all(|offer| offer.contains(version));
-        if let Some(version) = offers[0].iter().find(in_all) {
-            let pinned = packages.map(|package| format!("{package}={version}"));
-            return Ok((release.to_owned(), pinned.into()));
         }
     }
-    bail!("{BACKPORTS} has no {suffix} Linux {SERIES} with binary, modules, headers and source")
-}
 
-/// Picks one flavour of the series out of `linux-modules-*` package names.
-fn releases_newest_first<'a>(packages: &'a [String], suffix: &str) -> Vec<&'a str> {
-    let mut releases: Vec<(u32, &str)> = packages
-        .iter()
-        .filter_map(|package| {
-            let release = package.strip_prefix("linux-modules-")?;
-            let (version, flavour) = release.split_once('-')?;
-            let patch = version.strip_prefix(SERIES)?.strip_prefix('.')?;
-            let patch = patch.split('+').next()?.parse().ok()?;
-            (flavour == suffix).then_some((patch, release))
+    pub fn bootable(&self, paths: &Paths) -> Result<Bootable> {
+        Ok(match self {
+            Self::Debian(kernel) => Bootable {
+                release: kernel.release.clone(),
+                image: (kernel.dir.join(modules_dir(&kernel.release))).join("vmlinuz.unsigned"),
+                stock_modules: stock_modules::build(paths, kernel)?,
+            },
+            Self::Upstream(kernel) => Bootable {
+                release: kernel.release()?,
+                image: kernel.image(),
+                stock_modules: kernel.modules(),
+            },
         })
-        .collect();
-    releases.sort();
-    releases.iter().rev().map(|(_, release)| *release).collect()
+    }
+
+    /// The tree that a module is built against.
+    pub fn tree(&self, paths: &Paths) -> Result<PathBuf> {
+        overridden_or("KDIR", || match self {
+            Self::Debian(kernel) => kernel.prepare_tree(paths),
+            Self::Upstream(kernel) => Ok(kernel.tree()),
+        })
+    }
+
+    /// `make` with this kernel's compiler.
+    pub fn make(&self) -> Command {
+        match self {
+            Self::Debian(_) => cross_make(),
+            Self::Upstream(kernel) => kernel.make(),
+        }
+    }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn releases_are_ordered_by_number_and_other_flavours_left_out() {
-        let packages = [
-            "7.3.8+deb13-arm64",
-            "7.3.10+deb13-arm64",
-            "7.3.11+deb13-rt-arm64",
-            "7.3.11+deb13-arm64-16k",
-            "7.30.1+deb13-arm64",
-            "7.2.12+deb13-arm64",
-        ]
-        .map(|release| format!("linux-modules-{release}"));
-        assert_eq!(
-            releases_newest_first(&packages, "arm64"),
-            ["7.3.10+deb13-arm64", "7.3.8+deb13-arm64"]
-        );
-        assert_eq!(
-            releases_newest_first(&packages, KernelFlavour::Rt.suffix()),
-            ["7.3.11+deb13-rt-arm64"]
-        );
-    }
+/// Relative to a root directory.
+pub fn modules_dir(release: &str) -> PathBuf {
+    format!("usr/lib/modules/{release}").into()
 }

@@ -2,7 +2,7 @@
 
 //! A running QEMU.
 
-use crate::options::{Board, Clock, Feature, KernelFlavour, RunOptions};
+use crate::options::{Board, Clock, Feature, KernelChoice, RunOptions};
 use crate::parts::Parts;
 use anyhow::{bail, Context, Result};
 use lab_protocol::tag;
@@ -129,7 +129,7 @@ fn cpu(options: &RunOptions) -> String {
         Board::TrbeErrata => armv9(NEOVERSE_N2_R0P0),
         _ if options.has(Feature::Vhe) => "neoverse-n1".into(),
         // The Cortex-A57 has no 16 KiB granule.
-        _ if options.kernel == KernelFlavour::Pages16k => "cortex-a76".into(),
+        _ if options.kernel == KernelChoice::Pages16k => "cortex-a76".into(),
         Board::Soc400 | Board::Soc400Cti | Board::Soc600 => "cortex-a57".into(),
     }
 }
@@ -161,7 +161,7 @@ fn add_software(qemu: &mut Command, parts: &Parts, options: &RunOptions, files: 
     arguments.extend(options.kernel_arguments.iter().map(String::as_str));
     let usr = escape(parts.userland.image().display());
     qemu.arg("-kernel")
-        .arg(parts.kernel.image())
+        .arg(&parts.kernel.image)
         .arg("-initrd")
         .arg(&files.initramfs)
         .args(["-append", &arguments.join(" ")])

@@ -7,7 +7,7 @@
 mod archive;
 mod cache;
 mod checkout;
-mod debug_kernel;
+mod debian_kernel;
 mod host_command;
 mod initramfs;
 mod kernel;
@@ -20,24 +20,29 @@ mod plan;
 mod qemu;
 mod run;
 mod scratch;
+mod series;
 mod session;
 mod step;
 mod stock_modules;
 mod terminal;
 mod test_lockup;
+mod upstream_kernel;
 mod userland;
 mod verdict;
 
 use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
-use options::{Driver, KernelFlavour, PerfBuild, RunOptions};
+use kernel::Kernel;
+use options::{Driver, KernelChoice, PerfBuild, RunOptions};
 use parts::Parts;
 use paths::Paths;
 use plan::PlanOptions;
 use rustix::fs::Mode;
 use scratch::Scratch;
+use series::Series;
 use std::process::ExitCode;
+use step::Step;
 
 /// As in `env` and `timeout`, which also pass another command's status through.
 const LAB_FAILED: u8 = 125;
@@ -53,7 +58,17 @@ enum Action {
     /// Build everything that a run needs
     Setup,
     /// Print the kernel tree to build the module against
-    KernelTree,
+    KernelTree {
+        /// As for `run`
+        #[arg(long, value_name = "NAME", default_value = "debian")]
+        kernel: KernelChoice,
+    },
+    /// Print each series whose source Debian's backports hold
+    KernelSeries {
+        /// Leave out those before this one
+        #[arg(long, value_name = "SERIES")]
+        from: Option<Series>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -82,15 +97,23 @@ fn perform(action: Action) -> Result<u8> {
             Parts::gather(
                 &paths,
                 Driver::Sluice,
-                KernelFlavour::Debian,
+                KernelChoice::Debian,
                 PerfBuild::Debian,
                 &Scratch::new(&paths.cache)?,
             )?;
         }
-        Action::KernelTree => println!(
-            "{}",
-            kernel::module_build_tree(&paths, KernelFlavour::Debian)?.display()
-        ),
+        Action::KernelTree { kernel } => {
+            println!("{}", Kernel::get(&paths, kernel)?.tree(&paths)?.display());
+        }
+        Action::KernelSeries { from } => {
+            let step = Step::new(paths.build.join("kernel-series.log"))?;
+            let mut versions = upstream_kernel::versions_on_offer(&paths.build, &step)?;
+            versions.retain(|version| Some(version.series) >= from);
+            versions.dedup_by_key(|version| version.series);
+            for version in versions {
+                println!("{}", version.series);
+            }
+        }
     }
     Ok(0)
 }

@@ -2,11 +2,13 @@
 
 //! The command line of `tools/lab/run`.
 
+use crate::series::Series;
 use anyhow::{ensure, Context, Result};
 use clap::{value_parser, Args, ValueEnum};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::{env, time::Duration};
+use std::str::FromStr;
+use std::{env, fmt, time::Duration};
 
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(3600);
 
@@ -22,9 +24,9 @@ pub struct RunOptions {
     /// The sink driver to load
     #[arg(long, default_value = "sluice")]
     pub driver: Driver,
-    /// The kernel to boot
-    #[arg(long, default_value = "debian")]
-    pub kernel: KernelFlavour,
+    /// The kernel to boot: Debian's newest as `debian`, `16k` or `rt`; `debug`; or a series, as in 6.18
+    #[arg(long, value_name = "NAME", default_value = "debian")]
+    pub kernel: KernelChoice,
     /// The guest's perf
     #[arg(long, default_value = "debian")]
     pub perf: PerfBuild,
@@ -108,17 +110,13 @@ pub enum Driver {
     Stock,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum KernelFlavour {
-    /// Debian's arm64 binary, unmodified
+#[derive(Clone, Copy, PartialEq)]
+pub enum KernelChoice {
     Debian,
-    /// Debian's binary with 16 KiB pages
-    #[value(name = "16k")]
     Pages16k,
-    /// Debian's binary with PREEMPT_RT
     Rt,
-    /// Unpatched, with KASAN, lockdep, kmemleak and fault injection; built on first use
     Debug,
+    Series(Series),
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -144,14 +142,25 @@ fn name(choice: &impl ValueEnum) -> String {
     value.get_name().to_owned()
 }
 
-impl KernelFlavour {
-    /// What follows the version in the name of the release.
-    pub fn suffix(self) -> &'static str {
+impl FromStr for KernelChoice {
+    type Err = anyhow::Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let mut named = [Self::Debian, Self::Pages16k, Self::Rt, Self::Debug].into_iter();
+        (named.find(|choice| choice.to_string() == name))
+            .or(name.parse().ok().map(Self::Series))
+            .context("not debian, 16k, rt, debug, or a series such as 6.18")
+    }
+}
+
+impl fmt::Display for KernelChoice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Debian => "arm64",
-            Self::Debug => "debug",
-            Self::Pages16k => "arm64-16k",
-            Self::Rt => "rt-arm64",
+            Self::Debian => f.write_str("debian"),
+            Self::Pages16k => f.write_str("16k"),
+            Self::Rt => f.write_str("rt"),
+            Self::Debug => f.write_str("debug"),
+            Self::Series(series) => series.fmt(f),
         }
     }
 }

@@ -2,13 +2,13 @@
 
 //! Everything that a board is made of, built side by side.
 
-use crate::debug_kernel::DebugKernel;
-use crate::kernel::Kernel;
-use crate::options::{Driver, KernelFlavour, PerfBuild};
+use crate::debian_kernel::DebianKernel;
+use crate::kernel::{Bootable, Kernel};
+use crate::options::{Driver, KernelChoice, PerfBuild};
 use crate::paths::{overridden_or, Paths};
 use crate::scratch::Scratch;
 use crate::userland::Userland;
-use crate::{checkout, perf, qemu, stock_modules, test_lockup};
+use crate::{checkout, perf, qemu, test_lockup};
 use anyhow::Result;
 use std::panic::resume_unwind;
 use std::path::PathBuf;
@@ -17,8 +17,7 @@ use std::thread::{self, ScopedJoinHandle};
 pub struct Parts {
     pub qemu: PathBuf,
     pub model: PathBuf,
-    pub kernel: Kernel,
-    pub stock_modules: PathBuf,
+    pub kernel: Bootable,
     pub userland: Userland,
     pub init: PathBuf,
     pub command: PathBuf,
@@ -31,7 +30,7 @@ impl Parts {
     pub fn gather(
         paths: &Paths,
         driver: Driver,
-        flavour: KernelFlavour,
+        choice: KernelChoice,
         perf: PerfBuild,
         scratch: &Scratch,
     ) -> Result<Self> {
@@ -40,27 +39,24 @@ impl Parts {
             let userland = scope.spawn(|| match perf {
                 PerfBuild::Debian => Userland::build(paths, None),
                 PerfBuild::Source => {
-                    let kernel = Kernel::fetch(paths, KernelFlavour::Debian)?;
+                    let kernel = DebianKernel::newest(paths)?;
                     Userland::build(paths, Some(&perf::build(paths, &kernel)?))
                 }
             });
             let model = scope.spawn(|| checkout::model(paths, scratch));
             let init = scope.spawn(|| checkout::guest_init(paths, scratch));
             let command = scope.spawn(|| checkout::command(paths, scratch));
-            let (kernel, stock_modules) = kernel_and_modules(paths, flavour)?;
+            let kernel = Kernel::get(paths, choice)?.bootable(paths)?;
             let module = (driver == Driver::Sluice).then(|| {
                 scope.spawn(|| {
-                    overridden_or("SLUICE_MODULE", || {
-                        checkout::module(paths, flavour, scratch)
-                    })
+                    overridden_or("SLUICE_MODULE", || checkout::module(paths, choice, scratch))
                 })
             });
             Ok(Self {
-                test_lockup: match (driver, flavour) {
-                    (Driver::Sluice, KernelFlavour::Debian) => test_lockup::build(paths)?,
+                test_lockup: match (driver, choice) {
+                    (Driver::Sluice, KernelChoice::Debian) => test_lockup::build(paths)?,
                     _ => None,
                 },
-                stock_modules,
                 kernel,
                 qemu: finish(qemu)?,
                 model: finish(model)?,
@@ -79,27 +75,17 @@ impl Parts {
             qemu,
             model,
             kernel,
-            stock_modules,
             userland,
             init,
             command,
             module,
             test_lockup,
         } = self;
-        let mut files = vec![qemu, model, stock_modules, init, command];
-        files.extend([kernel.image(), userland.image()]);
+        let mut files = vec![qemu, model, kernel.stock_modules, init, command];
+        files.extend([kernel.image, userland.image()]);
         files.extend(module.into_iter().chain(test_lockup));
         files
     }
-}
-
-fn kernel_and_modules(paths: &Paths, flavour: KernelFlavour) -> Result<(Kernel, PathBuf)> {
-    if flavour == KernelFlavour::Debug {
-        return DebugKernel::build(paths).map(|debug| (debug.kernel, debug.modules));
-    }
-    let kernel = Kernel::fetch(paths, flavour)?;
-    let modules = stock_modules::build(paths, &kernel)?;
-    Ok((kernel, modules))
 }
 
 pub fn finish<T>(thread: ScopedJoinHandle<T>) -> T {

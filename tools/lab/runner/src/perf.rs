@@ -4,7 +4,7 @@
 
 use crate::archive::{Archive, SUITE};
 use crate::cache::{self, Key};
-use crate::kernel::Kernel;
+use crate::debian_kernel::DebianKernel;
 use crate::paths::Paths;
 use crate::step::cross_make;
 use anyhow::Result;
@@ -33,7 +33,7 @@ const SETTINGS: &str = "prefix=/usr perfexecdir=lib/perf-core CORESIGHT=1 WERROR
 const SOURCES: [&str; 5] = ["tools", "scripts", "include", "arch/arm64", "Makefile"];
 
 /// Returns a root directory with perf installed under `usr`.
-pub fn build(paths: &Paths, kernel: &Kernel) -> Result<PathBuf> {
+pub fn build(paths: &Paths, kernel: &DebianKernel) -> Result<PathBuf> {
     let key = Key::default()
         .with_entry(&paths.build_root)
         .with(&kernel.release)

@@ -3,7 +3,8 @@
 //! The few of Debian's modules that the guest gets.
 
 use crate::cache::{self, Key};
-use crate::kernel::Kernel;
+use crate::debian_kernel::DebianKernel;
+use crate::kernel::modules_dir;
 use crate::paths::Paths;
 use crate::step::Step;
 use anyhow::{Context, Result};
@@ -28,12 +29,12 @@ const CORESIGHT_DIR: &str = "kernel/drivers/hwtracing/coresight";
 /// Returns a root directory with [`PLATFORM`], every CoreSight module and their dependencies.
 ///
 /// They are decompressed, which the guest would be slow to do, and keep their signatures.
-pub fn build(paths: &Paths, kernel: &Kernel) -> Result<PathBuf> {
+pub fn build(paths: &Paths, kernel: &DebianKernel) -> Result<PathBuf> {
     let key = Key::default()
         .with(&kernel.release)
         .with(PLATFORM.join(" "));
     let entry = cache::entry(&paths.cache, "stock-modules", key, |dir, step| {
-        let installed = kernel.dir.join(kernel.modules_dir());
+        let installed = kernel.dir.join(modules_dir(&kernel.release));
         let mut names = PLATFORM.map(String::from).to_vec();
         for file in fs::read_dir(installed.join(CORESIGHT_DIR))? {
             let name = file?.file_name();
@@ -44,7 +45,7 @@ pub fn build(paths: &Paths, kernel: &Kernel) -> Result<PathBuf> {
         let files: Vec<_> = walkdir::WalkDir::new(&installed)
             .into_iter()
             .collect::<Result<_, _>>()?;
-        let dest = dir.join("root").join(kernel.modules_dir());
+        let dest = dir.join("root").join(modules_dir(&kernel.release));
         let mut copied = HashSet::new();
         while let Some(name) = names.pop() {
             let wanted = format!("{name}.ko.xz");

@@ -3,8 +3,8 @@
 //! The kernel's own module for keeping a CPU's interrupts off, which Debian does not build.
 
 use crate::cache::{self, Key};
-use crate::kernel;
-use crate::options::KernelFlavour;
+use crate::kernel::Kernel;
+use crate::options::KernelChoice;
 use crate::paths::Paths;
 use crate::step::cross_make;
 use anyhow::Result;
@@ -15,7 +15,7 @@ pub const MODULE_FILE: &str = "test_lockup.ko";
 
 /// Returns nothing if `KDIR` is a tree without the source.
 pub fn build(paths: &Paths) -> Result<Option<PathBuf>> {
-    let tree = kernel::module_build_tree(paths, KernelFlavour::Debian)?;
+    let tree = Kernel::get(paths, KernelChoice::Debian)?.tree(paths)?;
     let source = tree.join("source/lib/test_lockup.c");
     if !source.exists() {
         return Ok(None);

@@ -4,7 +4,7 @@
 
 use super::line::Line;
 use crate::cache::Key;
-use crate::options::{Driver, KernelFlavour, PerfBuild};
+use crate::options::{Driver, KernelChoice, PerfBuild};
 use crate::parts::Parts;
 use crate::paths::Paths;
 use crate::scratch::Scratch;
@@ -21,7 +21,7 @@ use walkdir::WalkDir;
 const DIRECTORY: &str = "passed";
 
 /// The options that choose a board's parts.
-type Choice = (Driver, KernelFlavour, PerfBuild);
+type Choice = (Driver, KernelChoice, PerfBuild);
 
 pub struct Passes<'a> {
     paths: &'a Paths,
