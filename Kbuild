@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: GPL-2.0
 
 obj-m := coresight_sluice.o
-coresight_sluice-y := rust/sluice.o rust/os/helpers.o rust/os/trace_events.o
+coresight_sluice-y := rust/sluice.o rust/os/helpers.o rust/os/trace_events.o rust/os/compat/shims.o
 
 ccflags-y := -I$(src)/include
+
+include $(src)/rust/os/compat/probes.mk
 
 bindings := rust/os/bindings_generated.rs
 targets += $(bindings)

@@ -9,15 +9,22 @@
 #include <linux/amba/bus.h>
 #include <linux/anon_inodes.h>
 #include <linux/coresight.h>
+#include <linux/cpu_pm.h>
 #include <linux/dma-mapping.h>
+#include <linux/interrupt.h>
 #include <linux/perf_event.h>
+#include <linux/platform_device.h>
 #include <linux/sched/jobctl.h>
 #include <linux/signal.h>
 #include <linux/vmalloc.h>
 
 static const unsigned long SLUICE_JOBCTL_TRAPS = JOBCTL_PENDING_MASK | JOBCTL_TRAP_FREEZE;
 static const unsigned long SLUICE_STOP_SIGNALS = SIG_KERNEL_STOP_MASK;
-static const u32 SLUICE_CORESIGHT_DESC_CPU_BOUND = CORESIGHT_DESC_CPU_BOUND;
+static const u32 SLUICE_IRQ_HANDLED = IRQ_HANDLED;
+static const u32 SLUICE_HRTIMER_NORESTART = HRTIMER_NORESTART;
+static const unsigned long SLUICE_CPU_PM_ENTER = CPU_PM_ENTER;
+static const unsigned long SLUICE_CPU_PM_ENTER_FAILED = CPU_PM_ENTER_FAILED;
+static const unsigned long SLUICE_CPU_PM_EXIT = CPU_PM_EXIT;
 
 /* Exported for per-CPU sinks, but declared in a private header. */
 void coresight_set_percpu_sink(int cpu, struct coresight_device *csdev);
@@ -56,6 +63,7 @@ void sluice_dma_free_noncoherent(struct device *dev, size_t size, void *cpu_addr
 void sluice_dma_sync_for_cpu(struct device *dev, dma_addr_t addr, size_t size);
 void sluice_dma_sync_for_device(struct device *dev, dma_addr_t addr, size_t size);
 
+int sluice_devm_pm_runtime_set_active_enabled(struct device *dev);
 int sluice_pm_runtime_resume_and_get(struct device *dev);
 void sluice_pm_runtime_get_noresume(struct device *dev);
 void sluice_pm_runtime_put(struct device *dev);
@@ -95,13 +103,19 @@ size_t sluice_vma_size(const struct vm_area_struct *vma);
 struct page *sluice_first_page(struct vm_area_struct *vma);
 void *sluice_page_address(const struct page *page);
 
-int sluice_register_sched_exit(void (*probe)(void *data, bool is_switch), void *data);
-void sluice_unregister_sched_exit(void (*probe)(void *data, bool is_switch), void *data);
+int sluice_cpu_pm_register(struct notifier_block *block);
+void sluice_cpu_pm_unregister(struct notifier_block *block);
 
-void sluice_sysfs_attr_init(struct attribute *attr);
 bool sluice_ratelimit(bool is_advice);
 void sluice_warn_once(const u8 *what, int len);
 
+struct module *sluice_this_module(void);
+const char *sluice_dev_name(const struct device *dev);
+void sluice_init_list_head(struct list_head *list);
+void sluice_smp_rmb(void);
+void sluice_smp_wmb(void);
+unsigned long sluice_local_irq_save(void);
+void sluice_local_irq_restore(unsigned long flags);
 bool sluice_irqs_disabled(void);
 bool sluice_kernel_unmapped_at_el0(void);
 void sluice_kvm_enable_trbe(void);
@@ -113,6 +127,27 @@ void *sluice_alloc_percpu_pointer(void *value);
 void sluice_device_lock(struct device *dev);
 void sluice_device_unlock(struct device *dev);
 enum cs_mode sluice_coresight_get_mode(struct coresight_device *csdev);
+
+/* In compat/shims.c. */
+typedef ssize_t (*sluice_show_t)(struct device *dev, struct device_attribute *attr, char *page);
+typedef ssize_t (*sluice_store_t)(struct device *dev, struct device_attribute *attr,
+				  const char *text, size_t len);
+
+struct perf_output_handle *sluice_sink_handle(void *data);
+char *sluice_alloc_device_name(const char *prefix, struct device *dev);
+void sluice_leave_device_name(void);
+int sluice_source_cpu(struct coresight_device *csdev);
+void sluice_desc_set_cpu(struct coresight_desc *desc, int cpu);
+int sluice_platform_get_percpu_irq(struct platform_device *pdev, struct cpumask *cpus);
+int sluice_request_percpu_irq(unsigned int irq, irq_handler_t handler, const char *name,
+			      const struct cpumask *cpus, void *cookie);
+int sluice_register_sched_exit(void (*probe)(void *data, bool is_switch), void *data);
+void sluice_unregister_sched_exit(void (*probe)(void *data, bool is_switch), void *data);
+void sluice_device_attribute_init(struct device_attribute *attr, const char *name, umode_t mode,
+				  sluice_show_t show, sluice_store_t store);
+void sluice_attribute_group_set(struct attribute_group *group, struct attribute **attrs);
+int sluice_amba_driver_register(struct amba_driver *driver);
+int sluice_platform_driver_register(struct platform_driver *driver);
 
 void sluice_trace_switch(const char *sink, unsigned int sources, u64 paused_ns);
 void sluice_trace_commit(const char *sink, size_t len, u64 flags, size_t room);

@@ -11,6 +11,7 @@
 pub(crate) mod amba;
 pub(crate) mod bus;
 pub(crate) mod clock;
+pub(crate) mod compat;
 pub(crate) mod coresight;
 pub(crate) mod cpu_call;
 pub(crate) mod cti;

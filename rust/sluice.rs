@@ -22,38 +22,37 @@ mod driver;
 mod logic;
 mod os;
 
-use kernel::prelude::*;
+use driver::{etr::EtrDriver, trbe::TrbeDriver};
+use kernel::{c_str, prelude::*};
+use os::{amba, cti, platform, task_work};
 
 module! {
     type: Sluice,
     name: "coresight_sluice",
     description: "CoreSight TMC-ETR and TRBE sinks with flow control",
     license: "GPL v2",
+    alias: ["acpi*:ARMHC501:*", "acpi*:ARMHC97C:*", "of:N*T*Carm,trace-buffer-extension*"],
 }
 
 /// The fields are dropped in order: the ETRs let go of their CTIs first.
-#[pin_data]
 struct Sluice {
-    #[pin]
-    trbe: os::platform::Registration<driver::trbe::TrbeDriver>,
-    #[pin]
-    acpi_etr: os::platform::Registration<driver::etr::EtrDriver>,
-    #[pin]
-    etr: os::amba::Registration<driver::etr::EtrDriver>,
-    #[pin]
-    cti: os::amba::Registration<os::cti::CtiDriver>,
-    file_operations: os::task_work::Operations,
+    _trbe: platform::Registration<TrbeDriver>,
+    _acpi_etr: platform::Registration<EtrDriver>,
+    _etr: amba::Registration<EtrDriver>,
+    _cti: amba::Registration<cti::CtiDriver>,
+    _file_operations: task_work::Operations,
 }
 
-impl kernel::InPlaceModule for Sluice {
-    fn init(module: &'static ThisModule) -> impl PinInit<Self, Error> {
-        try_pin_init!(Self {
-            file_operations: os::task_work::Operations::new()?,
-            cti <- os::amba::Registration::new(os::cti::DRIVER_NAME, module),
-            etr <- os::amba::Registration::new(c"coresight-sluice-etr", module),
-            acpi_etr <- os::platform::Registration::new(c"coresight-sluice-etr", module),
-            trbe <- os::platform::Registration::new(c"coresight-sluice-trbe", module),
-            _: { driver::conflicts::report() },
-        })
+impl kernel::Module for Sluice {
+    fn init(_module: &'static ThisModule) -> Result<Self> {
+        let this = Self {
+            _file_operations: task_work::Operations::new()?,
+            _cti: amba::Registration::new(cti::DRIVER_NAME)?,
+            _etr: amba::Registration::new(c_str!("coresight-sluice-etr"))?,
+            _acpi_etr: platform::Registration::new(c_str!("coresight-sluice-etr"))?,
+            _trbe: platform::Registration::new(c_str!("coresight-sluice-trbe"))?,
+        };
+        driver::conflicts::report();
+        Ok(this)
     }
 }

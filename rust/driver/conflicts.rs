@@ -2,7 +2,7 @@
 
 //! Tells the user about the sinks that the stock drivers got first.
 
-use crate::os::bus;
+use crate::os::{bus, compat};
 use kernel::prelude::*;
 
 /// The start of a sink's name, and the module that has it.
@@ -15,7 +15,7 @@ pub(crate) fn report() {
     for device in buses.iter().flatten().flatten() {
         let children = bus::children(device).unwrap_or_default();
         for (prefix, module) in STOCK_SINKS {
-            let mut names = children.iter().map(|child| child.name());
+            let mut names = children.iter().map(|child| compat::device_name(child));
             let sink = names.find(|name| name.to_bytes().starts_with(prefix.as_bytes()));
             if let Some(name) = sink.filter(|_| bus::has_foreign_driver(device)) {
                 pr_warn!("{name} is held by the stock driver: run 'sluice attach', or unload this module and {module} and load this one first\n");

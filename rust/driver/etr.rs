@@ -28,7 +28,7 @@ use crate::{
 };
 use device::{EtrDevice, EtrStreams, Readout};
 use identify::{SOC400_TMC, SOC600_ETR};
-use kernel::{acpi, device::Core, platform, prelude::*, sync::Arc};
+use kernel::{acpi, c_str, platform, prelude::*, sync::Arc};
 use state::Etr;
 use watermark::Watermark;
 
@@ -59,7 +59,7 @@ impl amba::Driver for EtrDriver {
             );
         })?;
         let registers = etr.with(|etr| etr.tmc.port().registers().clone());
-        let name = coresight::device_name(&registers, c"tmc_etr")?;
+        let name = coresight::device_name(&registers, c_str!("tmc_etr"))?;
         let sink = SinkInfo::new(name, caps.max_rate(clock_hz).unwrap_or(DEFAULT_MAX_RATE))?;
 
         let watermark = Watermark::find(node, interrupt)?;
@@ -94,30 +94,17 @@ impl amba::Driver for EtrDriver {
     }
 }
 
-kernel::acpi_device_table!(
-    ACPI_TABLE,
-    (),
-    [
-        (acpi::DeviceId::new(c"ARMHC501"), ()),
-        (acpi::DeviceId::new(c"ARMHC97C"), ())
-    ]
-);
-
-impl platform::Driver for EtrDriver {
-    type IdInfo = ();
-    type Data<'bound> = Self;
-    const ACPI_ID_TABLE: Option<acpi::IdTable<()>> = Some(&ACPI_TABLE);
-
-    fn probe<'bound>(
-        device: &'bound platform::Device<Core<'_>>,
-        _: Option<&'bound ()>,
-    ) -> impl PinInit<Self, Error> + 'bound {
-        os::platform::probe_as_amba::<Self>(device)
-    }
-}
-
 impl os::platform::Driver for EtrDriver {
-    fn shutdown(this: Pin<&Self>) {
-        amba::Driver::shutdown(&*this);
+    const ACPI_IDS: &'static [acpi::DeviceId] = &[
+        acpi::DeviceId::new(c_str!("ARMHC501")),
+        acpi::DeviceId::new(c_str!("ARMHC97C")),
+    ];
+
+    fn probe(device: &platform::Device) -> Result<Self> {
+        os::platform::probe_as_amba(device)
+    }
+
+    fn shutdown(&self) {
+        amba::Driver::shutdown(self);
     }
 }

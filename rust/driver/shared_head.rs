@@ -15,7 +15,7 @@ pub(super) struct SharedHead(RawLock<(usize, RingList)>);
 
 impl SharedHead {
     pub(super) fn new() -> Result<Self> {
-        new_raw_lock!((0, RingList::new()), c"sluice_shared_head").map(Self)
+        new_raw_lock!((0, RingList::new()), "sluice_shared_head").map(Self)
     }
 
     pub(super) fn add(&self, ring: &Arc<RingQueue>) -> Result {

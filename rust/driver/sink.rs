@@ -16,7 +16,7 @@ use crate::{
         sysfs::{Attribute, Group, Value},
     },
 };
-use kernel::{prelude::*, str::CString, sync::Arc};
+use kernel::{c_str, prelude::*, str::CString, sync::Arc};
 
 /// Logs, at a limited rate, a cause and its cure. perf shows most failures as `ENOMEM`.
 macro_rules! sink_warn {
@@ -43,7 +43,7 @@ impl SinkInfo {
             settings: Settings::new(max_rate_mbps),
             stats: Stats::default(),
         };
-        let controls = new_raw_lock!(controls, c"sluice_controls")?;
+        let controls = new_raw_lock!(controls, "sluice_controls")?;
         Ok(Arc::new(Self { name, controls }, GFP_KERNEL)?)
     }
 
@@ -59,7 +59,7 @@ impl SinkInfo {
 macro_rules! setting {
     ($name:literal, $setting:expr) => {
         Attribute::rw(
-            $name,
+            c_str!($name),
             |this| Value::Number(this.sink().settings().get($setting).into()),
             |this, text| this.set($setting, text),
         )
@@ -68,7 +68,7 @@ macro_rules! setting {
 
 macro_rules! counter {
     ($field:ident) => {
-        Attribute::ro(kernel::c_str!(stringify!($field)), |this| {
+        Attribute::ro(c_str!(stringify!($field)), |this| {
             Value::Number(this.sink().with(|controls| controls.stats.$field))
         })
     };
@@ -98,19 +98,19 @@ pub(super) trait Attributes: Sized + 'static {
     }
 
     const FLOW: Group<Self> = Group {
-        name: Some(c"flow"),
+        name: Some(c_str!("flow")),
         attributes: &[
-            Attribute::ro(c"mode", |this| Value::Word(this.mode())),
-            setting!(c"throttle", Setting::Throttle),
-            setting!(c"throttle_timeout_ms", Setting::ThrottleTimeoutMs),
-            setting!(c"drain_period_us", Setting::DrainPeriodUs),
-            setting!(c"max_rate_mbps", Setting::MaxRateMbps),
-            setting!(c"force_timer", Setting::ForceTimer),
+            Attribute::ro(c_str!("mode"), |this| Value::Word(this.mode())),
+            setting!("throttle", Setting::Throttle),
+            setting!("throttle_timeout_ms", Setting::ThrottleTimeoutMs),
+            setting!("drain_period_us", Setting::DrainPeriodUs),
+            setting!("max_rate_mbps", Setting::MaxRateMbps),
+            setting!("force_timer", Setting::ForceTimer),
         ],
     };
 
     const STATS: Group<Self> = Group {
-        name: Some(c"stats"),
+        name: Some(c_str!("stats")),
         attributes: &[
             counter!(bytes),
             counter!(records),
@@ -128,7 +128,7 @@ pub(super) trait Attributes: Sized + 'static {
             counter!(throttles),
             counter!(throttle_timeouts),
             counter!(throttle_escapes),
-            Attribute::ro(c"throttled_us", |this| {
+            Attribute::ro(c_str!("throttled_us"), |this| {
                 Value::Number(this.sink().with(|controls| controls.stats.throttled) / 1_000)
             }),
         ],

@@ -17,30 +17,27 @@ use crate::{
     },
     os::{
         self,
+        compat::{self, cpu_pm, AtomicFlag},
         coresight::{self, EventOps, Place, SinkDevice},
         event,
         hotplug::{self, Hotplug},
         irq::{self, Line},
         irqs_off::IrqsOff,
         mapping::Mapping,
-        platform::{DeviceId, IdTable},
+        platform::DeviceId,
         ring_view::RingView,
         sysfs::{Attribute, Group, Value},
         trbe::TraceBuffer,
     },
 };
 use kernel::{
+    c_str,
     cpu::CpuId,
-    device::{Core, Device},
-    device_id::IdArray,
+    device::Device,
     new_mutex, of, platform,
     prelude::*,
     str::CString,
-    sync::{
-        aref::ARef,
-        atomic::{AtomicFlag, Relaxed},
-        Arc, Mutex, SetOnce,
-    },
+    sync::{aref::ARef, atomic::Relaxed, Arc, Mutex},
 };
 
 type TrbeStreams = Streams<TrbeSink<TraceBuffer>>;
@@ -75,8 +72,10 @@ impl TrbeDevice {
     const PROPERTIES: Group<Self> = Group {
         name: None,
         attributes: &[
-            Attribute::ro(c"align", |this| Value::Hex("", this.caps.align as u64)),
-            Attribute::ro(c"flag", |this| {
+            Attribute::ro(c_str!("align"), |this| {
+                Value::Hex("", this.caps.align as u64)
+            }),
+            Attribute::ro(c_str!("flag"), |this| {
                 Value::Number(this.caps.updates_flags.into())
             }),
         ],
@@ -142,13 +141,21 @@ impl coresight::SinkOps for TrbeDevice {
         sink_warn!(self.sink, "{why}: use perf");
         Err(EINVAL)
     }
+}
 
-    fn powering_down(&self, irqs_off: &IrqsOff) {
-        (self.common.streams).with_own(irqs_off, |sink| sink.trbe.save());
+impl cpu_pm::Handler for TrbeStreams {
+    fn powering_down(&self, irqs_off: &IrqsOff) -> bool {
+        // A source that nobody has saved would stall on a disabled TRBE, or come back without its
+        // settings. Some kernels save one only if firmware asks for that.
+        let is_saved = self.is_source_idle(irqs_off);
+        if is_saved == Some(true) {
+            self.with_own(irqs_off, |sink| sink.trbe.save());
+        }
+        is_saved != Some(false)
     }
 
     fn powered_up(&self, irqs_off: &IrqsOff) {
-        (self.common.streams).with_own(irqs_off, |sink| sink.trbe.restore());
+        self.with_own(irqs_off, |sink| sink.trbe.restore());
     }
 }
 
@@ -159,7 +166,7 @@ struct Cpus {
     parent: ARef<Device>,
     common: Arc<Common>,
     line: Arc<Line>,
-    sinks: KVec<(Arc<SinkInfo>, SetOnce<Registered>)>,
+    sinks: KVec<(Arc<SinkInfo>, Option<Registered>)>,
 }
 
 impl Cpus {
@@ -206,15 +213,20 @@ impl Cpus {
 }
 
 impl Hotplug for Cpus {
-    fn online(&self, cpu: CpuId) {
-        let Some((sink, registered)) = self.sinks.get(cpu.as_u32() as usize) else {
+    fn online(&mut self, cpu: CpuId) {
+        let index = cpu.as_u32() as usize;
+        let Some((sink, registered)) = self.sinks.get(index) else {
             return;
         };
         match IrqsOff::with(|irqs_off| self.bring_up(cpu, irqs_off)) {
             Err(reason) => pr_warn!("{}: not usable: {reason}\n", &*sink.name),
-            Ok(_) if registered.as_ref().is_some() => {}
+            Ok(_) if registered.is_some() => {}
             Ok(caps) => match self.register(cpu, sink, caps) {
-                Ok(registration) => _ = registered.populate(registration),
+                Ok(registration) => {
+                    if let Some((_, slot)) = self.sinks.get_mut(index) {
+                        *slot = Some(registration);
+                    }
+                }
                 Err(error) => pr_err!("{}: cannot register the sink: {error:?}\n", &*sink.name),
             },
         }
@@ -229,28 +241,21 @@ impl Hotplug for Cpus {
 /// The bound device. The fields are dropped in order.
 pub(crate) struct TrbeDriver {
     _cpus: hotplug::Registration<Cpus>,
+    _power: cpu_pm::Registration<TrbeStreams>,
     _interrupt: irq::Registration<TrbeStreams>,
 }
 
-kernel::of_device_table!(
-    OF_TABLE,
-    (),
-    [(of::DeviceId::new(c"arm,trace-buffer-extension"), ())]
-);
+impl os::platform::Driver for TrbeDriver {
+    const OF_IDS: &'static [of::DeviceId] =
+        &[of::DeviceId::new(c_str!("arm,trace-buffer-extension"))];
+    /// What the kernel makes of the TRBE interrupt in ACPI's MADT.
+    const NAMES: &'static [DeviceId] = &[DeviceId::new(c_str!("arm,trbe"))];
 
-impl platform::Driver for TrbeDriver {
-    type IdInfo = ();
-    type Data<'bound> = Self;
-    const OF_ID_TABLE: Option<of::IdTable<()>> = Some(&OF_TABLE);
-
-    fn probe<'bound>(
-        device: &'bound platform::Device<Core<'_>>,
-        _: Option<&'bound ()>,
-    ) -> impl PinInit<Self, Error> + 'bound {
+    fn probe(device: &platform::Device) -> Result<Self> {
         let parent: &Device = device.as_ref();
         if os::trbe::has_page_table_isolation() {
             dev_err!(parent, "TRBE cannot reach kernel memory under page table isolation: boot with kpti=0, if this CPU is safe without\n");
-            return Err(EOPNOTSUPP);
+            return Err(compat::eopnotsupp());
         }
         let line = Line::per_cpu(device).inspect_err(|error| {
             dev_err!(
@@ -263,11 +268,12 @@ impl platform::Driver for TrbeDriver {
         let streams = streams::new(line.clone(), |cpu| {
             let name = CString::try_from_fmt(fmt!("trbe{cpu}"))?;
             let sink = SinkInfo::new(name, DEFAULT_MAX_RATE)?;
-            sinks.push((sink.clone(), SetOnce::new()), GFP_KERNEL)?;
+            sinks.push((sink.clone(), None), GFP_KERNEL)?;
             Ok((sink, TrbeSink::new(buffers.next().ok_or(ENODEV)?)))
         })?;
         let interrupt = irq::Registration::new(line.clone(), streams.clone())
             .inspect_err(|error| dev_err!(parent, "cannot request the interrupt: {error:?}\n"))?;
+        let power = cpu_pm::Registration::new(streams.clone())?;
         let common = pin_init!(Common {
             streams,
             sessions <- new_mutex!(KVec::new()),
@@ -280,13 +286,9 @@ impl platform::Driver for TrbeDriver {
             sinks,
         };
         Ok(Self {
-            _cpus: hotplug::Registration::new(c"coresight/sluice:online", cpus)?,
+            _cpus: hotplug::Registration::new(c_str!("coresight/sluice:online"), cpus)?,
+            _power: power,
             _interrupt: interrupt,
         })
     }
-}
-
-impl os::platform::Driver for TrbeDriver {
-    /// What the kernel makes of the TRBE interrupt in ACPI's MADT.
-    const NAMES: Option<IdTable> = Some(&IdArray::new_without_index([DeviceId::new(c"arm,trbe")]));
 }

@@ -108,7 +108,7 @@ impl WatchedRings {
         };
         let rings = Rings {
             session: Session::new(),
-            locked: new_raw_lock!(locked, c"sluice_watcher")?,
+            locked: new_raw_lock!(locked, "sluice_watcher")?,
         };
         KBox::pin_init(Self::new(rings), GFP_KERNEL)
     }

@@ -10,8 +10,7 @@ use super::{
 };
 use core::{marker::PhantomData, mem::offset_of};
 use kernel::{
-    device::{self, property::FwNode, CoreInternal},
-    driver::{self, DriverLayout, RegistrationOps},
+    device::{self, property::FwNode},
     error::{from_result, to_result},
     io::Resource,
     prelude::*,
@@ -44,57 +43,46 @@ pub(crate) trait Driver: Send + Sync + Sized + 'static {
     const IDS: &'static [DeviceId];
 
     /// Binds the device with these `registers` and this first `interrupt`. It is powered during
-    /// this call, but not when `Self` is dropped.
+    /// this call, but maybe not when `Self` is dropped.
     fn probe(registers: Registers, interrupt: Option<Line>) -> Result<Self>;
 
     /// Stops the device before a reboot.
     fn shutdown(&self) {}
 }
 
-/// The registration of `T` with the bus.
-pub(crate) type Registration<T> = driver::Registration<Adapter<T>>;
+/// The registration of `T` with the bus. The `kernel` crate's adapters have another shape in each
+/// series.
+///
+/// # Invariants
+///
+/// The driver is registered.
+pub(crate) struct Registration<T>(Pin<KBox<Opaque<ffi::amba_driver>>>, PhantomData<T>);
 
-/// Connects `T` to the bus.
-pub(crate) struct Adapter<T>(PhantomData<T>);
+// SAFETY: The driver can be unregistered on any CPU, and `T` is `Send`.
+unsafe impl<T: Driver> Send for Registration<T> {}
+// SAFETY: There is no method that takes `&self`.
+unsafe impl<T: Driver> Sync for Registration<T> {}
 
-// SAFETY: A `struct amba_driver` has its `struct device_driver` at this offset, and `probe` stores
-// the stated driver data.
-unsafe impl<T: Driver> DriverLayout for Adapter<T> {
-    type DriverType = ffi::amba_driver;
-    type DriverData<'bound> = T;
-    const DEVICE_DRIVER_OFFSET: usize = offset_of!(ffi::amba_driver, drv);
-}
-
-// SAFETY: `unregister` undoes exactly what a successful `register` did.
-unsafe impl<T: Driver> RegistrationOps for Adapter<T> {
-    unsafe fn register(
-        driver: &Opaque<ffi::amba_driver>,
-        name: &'static CStr,
-        module: &'static ThisModule,
-    ) -> Result {
+impl<T: Driver> Registration<T> {
+    /// Registers `T` as `name`, and probes the devices that it matches.
+    pub(crate) fn new(name: &'static CStr) -> Result<Self> {
         T::IDS.last().filter(|id| id.0.mask == 0).ok_or(EINVAL)?;
-        let driver = driver.get();
-        // SAFETY: The driver is ours alone until it is registered. The caller keeps it in place
-        // until `unregister`, and all that it points to is static. The table has an end.
-        unsafe {
-            (*driver).drv.name = name.as_char_ptr();
-            // A CoreSight path pins the module and the device, but not the binding between them.
-            (*driver).drv.suppress_bind_attrs = true;
-            (*driver).id_table = T::IDS.as_ptr().cast();
-            (*driver).probe = Some(Self::probe);
-            (*driver).remove = Some(Self::remove);
-            (*driver).shutdown = Some(Self::shutdown);
-            to_result(ffi::__amba_driver_register(driver, module.as_ptr()))
-        }
+        let driver = ffi::amba_driver {
+            drv: bus::driver(name),
+            id_table: T::IDS.as_ptr().cast(),
+            probe: Some(Self::probe),
+            remove: Some(Self::remove),
+            shutdown: Some(Self::shutdown),
+            ..Default::default()
+        };
+        let driver = KBox::pin(Opaque::new(driver), GFP_KERNEL)?;
+        // SAFETY: It stays in place until `drop`, and all that it points to is static. The table
+        // has an end.
+        to_result(unsafe { ffi::sluice_amba_driver_register(driver.get()) })?;
+        // INVARIANT: Registered above.
+        Ok(Self(driver, PhantomData))
     }
 
-    unsafe fn unregister(driver: &Opaque<ffi::amba_driver>) {
-        // SAFETY: The caller guarantees that the driver is registered.
-        unsafe { ffi::amba_driver_unregister(driver.get()) }
-    }
-}
-
-impl<T: Driver> Adapter<T> {
     /// # Safety
     ///
     /// Only for the bus to call, as the `probe` of the driver of `T`.
@@ -104,11 +92,12 @@ impl<T: Driver> Adapter<T> {
         let device = Device(unsafe { device::Device::get_device(&raw mut (*raw).dev) });
         from_result(|| {
             let data = T::probe(device.map()?, device.interrupt(0))?;
-            // SAFETY: This is the context of a bus callback, in which the device is locked.
-            let core = unsafe { device::Device::<CoreInternal<'_>>::from_raw(device.raw()) };
-            core.set_drvdata(Ok::<T, Error>(data))?;
-            // SAFETY: The bus hands a successful probe one reference to keep or to drop.
-            unsafe { ffi::sluice_pm_runtime_put(device.raw()) };
+            // SAFETY: This is its probe. The bus hands a successful one a runtime PM reference, to
+            // keep or to drop.
+            unsafe {
+                bus::set_drvdata(device.raw(), data)?;
+                ffi::sluice_pm_runtime_put(device.raw());
+            }
             Ok(0)
         })
     }
@@ -117,21 +106,27 @@ impl<T: Driver> Adapter<T> {
     ///
     /// Only for the bus to call, as the `remove` of the driver of `T`.
     unsafe extern "C" fn remove(raw: *mut ffi::amba_device) {
-        // SAFETY: The bus passes a live device. It is about to drop the reference that it handed to
-        // `probe`, so take that one again.
-        unsafe { ffi::sluice_pm_runtime_get_noresume(&raw mut (*raw).dev) }
+        // SAFETY: The bus passes a device for which `probe` has stored a `T`. It is about to drop
+        // the reference that it handed to `probe`, so take that one again.
+        unsafe {
+            bus::drop_drvdata::<T>(&raw mut (*raw).dev);
+            ffi::sluice_pm_runtime_get_noresume(&raw mut (*raw).dev);
+        }
     }
 
     /// # Safety
     ///
     /// Only for the bus to call, as the `shutdown` of the driver of `T`.
     unsafe extern "C" fn shutdown(raw: *mut ffi::amba_device) {
-        // SAFETY: The bus passes a locked device that is bound to this driver, so `probe` has
-        // stored a `T` for it.
-        let data = unsafe {
-            device::Device::<CoreInternal<'_>>::from_raw(&raw mut (*raw).dev).drvdata_borrow::<T>()
-        };
-        data.shutdown();
+        // SAFETY: The bus passes a locked device for which `probe` has stored a `T`.
+        unsafe { bus::drvdata::<T>(&raw mut (*raw).dev) }.shutdown();
+    }
+}
+
+impl<T> Drop for Registration<T> {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant, the driver is registered.
+        unsafe { ffi::amba_driver_unregister(self.0.get()) }
     }
 }
 

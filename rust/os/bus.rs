@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Lists the devices on a bus.
+//! The devices on a bus, and the data that a driver keeps for one.
 
-use super::ffi;
+use super::{compat::this_module, ffi};
 use kernel::{device::Device, error::to_result, prelude::*, sync::aref::ARef};
 
 type Devices = KVec<ARef<Device>>;
@@ -43,7 +43,7 @@ pub(crate) fn children(device: &Device) -> Result<Devices> {
 
 /// Returns whether `device` is bound to a driver of another module. Waits for any probe of it.
 pub(crate) fn has_foreign_driver(device: &Device) -> bool {
-    let own = kernel::module::this_module::<crate::LocalModule>().as_ptr();
+    let own = this_module();
     // SAFETY: The device is live, and its lock keeps its driver bound.
     unsafe {
         ffi::sluice_device_lock(raw(device));
@@ -60,6 +60,44 @@ unsafe extern "C" fn visit(device: *mut ffi::device, found: *mut c_void) -> c_in
     // SAFETY: The bus keeps the device alive during the call, and the walk passes its vector.
     let (device, found) = unsafe { (Device::get_device(device), &mut *found.cast::<Devices>()) };
     (found.push(device, GFP_KERNEL)).map_or(ENOMEM.to_errno(), |()| 0)
+}
+
+/// Describes a driver whose devices cannot be unbound through sysfs. A CoreSight path pins the
+/// module and the device, but not the binding between them.
+pub(super) fn driver(name: &'static CStr) -> ffi::device_driver {
+    ffi::device_driver {
+        name: name.as_char_ptr(),
+        suppress_bind_attrs: true,
+        ..Default::default()
+    }
+}
+
+/// Makes `data` the driver data of `device`.
+///
+/// # Safety
+///
+/// Only in a probe of `device` that then succeeds.
+pub(super) unsafe fn set_drvdata<T>(device: *mut ffi::device, data: T) -> Result {
+    let data = KBox::into_raw(KBox::new(data, GFP_KERNEL)?);
+    // SAFETY: The device is live and locked.
+    unsafe { (*device).driver_data = data.cast() };
+    Ok(())
+}
+
+/// # Safety
+///
+/// `device` must be locked throughout `'a`, and its probe must have stored a `T`.
+pub(super) unsafe fn drvdata<'a, T>(device: *mut ffi::device) -> &'a T {
+    // SAFETY: The caller guarantees it.
+    unsafe { &*(*device).driver_data.cast() }
+}
+
+/// # Safety
+///
+/// Only in the `remove` of a `device` whose probe has stored a `T`.
+pub(super) unsafe fn drop_drvdata<T>(device: *mut ffi::device) {
+    // SAFETY: The caller guarantees the type. The driver core clears the pointer.
+    drop(unsafe { KBox::<T>::from_raw((*device).driver_data.cast()) });
 }
 
 /// Returns the `struct device` behind `device`.

@@ -30,12 +30,18 @@ use sink::Drvdata;
 pub(crate) fn device_name(registers: &Registers, prefix: &CStr) -> Result<CString> {
     let device = registers.raw_device();
     // SAFETY: The prefix is terminated, and the device is live.
-    let name = unsafe { ffi::coresight_alloc_device_name(prefix.as_char_ptr(), device) };
+    let name = unsafe { ffi::sluice_alloc_device_name(prefix.as_char_ptr(), device) };
     if name.is_null() {
         return Err(ENOMEM);
     }
     // SAFETY: The name is terminated, and lives while the device is bound.
     Ok(CString::try_from(unsafe { CStr::from_char_ptr(name) })?)
+}
+
+/// Notes that the stock driver is going to name a device, with the prefix that [`device_name`] gets.
+pub(crate) fn leave_device_name() {
+    // SAFETY: The function has no requirement.
+    unsafe { ffi::sluice_leave_device_name() }
 }
 
 /// Turns on the trace bus clock of the device behind `registers` for as long as it is bound.
@@ -110,7 +116,7 @@ impl<T: SinkOps> Registration<T> {
     ) -> Result<Self> {
         let attributes = Tables::new(T::GROUPS, &sink)?;
         let ops = Drvdata {
-            table: callbacks::table::<T>(matches!(place, Place::Cpu(..))),
+            table: callbacks::table::<T>(),
             sink,
             events,
             sysfs_sources: Atomic::new(0),
@@ -169,8 +175,8 @@ impl Place {
             }
             Self::Cpu(cpu, parent) => {
                 desc.dev = bus::raw(parent);
-                desc.cpu = cpu.as_u32() as c_int;
-                desc.flags = ffi::SLUICE_CORESIGHT_DESC_CPU_BOUND;
+                // SAFETY: The description is writable.
+                unsafe { ffi::sluice_desc_set_cpu(&mut desc, cpu.as_u32() as c_int) };
                 // It has no connection, but the core frees a list of them.
                 let size = size_of::<PlatformData>();
                 let flags = ffi::GFP_KERNEL | ffi::__GFP_ZERO;

@@ -6,6 +6,7 @@
 //! call and no tracepoint probe.
 
 use super::{
+    compat::{synchronize_rcu, AtomicFlag, HRTIMER_NORESTART},
     ffi,
     hrtimer::{CLOCK, MODE},
     irqs_off::IrqsOff,
@@ -17,8 +18,7 @@ use kernel::{
     error::to_result,
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, AtomicFlag, Full, Relaxed},
-        rcu::synchronize_rcu,
+        atomic::{Acquire, Atomic, Full, Relaxed},
         Arc, UniqueArc,
     },
     types::Opaque,
@@ -140,7 +140,7 @@ impl<T: Handler> WithCalls<T> {
                 ipi_pending: AtomicFlag::new(false),
                 hooked: Atomic::new(0),
                 cpu,
-                owner: UniqueArc::as_ptr(&place).cast(),
+                owner: place.as_ptr().cast(),
             };
             slots.push(slot, GFP_KERNEL)?;
         }
@@ -209,7 +209,7 @@ impl<T: Handler> WithCalls<T> {
                 false => slot.send_ipi(),
             }
         }
-        ffi::hrtimer_restart::HRTIMER_NORESTART
+        HRTIMER_NORESTART
     }
 
     /// # Safety

@@ -12,13 +12,13 @@ use super::{
     mmio::{Powered, Registers},
 };
 use crate::logic::hw::port::{ReadRegs, Regs};
-use kernel::{error::to_result, prelude::*, sync::Arc};
+use kernel::{c_str, error::to_result, prelude::*, sync::Arc};
 
 /// The name to register [`CtiDriver`] under.
-pub(crate) const DRIVER_NAME: &CStr = c"coresight-sluice-cti";
+pub(crate) const DRIVER_NAME: &CStr = c_str!("coresight-sluice-cti");
 
 /// What firmware calls a CTI.
-pub(crate) const COMPATIBLE: &CStr = c"arm,coresight-cti";
+pub(crate) const COMPATIBLE: &CStr = c_str!("arm,coresight-cti");
 
 /// The driver of the CTIs that [`Cti::attach`] takes. It must outlive them.
 pub(crate) struct CtiDriver;

@@ -42,14 +42,13 @@ unsafe impl<D: Sync> Sync for AuxBuffer<D> {}
 /// # Invariants
 ///
 /// It exists only from the sink's `enable` to its `disable`, and is used only on that CPU with
-/// interrupts off. Throughout, `event` is active, `path` is its path, and `handle` is the PMU
+/// interrupts off. Throughout, `event` is active and has a path, and `handle` is the PMU
 /// driver's handle for this CPU. While the handle is open, it is open on the AUX area of `buffer`,
 /// whose private data is `aux`, and keeps that alive. An event whose handle is closed ends before
 /// its CPU next takes an interrupt, which `free_buffer` waits for.
 pub(crate) struct Event<D> {
     pub(super) handle: *mut ffi::perf_output_handle,
     pub(super) event: *mut ffi::perf_event,
-    pub(super) path: *mut ffi::coresight_path,
     pub(super) aux: *mut c_void,
     pub(super) buffer: Arc<AuxBuffer<D>>,
     /// That of this event, which need not be the one that mapped the ring.
@@ -73,7 +72,8 @@ impl<D> Event<D> {
         let Some(Handle { head, .. }) = self.handle() else {
             return false;
         };
-        kernel::sync::barrier::smp_mb(kernel::sync::barrier::Write);
+        // SAFETY: The function has no requirement.
+        unsafe { ffi::sluice_smp_wmb() };
         if self.buffer.ring.overwrite {
             // SAFETY: The handle is open, and ours to use.
             unsafe { (*self.handle).__bindgen_anon_2.head = head.wrapping_add(len) };
@@ -83,7 +83,7 @@ impl<D> Event<D> {
 
     fn set_source_running(&self, running: bool) -> bool {
         // SAFETY: By the type invariant, this is its CPU, interrupts are off and there is a path.
-        let set = |source: &Source| unsafe { source.set_running(self.path, running) };
+        let set = |source: &Source| unsafe { source.set_running(running) };
         self.buffer.sources.get(self.source).is_some_and(set)
     }
 }

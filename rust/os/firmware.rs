@@ -4,7 +4,7 @@
 
 use super::ffi;
 use core::ptr::NonNull;
-use kernel::{device::property::FwNode, error::from_err_ptr, prelude::*, sync::aref::ARef};
+use kernel::{c_str, device::property::FwNode, error::from_err_ptr, prelude::*, sync::aref::ARef};
 
 /// Returns whether `property` of `node` is a reference to `target`.
 pub(crate) fn refers_to(node: &FwNode, property: &CStr, target: &FwNode) -> bool {
@@ -20,5 +20,6 @@ pub(crate) fn refers_to(node: &FwNode, property: &CStr, target: &FwNode) -> bool
 
 /// Returns whether `node` is compatible with `name`.
 pub(crate) fn is_compatible(node: &FwNode, name: &CStr) -> bool {
-    node.property_match_string(c"compatible", name).is_ok()
+    node.property_match_string(c_str!("compatible"), name)
+        .is_ok()
 }

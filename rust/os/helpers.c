@@ -15,7 +15,6 @@
 #include <linux/sched/rt.h>
 #include <linux/sched/signal.h>
 #include <linux/swait.h>
-#include <trace/events/sched.h>
 
 #include "sluice_bindings.h"
 
@@ -185,6 +184,11 @@ void sluice_dma_sync_for_device(struct device *dev, dma_addr_t addr, size_t size
 	dma_debug_begin();
 	dma_sync_single_for_device(dev, addr, size, DMA_FROM_DEVICE);
 	dma_debug_end();
+}
+
+int sluice_devm_pm_runtime_set_active_enabled(struct device *dev)
+{
+	return devm_pm_runtime_set_active_enabled(dev);
 }
 
 int sluice_pm_runtime_resume_and_get(struct device *dev)
@@ -378,15 +382,14 @@ void *sluice_page_address(const struct page *page)
 	return page_address(page);
 }
 
-int sluice_register_sched_exit(void (*probe)(void *data, bool is_switch), void *data)
+int sluice_cpu_pm_register(struct notifier_block *block)
 {
-	return register_trace_sched_exit_tp(probe, data);
+	return cpu_pm_register_notifier(block);
 }
 
-void sluice_unregister_sched_exit(void (*probe)(void *data, bool is_switch), void *data)
+void sluice_cpu_pm_unregister(struct notifier_block *block)
 {
-	unregister_trace_sched_exit_tp(probe, data);
-	tracepoint_synchronize_unregister();
+	cpu_pm_unregister_notifier(block);
 }
 
 bool sluice_ratelimit(bool is_advice)
@@ -402,9 +405,42 @@ void sluice_warn_once(const u8 *what, int len)
 	WARN_ONCE(1, KBUILD_MODNAME ": %.*s\n", len, what);
 }
 
-void sluice_sysfs_attr_init(struct attribute *attr)
+struct module *sluice_this_module(void)
 {
-	sysfs_attr_init(attr);
+	return THIS_MODULE;
+}
+
+const char *sluice_dev_name(const struct device *dev)
+{
+	return dev_name(dev);
+}
+
+void sluice_init_list_head(struct list_head *list)
+{
+	INIT_LIST_HEAD(list);
+}
+
+void sluice_smp_rmb(void)
+{
+	smp_rmb();
+}
+
+void sluice_smp_wmb(void)
+{
+	smp_wmb();
+}
+
+unsigned long sluice_local_irq_save(void)
+{
+	unsigned long flags;
+
+	local_irq_save(flags);
+	return flags;
+}
+
+void sluice_local_irq_restore(unsigned long flags)
+{
+	local_irq_restore(flags);
 }
 
 bool sluice_irqs_disabled(void)

@@ -3,12 +3,13 @@
 //! Callbacks for CPUs that come and go.
 
 use super::ffi;
+use core::cell::UnsafeCell;
 use kernel::{container_of, cpu::CpuId, error::to_result, prelude::*, types::Opaque};
 
 /// The callbacks. Each runs on its CPU, one at a time, in a thread that may sleep.
 pub(crate) trait Hotplug: Send + Sync + 'static {
     /// The CPU has come online, or was online when the [`Registration`] was made.
-    fn online(&self, cpu: CpuId);
+    fn online(&mut self, cpu: CpuId);
 
     /// The CPU is about to go offline, or the [`Registration`] is being dropped. perf has not yet
     /// stopped its events.
@@ -17,7 +18,7 @@ pub(crate) trait Hotplug: Send + Sync + 'static {
 
 struct Instance<T> {
     node: Opaque<ffi::hlist_node>,
-    callbacks: T,
+    callbacks: UnsafeCell<T>,
 }
 
 /// A `T` that is being called.
@@ -38,7 +39,7 @@ unsafe impl<T: Hotplug> Sync for Registration<T> {}
 impl<T: Hotplug> Registration<T> {
     /// Registers `callbacks`, and calls them for the CPUs that are online.
     pub(crate) fn new(name: &'static CStr, callbacks: T) -> Result<Self> {
-        let node = Opaque::zeroed();
+        let (node, callbacks) = (Opaque::zeroed(), UnsafeCell::new(callbacks));
         let instance = KBox::pin(Instance { node, callbacks }, GFP_KERNEL)?;
         // SAFETY: The name is static, and the callbacks take an instance, as the last argument
         // says. The kernel keeps both kinds in one union. The node is that of an `Instance<T>`,
@@ -64,11 +65,15 @@ impl<T: Hotplug> Registration<T> {
     ///
     /// Only for the hotplug core to call, with the node of our instance.
     unsafe extern "C" fn call<const ONLINE: bool>(_: c_uint, node: *mut ffi::hlist_node) -> c_int {
-        // SAFETY: The caller guarantees that the node is in a live `Instance<T>`.
-        let instance = unsafe { &*container_of!(Opaque::cast_from(node), Instance<T>, node) };
+        // SAFETY: The caller guarantees that the node is in a live `Instance<T>`. The hotplug
+        // locks let one callback of a state run at a time.
+        let callbacks = unsafe {
+            let instance = container_of!(Opaque::cast_from(node), Instance<T>, node);
+            &mut *(*instance).callbacks.get()
+        };
         match ONLINE {
-            true => instance.callbacks.online(CpuId::current()),
-            false => instance.callbacks.offline(),
+            true => callbacks.online(CpuId::current()),
+            false => callbacks.offline(),
         }
         0
     }

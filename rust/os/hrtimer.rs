@@ -2,7 +2,7 @@
 
 //! An hrtimer that any task can start. That of the `kernel` crate has one owner for each start.
 
-use super::{ffi, irqs_off::IrqsOff};
+use super::{compat::HRTIMER_NORESTART, ffi, irqs_off::IrqsOff};
 use core::ops::Deref;
 use kernel::{container_of, prelude::*, types::Opaque};
 
@@ -58,7 +58,7 @@ impl<T: Handler> WithTimer<T> {
             let this = &*container_of!(Opaque::cast_from(timer), Self, timer);
             IrqsOff::assume(|irqs_off| T::expired(this, irqs_off));
         }
-        ffi::hrtimer_restart::HRTIMER_NORESTART
+        HRTIMER_NORESTART
     }
 }
 

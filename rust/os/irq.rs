@@ -4,17 +4,21 @@
 //!
 //! The `kernel` crate has no per-CPU interrupt, and requests others only on buses that it knows.
 
-use super::{ffi, irqs_off::IrqsOff};
+use super::{
+    compat::{synchronize_rcu, AtomicFlag, IRQ_HANDLED},
+    ffi,
+    irqs_off::IrqsOff,
+};
 use crate::logic::primitives::Irq;
 use kernel::{
+    c_str,
     cpu::CpuId,
-    cpumask::Cpumask,
+    cpumask::CpumaskVar,
     error::to_result,
     platform,
     prelude::*,
     sync::{
-        atomic::{AtomicFlag, Full, Relaxed},
-        rcu::synchronize_rcu,
+        atomic::{Full, Relaxed},
         Arc,
     },
 };
@@ -29,11 +33,11 @@ pub(crate) trait Handler: Send + Sync + 'static {
 ///
 /// # Invariants
 ///
-/// `cpus` is set only for a per-CPU interrupt, and belongs to its controller, which is never
-/// removed. It is masked or unmasked only while `requested` is set, with interrupts off.
+/// `cpus` is set only for a per-CPU interrupt. It is masked or unmasked only while `requested` is
+/// set, with interrupts off.
 pub(crate) struct Line {
     number: u32,
-    cpus: Option<&'static Cpumask>,
+    cpus: Option<CpumaskVar>,
     requested: AtomicFlag,
     /// For an ordinary interrupt, whose masks would nest.
     masked: AtomicFlag,
@@ -57,24 +61,23 @@ impl Line {
 
     /// Finds the first interrupt of `device`. Fails with `EINVAL` if that is not per-CPU.
     pub(crate) fn per_cpu(device: &platform::Device) -> Result<Self> {
-        let (device, mut cpus) = (super::platform::raw(device), core::ptr::null());
+        let (device, cpus) = (
+            super::platform::raw(device),
+            CpumaskVar::new_zero(GFP_KERNEL)?,
+        );
         // SAFETY: The device is live, and `cpus` is writable.
-        let number = unsafe { ffi::platform_get_irq_affinity(device, 0, &mut cpus) };
+        let number = unsafe { ffi::sluice_platform_get_percpu_irq(device, cpus.as_raw()) };
         to_result(number)?;
-        let mut line = Self::new(number as u32);
-        // SAFETY: The function has no requirement.
-        if cpus.is_null() || !unsafe { ffi::sluice_irq_is_percpu_devid(line.number) } {
-            return Err(EINVAL);
-        }
-        // SAFETY: The mask is the controller's.
-        // INVARIANT: Checked above.
-        line.cpus = Some(unsafe { Cpumask::from_raw(cpus) });
-        Ok(line)
+        // INVARIANT: The function accepts no other kind.
+        Ok(Self {
+            cpus: Some(cpus),
+            ..Self::new(number as u32)
+        })
     }
 
     /// Returns whether firmware says that `cpu` can take it.
     pub(crate) fn reaches(&self, cpu: CpuId) -> bool {
-        self.cpus.is_none_or(|cpus| cpus.test(cpu))
+        self.cpus.as_ref().is_none_or(|cpus| cpus.test(cpu))
     }
 
     /// Returns whether it has a handler.
@@ -89,7 +92,7 @@ impl Line {
         }
         // SAFETY: The interrupt is ours, and by the type invariant of the kind that `cpus` says.
         unsafe {
-            match (self.cpus, masked) {
+            match (&self.cpus, masked) {
                 (Some(_), true) => ffi::disable_percpu_irq(self.number),
                 (Some(_), false) => ffi::enable_percpu_irq(self.number, ffi::IRQF_TRIGGER_NONE),
                 (None, _) if self.masked.xchg(masked, Full) == masked => {}
@@ -141,18 +144,18 @@ impl<T: Handler> Registration<T> {
     /// Installs `handler`. A per-CPU interrupt is masked at first. As with a PMU's interrupt, user
     /// space cannot move an ordinary one.
     pub(crate) fn new(line: Arc<Line>, handler: Arc<T>) -> Result<Self> {
-        let (irq, name) = (line.number, c"sluice".as_char_ptr());
+        let (irq, name) = (line.number, c_str!("sluice").as_char_ptr());
         let mut cookie = Arc::as_ptr(&handler).cast_mut().cast();
-        // SAFETY: The cookie is what its handler expects, and the `T` lives until `drop` has freed
-        // the interrupt. The name is static.
+        // SAFETY: The cookie is what its handler expects, and the `T` and the line live until
+        // `drop` has freed the interrupt. The name is static.
         unsafe {
-            if let Some(cpus) = line.cpus {
+            if let Some(cpus) = &line.cpus {
                 cookie = ffi::sluice_alloc_percpu_pointer(cookie);
                 if cookie.is_null() {
                     return Err(ENOMEM);
                 }
                 let (handle, cpus) = (Self::handle_per_cpu, cpus.as_raw());
-                let errno = ffi::request_percpu_irq_affinity(irq, Some(handle), name, cpus, cookie);
+                let errno = ffi::sluice_request_percpu_irq(irq, Some(handle), name, cpus, cookie);
                 to_result(errno).inspect_err(|_| ffi::free_percpu(cookie))?;
                 line.requested.store(true, Relaxed);
             } else if ffi::sluice_irq_is_percpu_devid(irq) {
@@ -182,7 +185,7 @@ impl<T: Handler> Registration<T> {
     unsafe extern "C" fn handle(_number: c_int, handler: *mut c_void) -> ffi::irqreturn_t {
         // SAFETY: The `T` is live. A handler that is not threaded runs with interrupts off.
         unsafe { IrqsOff::assume(|irqs_off| (*handler.cast::<T>()).interrupt(irqs_off)) };
-        ffi::irqreturn::IRQ_HANDLED
+        IRQ_HANDLED
     }
 
     /// # Safety
@@ -199,7 +202,7 @@ impl<T: Handler> Drop for Registration<T> {
         let irq = self.line.number;
         // SAFETY: By the type invariant, this is our request.
         unsafe {
-            if let Some(cpus) = self.line.cpus {
+            if let Some(cpus) = &self.line.cpus {
                 self.line.requested.xchg(false, Full);
                 // The kernel would keep the handler if any CPU's line were unmasked.
                 ffi::sluice_disable_percpu_irq_everywhere(irq as c_ulong, cpus.as_raw());

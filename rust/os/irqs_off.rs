@@ -6,8 +6,9 @@
 //! lock and every per-CPU variable asks for this proof, and no NMI can find one of them in use.
 //! Tracepoints and breakpoints are not masked.
 
+use super::ffi;
 use core::arch::asm;
-use kernel::{interrupt::local_interrupt_disable, types::NotThreadSafe};
+use kernel::types::NotThreadSafe;
 
 /// # Invariants
 ///
@@ -17,9 +18,13 @@ pub(crate) struct IrqsOff(NotThreadSafe);
 impl IrqsOff {
     /// Runs `f` with both masked.
     pub(crate) fn with<R>(f: impl FnOnce(&Self) -> R) -> R {
-        let _disabled = local_interrupt_disable();
-        // SAFETY: Interrupts were disabled above.
-        unsafe { Self::assume(f) }
+        // SAFETY: Interrupts are off between the two calls, and then as they were.
+        unsafe {
+            let flags = ffi::sluice_local_irq_save();
+            let result = Self::assume(f);
+            ffi::sluice_local_irq_restore(flags);
+            result
+        }
     }
 
     /// Runs `f` with pseudo-NMIs masked too.

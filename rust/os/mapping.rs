@@ -74,7 +74,7 @@ impl MmapPage {
         unsafe {
             // The tail first, so that it cannot seem to have passed the head.
             let data_tail = (&raw const (*self.address).data_tail).read_volatile() as usize;
-            kernel::sync::barrier::smp_mb(kernel::sync::barrier::Read);
+            ffi::sluice_smp_rmb();
             UserPage {
                 aux_tail: (&raw const (*self.address).aux_tail).read_volatile() as usize,
                 data_head: (&raw const (*self.address).data_head).read_volatile() as usize,

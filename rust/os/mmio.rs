@@ -5,11 +5,12 @@
 use super::{bus, ffi};
 use crate::logic::hw::port::ReadRegs;
 use kernel::{
+    c_str,
     device::Device,
     error::to_result,
     io::{
         resource::{self, Flags},
-        Io, Mmio, MmioRaw, Region, Resource,
+        Resource,
     },
     prelude::*,
     sync::aref::ARef,
@@ -59,7 +60,10 @@ impl Registers {
         if memory.size() < SIZE as u64 {
             return Err(EINVAL);
         }
-        let (name, flags) = (c"coresight_sluice".to_cstring()?, Flags::IORESOURCE_MEM);
+        let (name, flags) = (
+            c_str!("coresight_sluice").to_cstring()?,
+            Flags::IORESOURCE_MEM,
+        );
         let region = memory.request_region(memory.start(), SIZE as u64, name, flags);
         let region = region.ok_or(EBUSY)?;
         // SAFETY: The range is device memory.
@@ -98,7 +102,10 @@ impl Registers {
     ///
     /// The write must not let the device access memory that it does not own.
     pub(super) unsafe fn write(&self, offset: usize, value: u32) {
-        let _ = self.io().and_then(|io| io.try_write32(value, offset));
+        if let Some(address) = self.address(offset) {
+            // SAFETY: The register is mapped, and the caller guarantees the rest.
+            unsafe { ffi::writel(value, address) }
+        }
     }
 
     /// Returns the device.
@@ -118,10 +125,8 @@ impl Registers {
         }
     }
 
-    fn io(&self) -> Result<Mmio<'_, Region<SIZE>>> {
-        let raw = MmioRaw::new_region(self.base.addr(), SIZE)?;
-        // SAFETY: By the type invariant, the range stays mapped for as long as `self` is borrowed.
-        Ok(unsafe { Mmio::from_raw(raw) })
+    fn address(&self, offset: usize) -> Option<*mut c_void> {
+        (offset < SIZE && offset % 4 == 0).then(|| self.base.wrapping_byte_add(offset))
     }
 }
 
@@ -129,7 +134,8 @@ impl ReadRegs for Registers {
     /// Reads the register at `offset`, or 0 if there is no such offset. Later reads of memory are
     /// ordered after it.
     fn read(&self, offset: usize) -> u32 {
-        self.io().and_then(|io| io.try_read32(offset)).unwrap_or(0)
+        // SAFETY: By the type invariant, the register is mapped.
+        (self.address(offset)).map_or(0, |address| unsafe { ffi::readl(address) })
     }
 }
 

@@ -1,19 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The `kernel` crate's platform bus, with what a sink needs beyond it.
+//! Drivers on the platform bus.
 
 use super::{
     amba, bus, ffi,
     irq::Line,
     mmio::{Powered, Registers},
+    try_collect,
 };
-use core::marker::PhantomData;
+use core::{marker::PhantomData, mem::MaybeUninit};
 use kernel::{
-    device::{Core, CoreInternal, Device},
-    device_id::{IdArray, IdTable as _, RawDeviceId},
-    driver::{self, DriverLayout, RegistrationOps},
-    error::to_result,
-    platform,
+    acpi,
+    error::{from_result, to_result},
+    of, platform,
     prelude::*,
     types::Opaque,
 };
@@ -23,14 +22,14 @@ pub(super) fn raw(device: &platform::Device) -> *mut ffi::platform_device {
 }
 
 /// Probes `device` as the AMBA bus would, which turns on its runtime PM until it is unbound.
-pub(crate) fn probe_as_amba<T: amba::Driver>(device: &platform::Device<Core<'_>>) -> Result<T> {
+pub(crate) fn probe_as_amba<T: amba::Driver>(device: &platform::Device) -> Result<T> {
     let base = bus::raw(device.as_ref());
     // SAFETY: The device is live.
     unsafe { ffi::sluice_pm_runtime_get_noresume(base) };
     // INVARIANT: Taken above.
     let _powered = Powered(device.as_ref().into());
     // SAFETY: The device is live and has a driver.
-    to_result(unsafe { ffi::devm_pm_runtime_set_active_enabled(base) })?;
+    to_result(unsafe { ffi::sluice_devm_pm_runtime_set_active_enabled(base) })?;
     let memory = device.resource_by_index(0).ok_or(ENXIO)?;
     // SAFETY: This is the device's memory resource.
     let registers = unsafe { Registers::map(device.as_ref(), memory, None) }?;
@@ -39,20 +38,16 @@ pub(crate) fn probe_as_amba<T: amba::Driver>(device: &platform::Device<Core<'_>>
     T::probe(registers, u32::try_from(number).ok().map(Line::new))
 }
 
-/// The name of a device that a driver takes.
+/// The name of a device that has no firmware node.
 #[repr(transparent)]
 pub(crate) struct DeviceId(ffi::platform_device_id);
-
-// SAFETY: It is transparent, and all zeroes ends a table.
-unsafe impl RawDeviceId for DeviceId {
-    type RawType = ffi::platform_device_id;
-}
 
 impl DeviceId {
     /// Matches `name`, which must be short enough.
     #[expect(clippy::indexing_slicing, reason = "evaluated at build time")]
     pub(crate) const fn new(name: &CStr) -> Self {
-        let mut id: ffi::platform_device_id = pin_init::zeroed();
+        // SAFETY: All zeroes is an empty name with no data.
+        let mut id: ffi::platform_device_id = unsafe { core::mem::zeroed() };
         let name = name.to_bytes_with_nul();
         let mut index = 0;
         while index < name.len() {
@@ -63,65 +58,109 @@ impl DeviceId {
     }
 }
 
-/// A table of one name.
-pub(crate) type IdTable = &'static IdArray<DeviceId, (), 1>;
+/// A driver of platform devices. Its devices cannot be unbound through sysfs.
+pub(crate) trait Driver: Send + Sync + Sized + 'static {
+    /// The devices that it takes in a device tree.
+    const OF_IDS: &'static [of::DeviceId] = &[];
+    /// Those in ACPI.
+    const ACPI_IDS: &'static [acpi::DeviceId] = &[];
+    /// Those that it knows by name.
+    const NAMES: &'static [DeviceId] = &[];
 
-/// A platform driver whose devices cannot be unbound through sysfs.
-pub(crate) trait Driver: platform::Driver + 'static {
-    /// Matches a device that has no firmware node.
-    const NAMES: Option<IdTable> = None;
+    /// Binds `device`.
+    fn probe(device: &platform::Device) -> Result<Self>;
 
     /// Stops the device before a reboot.
-    fn shutdown(_this: Pin<&Self::Data<'_>>) {}
+    fn shutdown(&self) {}
 }
 
-/// The registration of `T` with the bus.
-pub(crate) type Registration<T> = driver::Registration<Adapter<T>>;
+/// Returns a copy of `ids` that ends in zeroes, as the bus wants it.
+fn table<Id>(ids: &[Id]) -> Result<KVec<MaybeUninit<Id>>> {
+    // SAFETY: The copies are only read, by the bus, and never dropped.
+    let copy = |id: &Id| MaybeUninit::new(unsafe { core::ptr::read(id) });
+    let mut table = try_collect(ids.iter().map(|id| Ok(copy(id))))?;
+    table.push(MaybeUninit::zeroed(), GFP_KERNEL)?;
+    Ok(table)
+}
 
-/// Connects `T` to the bus.
-pub(crate) struct Adapter<T>(PhantomData<T>);
+/// The registration of `T` with the bus. The `kernel` crate's has another shape in each series,
+/// and no `shutdown`.
+///
+/// # Invariants
+///
+/// The driver is registered, and points to the tables.
+pub(crate) struct Registration<T> {
+    driver: Pin<KBox<Opaque<ffi::platform_driver>>>,
+    _of_ids: KVec<MaybeUninit<of::DeviceId>>,
+    _acpi_ids: KVec<MaybeUninit<acpi::DeviceId>>,
+    _names: KVec<MaybeUninit<DeviceId>>,
+    _data: PhantomData<T>,
+}
 
-impl<T: Driver> Adapter<T> {
+// SAFETY: The driver can be unregistered on any CPU, and `T` is `Send`.
+unsafe impl<T: Driver> Send for Registration<T> {}
+// SAFETY: There is no method that takes `&self`.
+unsafe impl<T: Driver> Sync for Registration<T> {}
+
+impl<T: Driver> Registration<T> {
+    /// Registers `T` as `name`, and probes the devices that it matches.
+    pub(crate) fn new(name: &'static CStr) -> Result<Self> {
+        let (_of_ids, _acpi_ids, _names) =
+            (table(T::OF_IDS)?, table(T::ACPI_IDS)?, table(T::NAMES)?);
+        let driver = ffi::platform_driver {
+            driver: ffi::device_driver {
+                of_match_table: _of_ids.as_ptr().cast(),
+                acpi_match_table: _acpi_ids.as_ptr().cast(),
+                ..bus::driver(name)
+            },
+            id_table: _names.as_ptr().cast(),
+            probe: Some(Self::probe),
+            remove: Some(Self::remove),
+            shutdown: Some(Self::shutdown),
+            ..Default::default()
+        };
+        let driver = KBox::pin(Opaque::new(driver), GFP_KERNEL)?;
+        // SAFETY: It and its tables stay in place until `drop`. Each kind of ID is transparent.
+        to_result(unsafe { ffi::sluice_platform_driver_register(driver.get()) })?;
+        // INVARIANT: Registered above.
+        Ok(Self {
+            driver,
+            _of_ids,
+            _acpi_ids,
+            _names,
+            _data: PhantomData,
+        })
+    }
+
+    /// # Safety
+    ///
+    /// Only for the bus to call, as the `probe` of the driver of `T`.
+    unsafe extern "C" fn probe(raw: *mut ffi::platform_device) -> c_int {
+        // SAFETY: The bus passes a live device, which is what a `platform::Device` is.
+        let bind = || unsafe { bus::set_drvdata(&raw mut (*raw).dev, T::probe(&*raw.cast())?) };
+        from_result(|| bind().map(|()| 0))
+    }
+
+    /// # Safety
+    ///
+    /// Only for the bus to call, as the `remove` of the driver of `T`.
+    unsafe extern "C" fn remove(raw: *mut ffi::platform_device) {
+        // SAFETY: The bus passes a device for which `probe` has stored a `T`.
+        unsafe { bus::drop_drvdata::<T>(&raw mut (*raw).dev) }
+    }
+
     /// # Safety
     ///
     /// Only for the bus to call, as the `shutdown` of the driver of `T`.
     unsafe extern "C" fn shutdown(raw: *mut ffi::platform_device) {
-        // SAFETY: The bus passes a locked device that is bound to this driver, so its probe has
-        // stored the data.
-        T::shutdown(unsafe {
-            Device::<CoreInternal<'_>>::from_raw(&raw mut (*raw).dev)
-                .drvdata_borrow::<T::Data<'_>>()
-        });
+        // SAFETY: The bus passes a locked device for which `probe` has stored a `T`.
+        unsafe { bus::drvdata::<T>(&raw mut (*raw).dev) }.shutdown();
     }
 }
 
-// SAFETY: The layout is that of the adapter that this one wraps.
-unsafe impl<T: Driver> DriverLayout for Adapter<T> {
-    type DriverType = ffi::platform_driver;
-    type DriverData<'bound> = T::Data<'bound>;
-    const DEVICE_DRIVER_OFFSET: usize = platform::Adapter::<T>::DEVICE_DRIVER_OFFSET;
-}
-
-// SAFETY: Both calls go to the wrapped adapter.
-unsafe impl<T: Driver> RegistrationOps for Adapter<T> {
-    unsafe fn register(
-        driver: &Opaque<ffi::platform_driver>,
-        name: &'static CStr,
-        module: &'static ThisModule,
-    ) -> Result {
-        // SAFETY: The driver is ours alone until it is registered, and the table is static. The
-        // caller guarantees the rest.
-        unsafe {
-            // A CoreSight path pins the module and the device, but not the binding between them.
-            (*driver.get()).driver.suppress_bind_attrs = true;
-            (*driver.get()).id_table = T::NAMES.map_or(core::ptr::null(), |names| names.as_ptr());
-            (*driver.get()).shutdown = Some(Self::shutdown);
-            platform::Adapter::<T>::register(driver, name, module)
-        }
-    }
-
-    unsafe fn unregister(driver: &Opaque<ffi::platform_driver>) {
-        // SAFETY: The caller guarantees that the driver is registered.
-        unsafe { platform::Adapter::<T>::unregister(driver) }
+impl<T> Drop for Registration<T> {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant, the driver is registered.
+        unsafe { ffi::platform_driver_unregister(self.driver.get()) }
     }
 }

@@ -45,7 +45,9 @@ impl Source {
         for device in unsafe { bus::devices((*sink).dev.bus) }? {
             let raw = csdev(&device);
             // SAFETY: Every device on that bus is a CoreSight device, and we hold a reference.
-            let own = unsafe { ffi::sluice_coresight_is_percpu_source(raw).then_some((*raw).cpu) };
+            let own = unsafe {
+                ffi::sluice_coresight_is_percpu_source(raw).then(|| ffi::sluice_source_cpu(raw))
+            };
             if let Some(cpu) = own.filter(|&own| cpu.is_none_or(|cpu| cpu == own)) {
                 let mut etfs = KVec::new();
                 // SAFETY: The source is on the bus, and the caller guarantees the rest.
@@ -97,17 +99,17 @@ impl Source {
         self.etfs.iter().any(|etf| unsafe { etf.is_sink() })
     }
 
-    /// Stops or restarts the source, if it is enabled on `path`. Returns false on a failure.
+    /// Stops or restarts the source, if perf has enabled it. Returns false on a failure.
     ///
     /// # Safety
     ///
-    /// Must be called on the source's CPU with interrupts off, and `path` must not be null.
-    pub(super) unsafe fn set_running(&self, path: *mut ffi::coresight_path, running: bool) -> bool {
-        // SAFETY: By the type invariant this is a live source. Its `path` changes only on this CPU.
-        // While that is set, the path pins the source's driver, and with it the operations.
+    /// Must be called on the source's CPU with interrupts off, while perf has a path from it.
+    pub(super) unsafe fn set_running(&self, running: bool) -> bool {
+        // SAFETY: By the type invariant this is a live source. perf changes its mode only on this
+        // CPU. The path pins its driver, and with it the operations.
         unsafe {
             let raw = csdev(&self.device);
-            if (*raw).path != path {
+            if ffi::sluice_coresight_get_mode(raw) != ffi::cs_mode_CS_MODE_PERF {
                 return true;
             }
             let operations = &*(*(*raw).ops).source_ops;

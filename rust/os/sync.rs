@@ -5,24 +5,34 @@
 //! perf calls a sink under raw locks, where the `kernel` crate's spinlocks would sleep on
 //! `PREEMPT_RT`.
 
-use super::{ffi, irqs_off::IrqsOff};
+use super::{compat::lock_class, ffi, irqs_off::IrqsOff};
 use crate::logic::primitives::{self, Kernel};
+use core::cell::UnsafeCell;
 use kernel::{
     prelude::*,
     sync::{
         atomic::{Acquire, Atomic, Full},
-        lock::{Backend, Lock},
         LockClassKey,
     },
+    types::Opaque,
 };
 
 /// A `raw_spinlock_t`, which never sleeps and may be taken in any context.
-pub(crate) struct RawLock<T>(Pin<KBox<Lock<T, RawBackend>>>);
+///
+/// # Invariants
+///
+/// The lock is initialised, and guards the value.
+pub(crate) struct RawLock<T>(Pin<KBox<(Opaque<ffi::raw_spinlock_t>, UnsafeCell<T>)>>);
+
+// SAFETY: The lock can be freed on any CPU, and `T` is `Send`.
+unsafe impl<T: Send> Send for RawLock<T> {}
+// SAFETY: One CPU at a time reaches the value.
+unsafe impl<T: Send> Sync for RawLock<T> {}
 
 /// Allocates a [`RawLock`] with a lock class of its own.
 macro_rules! new_raw_lock {
     ($inner:expr, $name:literal) => {
-        $crate::os::sync::RawLock::new($inner, $name, kernel::static_lock_class!())
+        $crate::os::sync::RawLock::new($inner, kernel::c_str!($name), kernel::static_lock_class!())
     };
 }
 pub(crate) use new_raw_lock;
@@ -34,43 +44,26 @@ impl<T> RawLock<T> {
         name: &'static CStr,
         key: Pin<&'static LockClassKey>,
     ) -> Result<Self> {
-        KBox::pin_init(Lock::new(inner, name, key), GFP_KERNEL).map(Self)
+        let pair = KBox::pin((Opaque::uninit(), UnsafeCell::new(inner)), GFP_KERNEL)?;
+        // SAFETY: The lock is at its final address, and the name and the key are static.
+        unsafe {
+            ffi::sluice_raw_spin_lock_init(pair.0.get(), name.as_char_ptr(), lock_class(key))
+        };
+        // INVARIANT: Initialised above.
+        Ok(Self(pair))
     }
 
     /// Runs `f` with the lock held.
     pub(crate) fn with<R>(&self, _irqs_off: &IrqsOff, f: impl FnOnce(&mut T) -> R) -> R {
-        // SAFETY: Nothing pins a `T` in here: `new` moves it in, and only this function reaches it.
-        f(unsafe { self.0.lock().as_mut().get_unchecked_mut() })
+        let (lock, value) = &*self.0;
+        // SAFETY: By the type invariant, the value is ours while the lock is held.
+        unsafe {
+            ffi::sluice_raw_spin_lock(lock.get());
+            let result = f(&mut *value.get());
+            ffi::sluice_raw_spin_unlock(lock.get());
+            result
+        }
     }
-}
-
-struct RawBackend;
-
-// SAFETY: A raw spinlock gives mutual exclusion, and the default `relock` takes it anew.
-unsafe impl Backend for RawBackend {
-    type State = ffi::raw_spinlock_t;
-    type GuardState = ();
-
-    unsafe fn init(ptr: *mut Self::State, name: *const c_char, key: *mut ffi::lock_class_key) {
-        // SAFETY: The caller guarantees that `ptr` is writable, and that the others live for good.
-        unsafe { ffi::sluice_raw_spin_lock_init(ptr, name, key) }
-    }
-
-    unsafe fn lock(ptr: *mut Self::State) {
-        // SAFETY: The caller guarantees that `ptr` is initialised.
-        unsafe { ffi::sluice_raw_spin_lock(ptr) }
-    }
-
-    unsafe fn try_lock(_ptr: *mut Self::State) -> Option<()> {
-        None
-    }
-
-    unsafe fn unlock(ptr: *mut Self::State, (): &()) {
-        // SAFETY: The caller guarantees that it holds the lock.
-        unsafe { ffi::sluice_raw_spin_unlock(ptr) }
-    }
-
-    unsafe fn assert_is_held(_ptr: *mut Self::State) {}
 }
 
 /// The real kernel.

@@ -62,12 +62,18 @@ struct DevAttr<T: 'static> {
 impl<T> DevAttr<T> {
     fn new(attribute: &'static Attribute<T>, target: Arc<T>) -> Self {
         let mut raw = ffi::device_attribute::default();
-        raw.attr.name = attribute.name.as_char_ptr();
-        raw.attr.mode = attribute.store.map_or(0o444, |_| 0o644);
-        // SAFETY: `raw.attr` is writable.
-        unsafe { ffi::sluice_sysfs_attr_init(&mut raw.attr) };
-        raw.__bindgen_anon_1.show = Some(Self::show);
-        raw.__bindgen_anon_2.store = Some(Self::store);
+        let name = attribute.name.as_char_ptr();
+        let mode = attribute.store.map_or(0o444, |_| 0o644);
+        // SAFETY: `raw` is writable, and the name is static.
+        unsafe {
+            ffi::sluice_device_attribute_init(
+                &mut raw,
+                name,
+                mode,
+                Some(Self::show),
+                Some(Self::store),
+            );
+        }
         Self {
             raw,
             attribute,
@@ -131,7 +137,8 @@ impl<T> Directory<T> {
         let mut list = try_collect(files.iter_mut().map(|file| Ok(&raw mut file.raw.attr)))?;
         list.push(core::ptr::null_mut(), GFP_KERNEL)?;
         let mut raw = ffi::attribute_group::default();
-        raw.__bindgen_anon_2.attrs = list.as_mut_ptr();
+        // SAFETY: `raw` is writable.
+        unsafe { ffi::sluice_attribute_group_set(&mut raw, list.as_mut_ptr()) };
         raw.name = group.name.map_or(core::ptr::null(), CStr::as_char_ptr);
         Ok(Self {
             raw,

@@ -94,8 +94,13 @@ pub(crate) fn is_idle() -> bool {
 }
 
 /// A thread.
-#[derive(PartialEq)]
 pub(crate) struct Thread(pub(super) ARef<Task>);
+
+impl PartialEq for Thread {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_ptr() == other.0.as_ptr()
+    }
+}
 
 impl Thread {
     /// Returns whether it has run its last user instruction.

@@ -164,7 +164,7 @@ impl Pool {
             is_starved: false,
             queued: RBTree::new(),
         };
-        let lists = new_raw_lock!(lists, c"sluice_task_works")?;
+        let lists = new_raw_lock!(lists, "sluice_task_works")?;
         let works = pin_init!(Works {
             handler,
             lists,

@@ -4,7 +4,7 @@
 
 use super::{event::perf_flags, ffi};
 use crate::logic::{chunk::Loss, stats::Stat};
-use kernel::prelude::*;
+use kernel::{c_str, prelude::*};
 
 /// Emits the tracepoint for `stat`, if it has one.
 pub(crate) fn emit(sink: &CStr, stat: Stat) {
@@ -29,13 +29,13 @@ pub(crate) fn emit(sink: &CStr, stat: Stat) {
 
 fn name(cause: Loss) -> &'static CStr {
     match cause {
-        Loss::Wrap => c"wrap",
-        Loss::FlushTimeout => c"flush_timeout",
-        Loss::BusError => c"bus_error",
-        Loss::RingFull => c"ring_full",
-        Loss::ForcedSwitch => c"forced_switch",
-        Loss::PerfThrottle => c"perf_throttle",
-        Loss::Diverted => c"diverted",
-        Loss::Bug => c"internal_error",
+        Loss::Wrap => c_str!("wrap"),
+        Loss::FlushTimeout => c_str!("flush_timeout"),
+        Loss::BusError => c_str!("bus_error"),
+        Loss::RingFull => c_str!("ring_full"),
+        Loss::ForcedSwitch => c_str!("forced_switch"),
+        Loss::PerfThrottle => c_str!("perf_throttle"),
+        Loss::Diverted => c_str!("diverted"),
+        Loss::Bug => c_str!("internal_error"),
     }
 }

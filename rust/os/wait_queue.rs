@@ -2,10 +2,14 @@
 
 //! A queue of sleeping tasks, which a hard interrupt can wake even on `PREEMPT_RT`.
 
-use super::{ffi, task};
+use super::{
+    compat::{lock_class, AtomicFlag},
+    ffi, task,
+};
 use kernel::{
+    c_str,
     prelude::*,
-    sync::atomic::{AtomicFlag, Full, Relaxed},
+    sync::atomic::{Full, Relaxed},
     types::Opaque,
 };
 
@@ -27,9 +31,9 @@ impl WaitQueue {
     pub(crate) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             head <- Opaque::ffi_init(|slot| {
-                let (name, key) = (c"sluice_sleepers".as_char_ptr(), kernel::static_lock_class!());
+                let (name, key) = (c_str!("sluice_sleepers").as_char_ptr(), kernel::static_lock_class!());
                 // SAFETY: `slot` is writable, and the name and the key are static.
-                unsafe { ffi::__init_swait_queue_head(slot, name, key.as_ptr()) }
+                unsafe { ffi::__init_swait_queue_head(slot, name, lock_class(key)) }
             }),
             is_closed: AtomicFlag::new(false),
         })
@@ -43,7 +47,7 @@ impl WaitQueue {
         // SAFETY: `entry` is initialised first, and stays in place until `finish_swait` has taken
         // it off the queue.
         unsafe {
-            ffi::INIT_LIST_HEAD(&raw mut (*entry.get()).task_list);
+            ffi::sluice_init_list_head(&raw mut (*entry.get()).task_list);
             ffi::prepare_to_swait_exclusive(head, entry.get(), ffi::TASK_INTERRUPTIBLE as c_int);
             if !self.is_closed.load(Relaxed) {
                 joined();

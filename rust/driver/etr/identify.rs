@@ -9,14 +9,14 @@ use crate::{
     },
     os::{coresight, firmware, mmio::Registers, tmc},
 };
-use kernel::{device::property::FwNode, prelude::*, sizes::SZ_1M};
+use kernel::{c_str, device::property::FwNode, prelude::*, sizes::SZ_1M};
 
 /// An ETB, an ETF or an ETR.
 pub(super) const SOC400_TMC: u32 = tmc::SOC400;
 pub(super) const SOC600_ETR: u32 = 0x000b_b9e8;
 
 /// The one device after an ETR whose stock driver does not take the sink for `coresight-tmc`'s.
-const TRACE_ID_FILTER: &CStr = c"qcom,sa8775p-ctcu";
+const TRACE_ID_FILTER: &CStr = c_str!("qcom,sa8775p-ctcu");
 
 /// Fails with `ENODEV`, which lets another driver try, for a TMC that is not for us.
 pub(super) fn caps(registers: &Registers, node: &FwNode) -> Result<Caps> {
@@ -25,13 +25,13 @@ pub(super) fn caps(registers: &Registers, node: &FwNode) -> Result<Caps> {
         // ACPI can name any part.
         _ => Generation::Soc400,
     };
-    let max_burst = node.property_read(c"arm,max-burst-size").optional();
+    let max_burst = node.property_read(c_str!("arm,max-burst-size")).optional();
     let is_foreign = |output: &FwNode| !firmware::is_compatible(output, TRACE_ID_FILTER);
     let reason = match Caps::probe(registers, generation, max_burst) {
         Ok(_) if coresight::count_outputs(registers, is_foreign)? > 0 => {
             "its output goes to another device, such as a CATU"
         }
-        Ok(_) if node.property_present(c"memory-region") => {
+        Ok(_) if node.property_present(c_str!("memory-region")) => {
             "it has reserved memory, to keep trace across a crash"
         }
         Ok(caps) => return Ok(caps),
@@ -44,19 +44,23 @@ pub(super) fn caps(registers: &Registers, node: &FwNode) -> Result<Caps> {
         registers.device(),
         "leaving this ETR to coresight-tmc: {reason}\n"
     );
+    coresight::leave_device_name();
     Err(ENODEV)
 }
 
 /// Returns the first options for capture through sysfs.
 pub(super) fn options(node: &FwNode, caps: &Caps) -> Options {
     let acpi_allows = node
-        .property_read::<u8>(c"arm-armhc97c-sg-enable")
+        .property_read::<u8>(c_str!("arm-armhc97c-sg-enable"))
         .optional();
-    let allowed = acpi_allows.map_or(node.property_present(c"arm,scatter-gather"), |flag| {
-        flag != 0
-    });
+    let allowed = acpi_allows.map_or(
+        node.property_present(c_str!("arm,scatter-gather")),
+        |flag| flag != 0,
+    );
     Options {
-        buffer_size: node.property_read(c"arm,buffer-size").or(SZ_1M as u32),
+        buffer_size: node
+            .property_read(c_str!("arm,buffer-size"))
+            .or(SZ_1M as u32),
         layout: Layout::Auto,
         may_scatter: caps.scatters && allowed,
         triggers: Triggers::default(),

@@ -8,6 +8,7 @@ use crate::{
     logic::hw::cti::{Refused, Route, Trigger, Wiring},
     os::{
         amba,
+        compat::AtomicFlag,
         cti::{Cti, COMPATIBLE},
         firmware,
         irq::Line,
@@ -15,12 +16,10 @@ use crate::{
     },
 };
 use kernel::{
+    c_str,
     device::property::FwNode,
     prelude::*,
-    sync::{
-        atomic::{AtomicFlag, Relaxed},
-        Arc,
-    },
+    sync::{atomic::Relaxed, Arc},
 };
 
 /// `SNK_FULL` in `dt-bindings/arm/coresight-cti-dt.h`.
@@ -162,27 +161,28 @@ fn numbers(node: &FwNode, property: &CStr) -> Option<KVec<u32>> {
 /// Returns the input of `cti` that the FULL output of `etr` is wired to.
 fn full_input(cti: &FwNode, etr: &FwNode) -> Option<u32> {
     cti.children()
-        .filter(|connection| firmware::refers_to(connection, c"arm,cs-dev-assoc", etr))
+        .filter(|connection| firmware::refers_to(connection, c_str!("arm,cs-dev-assoc"), etr))
         .find_map(|connection| {
-            let types = numbers(&connection, c"arm,trig-in-types")?;
+            let types = numbers(&connection, c_str!("arm,trig-in-types"))?;
             let index = types.iter().position(|&kind| kind == SINK_FULL)?;
-            let inputs = numbers(&connection, c"arm,trig-in-sigs")?;
+            let inputs = numbers(&connection, c_str!("arm,trig-in-sigs"))?;
             inputs.get(index).copied()
         })
 }
 
 /// Returns an index into the `interrupts` of `cti`, and the output that drives that interrupt.
 fn interrupt_output(cti: &FwNode) -> Option<(usize, u32)> {
-    let outputs = numbers(cti, c"arm,trig-out-irqs")?;
+    let outputs = numbers(cti, c_str!("arm,trig-out-irqs"))?;
     (outputs.iter().copied().enumerate())
         .find(|&(_, output)| !belongs_to_cpu(cti) || output == CPU_INTERRUPT_OUTPUT)
 }
 
 fn belongs_to_cpu(cti: &FwNode) -> bool {
-    cti.property_present(c"cpu") || firmware::is_compatible(cti, c"arm,coresight-cti-v8-arch")
+    cti.property_present(c_str!("cpu"))
+        || firmware::is_compatible(cti, c_str!("arm,coresight-cti-v8-arch"))
 }
 
 /// Returns the number of the cross-trigger matrix that `cti` is on.
 fn matrix(cti: &amba::Device) -> Option<u32> {
-    Some(cti.node()?.property_read(c"arm,cti-ctm-id").or(0))
+    Some(cti.node()?.property_read(c_str!("arm,cti-ctm-id")).or(0))
 }

@@ -31,7 +31,7 @@ impl Etr {
         let spare = EtrBuf::contiguous(port.registers(), BUFFER_SIZE)?;
         let members = KVec::from_elem(None, nr_cpu_ids() as usize, GFP_KERNEL)?;
         let state = State::new(tmc::Tmc::new(port, caps), spare, members);
-        let etr = Self::new(new_raw_lock!(state, c"sluice_etr")?, BUFFER_SIZE);
+        let etr = Self::new(new_raw_lock!(state, "sluice_etr")?, BUFFER_SIZE);
         Ok(Arc::new(etr, GFP_KERNEL)?)
     }
 

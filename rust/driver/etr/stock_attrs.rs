@@ -7,11 +7,11 @@ use crate::{
     logic::{hw::port::ReadRegs, settings::BadValue, sysfs_capture::Options},
     os::sysfs::{Attribute, Group, Value},
 };
-use kernel::{page::PAGE_SIZE, prelude::*};
+use kernel::{c_str, page::PAGE_SIZE, prelude::*};
 
 macro_rules! register {
     ($name:literal, $($offset:literal),+) => {
-        Attribute::ro($name, |etr| etr.show_register(&[$($offset),+]))
+        Attribute::ro(c_str!($name), |etr| etr.show_register(&[$($offset),+]))
     };
 }
 
@@ -37,26 +37,26 @@ impl EtrDevice {
         name: None,
         attributes: &[
             Attribute::rw(
-                c"buffer_size",
+                c_str!("buffer_size"),
                 |etr| Value::Hex("0x", etr.options().buffer_size.into()),
                 |etr, text| etr.change(|old| old.set_buffer_size(text, PAGE_SIZE as u32)),
             ),
             Attribute::rw(
-                c"trigger_cntr",
+                c_str!("trigger_cntr"),
                 |etr| Value::Hex("0x", etr.options().triggers.words_after.into()),
                 |etr, text| etr.change(|old| old.set_trigger_count(text)),
             ),
             Attribute::rw(
-                c"stop_on_flush",
+                c_str!("stop_on_flush"),
                 |etr| Value::Hex("0x", etr.options().triggers.stop_on_flush.into()),
                 |etr, text| etr.change(|old| old.set_stop_on_flush(text)),
             ),
             Attribute::rw(
-                c"buf_mode_preferred",
+                c_str!("buf_mode_preferred"),
                 |etr| Value::Word(etr.options().layout.name()),
                 |etr, text| etr.change(|old| old.set_layout(text)),
             ),
-            Attribute::ro(c"buf_modes_available", |etr| {
+            Attribute::ro(c_str!("buf_modes_available"), |etr| {
                 match etr.options().may_scatter {
                     true => Value::Word("auto flat tmc-sg "),
                     false => Value::Word("auto flat "),
@@ -66,22 +66,22 @@ impl EtrDevice {
     };
 
     pub(super) const MANAGEMENT: Group<Self> = Group {
-        name: Some(c"mgmt"),
+        name: Some(c_str!("mgmt")),
         attributes: &[
-            register!(c"authstatus", 0xfb8),
-            register!(c"axictl", 0x110),
-            register!(c"ctl", 0x020),
-            register!(c"dba", 0x118, 0x11c),
-            register!(c"devid", 0xfc8),
-            register!(c"ffcr", 0x304),
-            register!(c"ffsr", 0x300),
-            register!(c"mode", 0x028),
-            register!(c"pscr", 0x308),
-            register!(c"rrp", 0x014, 0x038),
-            register!(c"rsz", 0x004),
-            register!(c"rwp", 0x018, 0x03c),
-            register!(c"sts", 0x00c),
-            register!(c"trg", 0x01c),
+            register!("authstatus", 0xfb8),
+            register!("axictl", 0x110),
+            register!("ctl", 0x020),
+            register!("dba", 0x118, 0x11c),
+            register!("devid", 0xfc8),
+            register!("ffcr", 0x304),
+            register!("ffsr", 0x300),
+            register!("mode", 0x028),
+            register!("pscr", 0x308),
+            register!("rrp", 0x014, 0x038),
+            register!("rsz", 0x004),
+            register!("rwp", 0x018, 0x03c),
+            register!("sts", 0x00c),
+            register!("trg", 0x01c),
         ],
     };
 }

@@ -3,14 +3,14 @@
 //! The way in which an ETR's FULL output reaches an interrupt.
 
 use super::route::{BoundRoute, Connected, NoRoute};
-use crate::{logic::primitives::Irq, os::irq::Line};
+use crate::{
+    logic::primitives::Irq,
+    os::{compat::AtomicFlag, irq::Line},
+};
 use kernel::{
     device::property::FwNode,
     prelude::*,
-    sync::{
-        atomic::{AtomicFlag, Relaxed},
-        Arc,
-    },
+    sync::{atomic::Relaxed, Arc},
 };
 
 const NO_INTERRUPT: NoRoute =

@@ -15,6 +15,7 @@ use super::sink::{Drvdata, SinkDevice, SinkOps};
 use crate::logic::ring::Ring;
 use crate::os::{
     bus,
+    compat::synchronize_rcu,
     event::AuxBuffer,
     ffi,
     irqs_off::IrqsOff,
@@ -27,7 +28,7 @@ use kernel::{
     device::Device,
     error::to_result,
     prelude::*,
-    sync::{aref::ARef, rcu::synchronize_rcu, Arc, UniqueArc},
+    sync::{aref::ARef, Arc, UniqueArc},
 };
 
 /// A ring that one sink has accepted, for itself and for those that share its events.

@@ -29,40 +29,21 @@ unsafe fn has_no_throttle(event: *mut ffi::perf_event) -> bool {
     unsafe { ffi::sluice_event_config1(event) & NO_THROTTLE != 0 }
 }
 
-/// Returns the operations of a `T`. `per_cpu` says that it loses its state with its CPU's power.
-pub(super) fn table<T: SinkOps>(per_cpu: bool) -> ffi::coresight_ops {
+/// Returns the operations of a `T`.
+pub(super) fn table<T: SinkOps>() -> ffi::coresight_ops {
     ffi::coresight_ops {
         // The core lets an event move between sinks only if this address is the same.
         sink_ops: const {
             &ffi::coresight_ops_sink {
-                enable: Some(enable::<T>),
+                enable: Some(enable::<T, _>),
                 disable: Some(disable::<T>),
                 alloc_buffer: Some(alloc_buffer::<T>),
                 free_buffer: Some(Config::<T>::free),
                 update_buffer: Some(update_buffer::<T>),
             }
         },
-        pm_save_disable: per_cpu.then_some(save::<T>),
-        pm_restore_enable: per_cpu.then_some(restore::<T>),
         ..Default::default()
     }
-}
-
-/// # Safety
-///
-/// See the module.
-unsafe extern "C" fn save<T: SinkOps>(device: *mut ffi::coresight_device) -> c_int {
-    // SAFETY: The core calls from a CPU power notifier, with interrupts off.
-    unsafe { IrqsOff::assume(|irqs_off| Drvdata::<T>::of(device).sink.powering_down(irqs_off)) };
-    0
-}
-
-/// # Safety
-///
-/// See the module.
-unsafe extern "C" fn restore<T: SinkOps>(device: *mut ffi::coresight_device) {
-    // SAFETY: The core calls from a CPU power notifier, with interrupts off.
-    unsafe { IrqsOff::assume(|irqs_off| Drvdata::<T>::of(device).sink.powered_up(irqs_off)) }
 }
 
 /// # Safety
@@ -98,11 +79,11 @@ unsafe extern "C" fn alloc_buffer<T: SinkOps>(
 
 /// # Safety
 ///
-/// See the module.
-unsafe extern "C" fn enable<T: SinkOps>(
+/// See the module. The kernel's headers say what `Data` is.
+unsafe extern "C" fn enable<T: SinkOps, Data>(
     device: *mut ffi::coresight_device,
     mode: ffi::cs_mode,
-    path: *mut ffi::coresight_path,
+    data: *mut Data,
 ) -> c_int {
     // SAFETY: The device is that of a `T`.
     let ops = unsafe { Drvdata::<T>::of(device) };
@@ -119,7 +100,7 @@ unsafe extern "C" fn enable<T: SinkOps>(
     let sink = ops.sink.event_ops();
     let start = |irqs_off: &IrqsOff| {
         // SAFETY: This is `enable`, for perf.
-        let event = unsafe { new_event(irqs_off, &ops, path) }
+        let event = unsafe { new_event(irqs_off, &ops, ffi::sluice_sink_handle(data.cast())) }
             .inspect_err(|&refusal| sink.source_refused(irqs_off, refusal))
             .ok()?;
         ops.events.0.with(irqs_off, |slot| {
@@ -142,11 +123,10 @@ unsafe extern "C" fn enable<T: SinkOps>(
 unsafe fn new_event<T: SinkOps>(
     irqs_off: &IrqsOff,
     ops: &Drvdata<T>,
-    path: *mut ffi::coresight_path,
+    handle: *mut ffi::perf_output_handle,
 ) -> Result<Event<T::Data>, Refusal> {
-    // SAFETY: The PMU driver has put its open handle in the path.
+    // SAFETY: The PMU driver has opened its handle.
     unsafe {
-        let handle = (*path).handle;
         let buffer = Config::find(irqs_off, ops, (*handle).rb).ok_or(Refusal::ForeignRing)?;
         let cpu = CpuId::current().as_u32() as c_int;
         let source = buffer.sources.binary_search_by_key(&cpu, |each| each.cpu);
@@ -161,7 +141,6 @@ unsafe fn new_event<T: SinkOps>(
         Ok(Event {
             handle,
             event,
-            path,
             aux: ffi::perf_get_aux(handle),
             format: T::FORMAT,
             ring: Ring {

@@ -73,12 +73,6 @@ pub(crate) trait SinkOps: Send + Sync + Sized + 'static {
 
     /// Called for each such source that was accepted.
     fn sysfs_source_stopped(&self) {}
-
-    /// Called for a sink in a CPU that is about to lose power, after its source has been saved.
-    fn powering_down(&self, _irqs_off: &IrqsOff) {}
-
-    /// Called after [`SinkOps::powering_down`], before the source is restored.
-    fn powered_up(&self, _irqs_off: &IrqsOff) {}
 }
 
 /// A registered sink, as the CoreSight core knows it, and the mode in which it is wanted.

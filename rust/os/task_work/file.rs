@@ -7,9 +7,10 @@
 //! too, and lead to a function of the kernel that does no harm.
 
 use super::Works;
-use crate::os::ffi;
+use crate::os::{compat::this_module, ffi};
 use core::{mem::ManuallyDrop, ptr::null_mut};
 use kernel::{
+    c_str,
     error::from_err_ptr,
     prelude::*,
     sync::{
@@ -18,8 +19,8 @@ use kernel::{
     },
 };
 
-/// Null unless the module's [`Operations`] exist.
-static OPERATIONS: Atomic<*mut ffi::file_operations> = Atomic::new(null_mut());
+/// The address of the module's [`Operations`], or 0 unless they exist.
+static OPERATIONS: Atomic<usize> = Atomic::new(0);
 
 /// How many files have yet to return from [`release`].
 static FILES: Atomic<isize> = Atomic::new(0);
@@ -32,16 +33,17 @@ impl Operations {
     pub(crate) fn new() -> Result<Self> {
         let operations = ffi::file_operations {
             release: Some(release),
-            ..pin_init::zeroed()
+            ..Default::default()
         };
-        OPERATIONS.store(KBox::into_raw(KBox::new(operations, GFP_KERNEL)?), Relaxed);
+        let operations = KBox::into_raw(KBox::new(operations, GFP_KERNEL)?);
+        OPERATIONS.store(operations as usize, Relaxed);
         Ok(Self(()))
     }
 }
 
 impl Drop for Operations {
     fn drop(&mut self) {
-        let operations = OPERATIONS.xchg(null_mut(), Full);
+        let operations = OPERATIONS.xchg(0, Full) as *mut ffi::file_operations;
         // SAFETY: They are ours, and others only read them. A task that has read the old function
         // cannot sleep until it is done with the module and the operations, because `release` no
         // longer gets a reference to the module. So the grace period outlasts it.
@@ -68,7 +70,8 @@ unsafe impl Send for Spare {}
 
 impl Spare {
     pub(super) fn new() -> Result<Self> {
-        let (name, operations) = (c"[sluice]".as_char_ptr(), OPERATIONS.load(Relaxed));
+        let name = c_str!("[sluice]").as_char_ptr();
+        let operations = OPERATIONS.load(Relaxed) as *const ffi::file_operations;
         if operations.is_null() {
             return Err(ENODEV);
         }
@@ -130,16 +133,17 @@ impl Queued {
 /// `file` must be live, and have the module's operations.
 unsafe fn take_works(file: *mut ffi::file) -> Option<Arc<Works>> {
     // SAFETY: The file is live. Once it is queued, its private data changes only here.
-    let data = unsafe { Atomic::from_ptr(&raw mut (*file).private_data) }.xchg(null_mut(), Full);
+    let data = unsafe { Atomic::<usize>::from_ptr((&raw mut (*file).private_data).cast()) };
+    let data = data.xchg(0, Full) as *const Works;
     // SAFETY: Private data that is not null is an `Arc<Works>`, which is now ours.
-    (!data.is_null()).then(|| unsafe { Arc::from_raw(data.cast()) })
+    (!data.is_null()).then(|| unsafe { Arc::from_raw(data) })
 }
 
 /// # Safety
 ///
 /// Only for the VFS to call, through the module's operations.
 unsafe extern "C" fn release(_inode: *mut ffi::inode, file: *mut ffi::file) -> c_int {
-    let module = kernel::module::this_module::<crate::LocalModule>().as_ptr();
+    let module = this_module();
     // SAFETY: The file is live, and `Operations` keeps the module until this returns or sleeps.
     // A module that is going has no pool left, so the file has no works.
     unsafe {

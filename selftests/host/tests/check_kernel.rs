@@ -6,14 +6,18 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-const OPTIONS: [&str; 6] = [
+const OPTIONS: [&str; 7] = [
     "ARM64",
     "RUST",
     "CORESIGHT",
     "MODULES",
     "TRACEPOINTS",
     "HIGH_RES_TIMERS",
+    "CORESIGHT_SOURCE_ETM4X",
 ];
+
+const SYMBOLS: &str = "coresight_pause_source\ncoresight_get_enable_clocks\n";
+const METADATA: &str = "AtomicType\nIovIterDest\n";
 
 /// A tree that passes the check, and whose build only says that it was reached.
 fn tree(name: &str, edit: impl Fn(String) -> String) -> std::path::PathBuf {
@@ -29,8 +33,8 @@ fn tree(name: &str, edit: impl Fn(String) -> String) -> std::path::PathBuf {
     for (file, text) in [
         ("include/config/auto.conf", edit(config).as_str()),
         ("include/config/kernel.release", "7.3.0\n"),
-        ("Module.symvers", ""),
-        ("rust/libkernel.rmeta", ""),
+        ("Module.symvers", SYMBOLS),
+        ("rust/libkernel.rmeta", METADATA),
         ("Makefile", "modules:\n\t@echo reached Kbuild >&2\n"),
     ] {
         fs::create_dir_all(tree.join(file).parent().unwrap()).unwrap();
@@ -91,10 +95,29 @@ fn a_headers_package_is_recognised() {
 }
 
 #[test]
-fn another_release_and_a_bare_directory_are_named() {
-    let tree = tree("release", |config| config);
-    fs::write(tree.join("include/config/kernel.release"), "7.30.1\n").unwrap();
-    expect(&tree, false, "release is 7.30.1");
+fn what_an_older_kernel_lacks_is_named() {
+    for (file, all, lacking, named) in [
+        ("Module.symvers", SYMBOLS, "pause", "coresight_pause_source"),
+        ("Module.symvers", SYMBOLS, "clocks", "get_enable_clocks"),
+        ("rust/libkernel.rmeta", METADATA, "Atomic", "sync::atomic"),
+        ("rust/libkernel.rmeta", METADATA, "Iov", "kernel::iov"),
+    ] {
+        let tree = tree(lacking, |config| config);
+        fs::write(tree.join(file), all.replace(lacking, "")).unwrap();
+        expect(&tree, false, named);
+    }
+}
+
+#[test]
+fn an_old_version_with_backports_is_built_against() {
+    let tree = tree("backports", |config| config);
+    fs::write(tree.join("include/config/kernel.release"), "6.12.1\n").unwrap();
+    expect(&tree, true, "reached Kbuild");
+}
+
+#[test]
+fn a_bare_directory_is_named() {
+    let tree = tree("bare", |config| config);
     expect(
         &tree.join("rust"),
         false,
