@@ -4,6 +4,7 @@ obj-m := coresight_sluice.o
 coresight_sluice-y := rust/sluice.o rust/os/helpers.o rust/os/trace_events.o rust/os/compat/shims.o
 
 ccflags-y := -I$(src)/include
+CFLAGS_rust/os/helpers.o := -DSLUICE_VERSION='"$(shell $(src)/tools/version)"'
 
 include $(src)/rust/os/compat/probes.mk
 

@@ -50,6 +50,7 @@ bool sluice_event_excludes_kernel(const struct perf_event *event);
 bool sluice_event_stopped(const struct perf_event *event);
 bool sluice_event_throttled(const struct perf_event *event);
 bool sluice_event_aux_paused(const struct perf_event *event);
+void sluice_event_start(struct perf_event *event);
 void sluice_event_stop(struct perf_event *event);
 
 u32 sluice_csdev_read32(struct csdev_access *access, u32 offset);
@@ -135,6 +136,7 @@ typedef ssize_t (*sluice_store_t)(struct device *dev, struct device_attribute *a
 
 struct perf_output_handle *sluice_sink_handle(void *data);
 char *sluice_alloc_device_name(const char *prefix, struct device *dev);
+bool sluice_has_shared_device_names(void);
 void sluice_leave_device_name(void);
 int sluice_source_cpu(struct coresight_device *csdev);
 void sluice_desc_set_cpu(struct coresight_desc *desc, int cpu);

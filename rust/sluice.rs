@@ -45,6 +45,7 @@ struct Sluice {
 
 impl kernel::Module for Sluice {
     fn init(_module: &'static ThisModule) -> Result<Self> {
+        driver::etr::survey::leave_names()?;
         let this = Self {
             _file_operations: task_work::Operations::new()?,
             _cti: amba::Registration::new(cti::DRIVER_NAME)?,

@@ -8,6 +8,7 @@ mod identify;
 mod route;
 mod state;
 mod stock_attrs;
+pub(crate) mod survey;
 mod watermark;
 
 use super::{

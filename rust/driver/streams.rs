@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     logic::{
-        primitives::{Event as _, Irq},
+        primitives::Irq,
         session::Session,
         sink,
         stream::{Stop, Stream},
@@ -71,12 +71,6 @@ impl<S: CpuSink> Streams<S> {
     /// Lends `f` this CPU's end of its sink.
     pub(super) fn with_own<R>(&self, irqs_off: &IrqsOff, f: impl FnOnce(&mut S) -> R) -> Option<R> {
         self.cpus.with(irqs_off, |local| f(&mut local.stream.sink))
-    }
-
-    /// Returns whether this CPU's source is idle, if it has an event.
-    pub(super) fn is_source_idle(&self, irqs_off: &IrqsOff) -> Option<bool> {
-        (self.events)
-            .with_then_stop_if_closed(irqs_off, |event| event.map(Event::is_source_idle))?
     }
 
     /// Has the stream of `cpu` polled.

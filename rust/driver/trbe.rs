@@ -144,17 +144,17 @@ impl coresight::SinkOps for TrbeDevice {
 }
 
 impl cpu_pm::Handler for TrbeStreams {
-    fn powering_down(&self, irqs_off: &IrqsOff) -> bool {
-        // A source that nobody has saved would stall on a disabled TRBE, or come back without its
-        // settings. Some kernels save one only if firmware asks for that.
-        let is_saved = self.is_source_idle(irqs_off);
-        if is_saved == Some(true) {
-            self.with_own(irqs_off, |sink| sink.trbe.save());
-        }
-        is_saved != Some(false)
+    type Data = RingState;
+
+    fn events(&self) -> &event::Events<RingState> {
+        &self.events
     }
 
-    fn powered_up(&self, irqs_off: &IrqsOff) {
+    fn save(&self, irqs_off: &IrqsOff) {
+        self.with_own(irqs_off, |sink| sink.trbe.save());
+    }
+
+    fn restore(&self, irqs_off: &IrqsOff) {
         self.with_own(irqs_off, |sink| sink.trbe.restore());
     }
 }

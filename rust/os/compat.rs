@@ -74,6 +74,32 @@ pub(super) fn synchronize_rcu() {
     unsafe { ffi::synchronize_rcu() }
 }
 
+/// Keeps this module loaded. Before 7.3, an open misc device of the `kernel` crate does not.
+///
+/// What follows its drop must not sleep before it leaves the module: the module's exit then waits
+/// for it, in the drop of [`Operations`](super::task_work::Operations).
+pub(super) struct ModuleRef(());
+
+impl ModuleRef {
+    pub(super) fn get() -> Option<Self> {
+        // SAFETY: The module is live while its code runs.
+        unsafe { ffi::try_module_get(this_module()) }.then(|| Self(()))
+    }
+}
+
+impl Drop for ModuleRef {
+    fn drop(&mut self) {
+        // SAFETY: The reference is ours.
+        unsafe { ffi::module_put(this_module()) }
+    }
+}
+
+/// Returns whether all drivers take the numbers in their devices' names from one list.
+pub(crate) fn has_shared_device_names() -> bool {
+    // SAFETY: The function has no requirement.
+    unsafe { ffi::sluice_has_shared_device_names() }
+}
+
 /// Returns this module.
 pub(super) fn this_module() -> *mut ffi::module {
     // SAFETY: The function has no requirement.

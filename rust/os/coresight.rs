@@ -38,7 +38,7 @@ pub(crate) fn device_name(registers: &Registers, prefix: &CStr) -> Result<CStrin
     Ok(CString::try_from(unsafe { CStr::from_char_ptr(name) })?)
 }
 
-/// Notes that the stock driver is going to name a device, with the prefix that [`device_name`] gets.
+/// Keeps one more of the lowest numbers from [`device_name`], for a device of the stock driver.
 pub(crate) fn leave_device_name() {
     // SAFETY: The function has no requirement.
     unsafe { ffi::sluice_leave_device_name() }

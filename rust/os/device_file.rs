@@ -2,6 +2,7 @@
 
 //! A read-only file in `/dev` whose name is chosen at run time, and that knows its owner.
 
+use super::compat::ModuleRef;
 use core::marker::PhantomData;
 use kernel::{
     container_of,
@@ -56,18 +57,22 @@ struct Operations<T>(PhantomData<T>);
 
 #[vtable]
 impl<T: Contents> MiscDevice for Operations<T> {
-    type Ptr = KBox<T>;
+    type Ptr = KBox<(T, ModuleRef)>;
 
-    fn open(_file: &File, registration: &MiscDeviceRegistration<Self>) -> Result<KBox<T>> {
+    fn open(_file: &File, registration: &MiscDeviceRegistration<Self>) -> Result<Self::Ptr> {
+        let module = ModuleRef::get().ok_or(ENODEV)?;
         let registration = core::ptr::from_ref(registration).cast_mut();
         // SAFETY: Every registration of this private type is part of a `DeviceFile<T>`, which
         // cannot finish deregistering during an open.
         let owner = unsafe { &(*container_of!(registration, DeviceFile<T>, registration)).owner };
-        Ok(KBox::write(KBox::new_uninit(GFP_KERNEL)?, T::open(owner)?))
+        Ok(KBox::write(
+            KBox::new_uninit(GFP_KERNEL)?,
+            (T::open(owner)?, module),
+        ))
     }
 
-    fn read_iter(mut request: Kiocb<'_, KBox<T>>, output: &mut IovIterDest<'_>) -> Result<usize> {
-        let (file, position) = (request.file(), usize::try_from(request.ki_pos())?);
+    fn read_iter(mut request: Kiocb<'_, Self::Ptr>, output: &mut IovIterDest<'_>) -> Result<usize> {
+        let (file, position) = (&request.file().0, usize::try_from(request.ki_pos())?);
         let mut outcome = Ok(0);
         file.read(position, output.len(), |bytes| {
             let len = output.copy_to_iter(bytes);

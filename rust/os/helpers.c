@@ -9,6 +9,7 @@
 #include <linux/irq.h>
 #include <linux/kmemleak.h>
 #include <linux/kvm_host.h>
+#include <linux/module.h>
 #include <linux/pm_qos.h>
 #include <linux/pm_runtime.h>
 #include <linux/ratelimit.h>
@@ -17,6 +18,8 @@
 #include <linux/swait.h>
 
 #include "sluice_bindings.h"
+
+MODULE_VERSION(SLUICE_VERSION);
 
 static DEFINE_XARRAY(ring_table);
 
@@ -120,6 +123,11 @@ bool sluice_event_throttled(const struct perf_event *event)
 bool sluice_event_aux_paused(const struct perf_event *event)
 {
 	return READ_ONCE(event->hw.aux_paused);
+}
+
+void sluice_event_start(struct perf_event *event)
+{
+	event->pmu->start(event, PERF_EF_RELOAD);
 }
 
 void sluice_event_stop(struct perf_event *event)

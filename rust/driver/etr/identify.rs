@@ -18,8 +18,8 @@ pub(super) const SOC600_ETR: u32 = 0x000b_b9e8;
 /// The one device after an ETR whose stock driver does not take the sink for `coresight-tmc`'s.
 const TRACE_ID_FILTER: &CStr = c_str!("qcom,sa8775p-ctcu");
 
-/// Fails with `ENODEV`, which lets another driver try, for a TMC that is not for us.
-pub(super) fn caps(registers: &Registers, node: &FwNode) -> Result<Caps> {
+/// Returns why an ETR is not for us, if it is not. Fails with `ENODEV` for any other TMC.
+pub(super) fn judge(registers: &Registers, node: &FwNode) -> Result<Result<Caps, &'static str>> {
     let generation = match registers.part() {
         SOC600_ETR => Generation::Soc600,
         // ACPI can name any part.
@@ -34,18 +34,24 @@ pub(super) fn caps(registers: &Registers, node: &FwNode) -> Result<Caps> {
         Ok(_) if node.property_present(c_str!("memory-region")) => {
             "it has reserved memory, to keep trace across a crash"
         }
-        Ok(caps) => return Ok(caps),
+        Ok(caps) => return Ok(Ok(caps)),
         Err(Unsupported::NotAnEtr) => return Err(ENODEV),
         Err(Unsupported::NotAuthorised) => "firmware does not allow non-secure invasive debug",
         Err(Unsupported::Running) => "firmware or a debugger is capturing with it",
         Err(Unsupported::BurstSize) => "arm,max-burst-size is more than 15",
     };
-    dev_warn!(
-        registers.device(),
-        "leaving this ETR to coresight-tmc: {reason}\n"
-    );
-    coresight::leave_device_name();
-    Err(ENODEV)
+    Ok(Err(reason))
+}
+
+/// Fails with `ENODEV`, which lets another driver try, for a TMC that is not for us.
+pub(super) fn caps(registers: &Registers, node: &FwNode) -> Result<Caps> {
+    judge(registers, node)?.map_err(|reason| {
+        dev_warn!(
+            registers.device(),
+            "leaving this ETR to coresight-tmc: {reason}\n"
+        );
+        ENODEV
+    })
 }
 
 /// Returns the first options for capture through sysfs.

@@ -21,29 +21,27 @@ struct perf_output_handle *sluice_sink_handle(void *data)
 #endif
 }
 
-#ifdef HAVE_SHARED_DEVICE_NAMES
-char *sluice_alloc_device_name(const char *prefix, struct device *dev)
+bool sluice_has_shared_device_names(void)
 {
-	return coresight_alloc_device_name(prefix, dev);
+	return __is_defined(HAVE_SHARED_DEVICE_NAMES);
 }
 
-void sluice_leave_device_name(void)
-{
-}
-#else
-/* Each driver counts its devices from 0, so the stock driver's numbers are skipped. */
+/* Where each driver counts its devices from 0, ours come after the stock driver's. */
 static atomic_t device_names;
-
-char *sluice_alloc_device_name(const char *prefix, struct device *dev)
-{
-	return devm_kasprintf(dev, GFP_KERNEL, "%s%d", prefix, atomic_fetch_inc(&device_names));
-}
 
 void sluice_leave_device_name(void)
 {
 	atomic_inc(&device_names);
 }
+
+char *sluice_alloc_device_name(const char *prefix, struct device *dev)
+{
+#ifdef HAVE_SHARED_DEVICE_NAMES
+	return coresight_alloc_device_name(prefix, dev);
+#else
+	return devm_kasprintf(dev, GFP_KERNEL, "%s%d", prefix, atomic_fetch_inc(&device_names));
 #endif
+}
 
 int sluice_source_cpu(struct coresight_device *csdev)
 {

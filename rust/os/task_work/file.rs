@@ -7,7 +7,7 @@
 //! too, and lead to a function of the kernel that does no harm.
 
 use super::Works;
-use crate::os::{compat::this_module, ffi};
+use crate::os::{compat::ModuleRef, ffi};
 use core::{mem::ManuallyDrop, ptr::null_mut};
 use kernel::{
     c_str,
@@ -143,14 +143,11 @@ unsafe fn take_works(file: *mut ffi::file) -> Option<Arc<Works>> {
 ///
 /// Only for the VFS to call, through the module's operations.
 unsafe extern "C" fn release(_inode: *mut ffi::inode, file: *mut ffi::file) -> c_int {
-    let module = this_module();
-    // SAFETY: The file is live, and `Operations` keeps the module until this returns or sleeps.
-    // A module that is going has no pool left, so the file has no works.
-    unsafe {
-        if ffi::try_module_get(module) {
-            take_works(file).inspect(|works| works.run());
-            ffi::module_put(module);
-        }
+    // `Operations` keeps the module until this returns or sleeps. A module that is going has no
+    // pool left, so the file has no works.
+    if let Some(_module) = ModuleRef::get() {
+        // SAFETY: The file is live.
+        unsafe { take_works(file) }.inspect(|works| works.run());
     }
     FILES.fetch_add(-1, Full);
     0

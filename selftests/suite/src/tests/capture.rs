@@ -36,6 +36,7 @@ pub fn tests() -> Vec<Test> {
     tests.extend([
         Test::with_any_driver("capture.unwrapped", |rig| unwrapped(&Etr::new(rig)?, SIZE)),
         Test::with_any_driver("capture.wrapped", |rig| wrapped(&Etr::new(rig)?)),
+        Test::new("module.busy_while_file_is_open", busy_while_file_is_open),
         Test::new("module.loaded_while_full", loaded_while_full),
         Test::with_any_driver("capture.read_while_enabled", read_while_enabled),
         Test::with_any_driver("capture.scatter_gather.wrapped", scattered_and_wrapped),
@@ -135,6 +136,18 @@ fn expect_errno<T>(what: &str, result: Result<T>, errno: Errno) -> Result<()> {
     let error = result.err().with_context(|| format!("{what} succeeds"))?;
     let found = error.downcast_ref().and_then(Errno::from_io_error);
     ensure!(found == Some(errno), "{what}: {error:#}, not {errno}");
+    Ok(())
+}
+
+fn busy_while_file_is_open(rig: &Rig) -> Result<()> {
+    let etr = Etr::new(rig)?;
+    drop(etr.start()?);
+    let file = fs::File::open(&etr.device)?;
+    if module::try_unload()? {
+        // Closing it would now crash the kernel.
+        std::mem::forget(file);
+        anyhow::bail!("the module was unloaded under its open file");
+    }
     Ok(())
 }
 

@@ -31,7 +31,7 @@ pub fn tests() -> Vec<Test> {
     ]
 }
 
-fn try_unload() -> Result<bool> {
+pub fn try_unload() -> Result<bool> {
     let output = Command::new("rmmod")
         .arg(MODULE)
         .output()

@@ -9,7 +9,7 @@ use anyhow::{ensure, Result};
 
 use super::{Test, SMALL_RING};
 use crate::ktap::note;
-use crate::process::wait_until;
+use crate::process::{output_of, wait_until};
 use crate::record::{Outcome, Perf, Reader, NOBODY};
 use crate::rig::Rig;
 use crate::system::{self, KernelLog, Setting};
@@ -107,11 +107,16 @@ fn fifty_rings() -> Workload {
 }
 
 fn shared_cpu(rig: &Rig) -> Result<Outcome> {
-    Perf {
+    let perf = Perf {
         cpu: Some(rig.cpus[0]),
         ..Perf::with_ring(SMALL_RING)
-    }
-    .record(rig, &fifty_rings())
+    };
+    let recording = perf.start(rig, &fifty_rings())?;
+    // Under full preemption perf would run as soon as it is woken, and so keep up.
+    let reader = recording.perf.pid().as_raw_nonzero().to_string();
+    output_of(Command::new("chrt").args(["--idle", "--pid", "0", &reader]))?;
+    recording.open_gate()?;
+    recording.finish()?.check(&[])
 }
 
 fn duty_cycled(rig: &Rig) -> Result<Outcome> {
