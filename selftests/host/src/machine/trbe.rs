@@ -52,7 +52,7 @@ impl Buffer {
         let build = Build {
             errata,
             pads: faults.trbe_padding,
-            owned_elsewhere: false,
+            ..Build::default()
         };
         let period = faults.trbe_abort_after.map(|bytes| bytes as usize);
         Self {

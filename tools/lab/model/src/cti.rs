@@ -18,6 +18,7 @@ pub const TRIGOUTSTATUS: u32 = 0x134;
 pub const CHINSTATUS: u32 = 0x138;
 pub const CHOUTSTATUS: u32 = 0x13c;
 pub const GATE: u32 = 0x140;
+const ASICCTL: u32 = 0x144;
 
 /// The output of a CPU's CTI that halts the core.
 pub const HALT_OUTPUT: u32 = 0;
@@ -171,6 +172,8 @@ impl Matrix {
             }
             INEN..INEN_END => cti.in_enables[(offset - INEN) as usize / 4] = channels,
             OUTEN..OUTEN_END => cti.out_enables[(offset - OUTEN) as usize / 4] = channels,
+            // It selects among multiplexers on the triggers, of which DEVID reports none.
+            ASICCTL if value == 0 => {}
             GATE => cti.gate = channels,
             _ => cti.component.reject_unknown(system, offset),
         }

@@ -10,7 +10,8 @@ const KNOWN: &str = "flush-delay=MICROSECONDS, flush-hang[=N], bus-error[=BYTES]
     stop-padding=FRAMES, irq-delay=MICROSECONDS, irq-latency=NANOSECONDS, irq-lost[=N], \
     irq-stuck[=N], irq-spurious=MICROSECONDS, source-overflow=BYTES, debugger-claim[=DEVICE], \
     timestamp-period=NANOSECONDS, trbe-abort[=BYTES], trbe-abort-every=BYTES, trbe-owned[=CPU], \
-    trbe-padding, idle-power-down, random=SEED";
+    trbe-padding, idle-power-down, random=SEED, stale-level, stale-memory[=N], flush-short, \
+    fifo-unreadable, no-restart-sync";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Faults {
@@ -50,6 +51,16 @@ pub struct Faults {
     pub idle_power_down: bool,
     /// What strikes every Nth time does so at random instead, once in N on average.
     pub random_seed: Option<u64>,
+    /// A sink's fill level does not move while it runs.
+    pub stale_level: bool,
+    /// Every Nth write of a sink never becomes visible to the CPUs.
+    pub stale_memory_every: Option<u64>,
+    /// A sink's last flush ends without the last of the trace.
+    pub short_flush: bool,
+    /// An ETR that runs as a FIFO does not leave its trace in memory.
+    pub unreadable_fifo: bool,
+    /// A trace unit sends a sync when it starts only if it has been programmed since it stopped.
+    pub no_restart_sync: bool,
 }
 
 impl Faults {
@@ -79,6 +90,11 @@ impl Faults {
             "trbe-owned" => self.trbe_owned |= 1u64.checked_shl(from_zero()?)?,
             "trbe-padding" if value.is_none() => self.trbe_padding = true,
             "idle-power-down" if value.is_none() => self.idle_power_down = true,
+            "stale-level" if value.is_none() => self.stale_level = true,
+            "stale-memory" => self.stale_memory_every = Some(number(Some(16))?),
+            "flush-short" if value.is_none() => self.short_flush = true,
+            "fifo-unreadable" if value.is_none() => self.unreadable_fifo = true,
+            "no-restart-sync" if value.is_none() => self.no_restart_sync = true,
             _ => return None,
         }
         Some(())
@@ -91,6 +107,7 @@ impl Faults {
             ("flush-hang", self.flush_hang_every.is_some()),
             ("bus-error", self.bus_error_after.is_some()),
             ("stop-padding", self.stop_padding_frames > 0),
+            ("fifo-unreadable", self.unreadable_fifo),
         ])
     }
 

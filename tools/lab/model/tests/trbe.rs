@@ -17,6 +17,9 @@ const ERRATA: Build = Build {
     errata: true,
     owned_elsewhere: false,
     pads: false,
+    stale_pointer: false,
+    stale_lines: None,
+    short_flush: false,
 };
 
 /// Bytes that are never zero, and that differ from one line or page to the next.

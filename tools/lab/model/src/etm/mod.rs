@@ -49,6 +49,9 @@ pub struct Etm {
     timing: Option<Timing>,
     /// The unit has been disabled, and is still at work until then.
     stopping_until: Option<u64>,
+    no_restart_sync: bool,
+    /// TRCCONFIGR has not been written since the unit last started.
+    is_restart: bool,
 }
 
 fn identity(pid: u32, devarch: u32) -> Identity {
@@ -92,6 +95,8 @@ impl Etm {
             stalled: false,
             timing: None,
             stopping_until: None,
+            no_restart_sync: faults.no_restart_sync,
+            is_restart: false,
         }
     }
 
@@ -190,7 +195,10 @@ impl Etm {
             (PRGCTLR, _) => self.programmed_on = value & 1 != 0,
             (OSLAR, _) => self.os_locked = value & 1 != 0,
             (PDCR, _) => self.power_control = value & (1 << 3),
-            (_, Some(mask)) if self.idle() => self.settings.set(offset, value & mask),
+            (_, Some(mask)) if self.idle() => {
+                self.settings.set(offset, value & mask);
+                self.is_restart &= offset != CONFIGR;
+            }
             (_, Some(_)) => self
                 .component
                 .reject_write(system, offset, "while not idle"),
@@ -237,6 +245,7 @@ impl Etm {
             self.architecture,
             &self.settings,
             self.timing.map_or(IDEAL_CYCLES_PER_TIMESTAMP, |_| 0),
+            std::mem::replace(&mut self.is_restart, true) && self.no_restart_sync,
             &mut self.encoder,
         ));
     }

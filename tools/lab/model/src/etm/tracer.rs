@@ -44,6 +44,7 @@ impl Tracer {
         architecture: Architecture,
         settings: &Settings,
         least_cycles_per_timestamp: u64,
+        skips_sync: bool,
         out: &mut Encoder,
     ) -> Self {
         let mut tracer = Self {
@@ -68,13 +69,13 @@ impl Tracer {
             context: Context::default(),
             continuous: false,
             overflowed: out.fifo.len() > FIFO_SIZE,
-            synced: false,
+            synced: skips_sync,
             triggered: false,
             timestamp_requested: false,
             cycles_since_timestamp: 0,
         };
         // An ETE may send nothing from a prohibited region, so its sync waits for a traced block.
-        if !tracer.overflowed && architecture != Architecture::Ete {
+        if !skips_sync && !tracer.overflowed && architecture != Architecture::Ete {
             tracer.sync(out);
         }
         tracer

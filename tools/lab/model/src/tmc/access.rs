@@ -20,6 +20,7 @@ impl Tmc {
             CTL => self.enabled().into(),
             STS => self.status(),
             RRD => self.read_data(system),
+            CBUFLEVEL if self.stale_level && self.state == State::Running => 0,
             CBUFLEVEL => self.level_in_words(self.level()),
             LBUFLEVEL => {
                 let peak = self.peak_level;

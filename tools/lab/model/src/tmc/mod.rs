@@ -121,6 +121,10 @@ pub struct Tmc {
     stop_padding_frames: u8,
     flush_hang: Every,
     bus_error: Every,
+    stale_memory: Every,
+    stale_level: bool,
+    short_flush: bool,
+    unreadable_fifo: bool,
 }
 
 impl Tmc {
@@ -149,6 +153,10 @@ impl Tmc {
             stop_padding_frames: faults.stop_padding_frames,
             flush_hang: Every::new(faults.flush_hang_every, faults),
             bus_error: Every::new(faults.bus_error_after, faults),
+            stale_memory: Every::new(faults.stale_memory_every, faults),
+            stale_level: faults.stale_level,
+            short_flush: faults.short_flush,
+            unreadable_fifo: faults.unreadable_fifo,
         }
     }
 
@@ -258,6 +266,9 @@ impl Tmc {
             }
             State::Stopping { ready_at: Some(at) } if at <= now => {
                 self.land(system);
+                if self.short_flush {
+                    self.ring.retract(BURST as u64);
+                }
                 self.become_ready(State::Stopped);
             }
             State::Disabling { ready_at } if ready_at <= now => {
@@ -460,6 +471,10 @@ impl Tmc {
     fn land(&mut self, system: &mut impl System) {
         if self.bus_error.strikes(self.ring.in_flight() as u64) {
             self.halt_on_memory_error();
+        } else if self.stale_memory.strikes(1)
+            || self.unreadable_fifo && self.settings.mode() != MODE_CIRCULAR
+        {
+            self.ring.abandon_writes();
         } else if let Err(address) = self.ring.land(system) {
             self.stray_access(system, address);
         }

@@ -105,6 +105,13 @@ impl Ring {
         self.in_flight_at = self.write;
     }
 
+    /// Takes back up to this many of the newest bytes, which have landed.
+    pub fn retract(&mut self, bytes: u64) {
+        let bytes = bytes.min(self.level).min(self.write);
+        (self.level, self.write) = (self.level - bytes, self.write - bytes);
+        self.in_flight_at = self.write;
+    }
+
     pub fn oldest_word(&self, system: &mut impl System) -> Result<u32, BusError> {
         let address = self.read_pointer();
         let mut word = [0; 4];

@@ -29,6 +29,7 @@ impl Trbe {
         let idle = !self.enabled();
         match register {
             LIMITR => self.limitr,
+            PTR if self.build.stale_pointer && !idle => self.pointer.written,
             PTR => self.pointer.read(idle),
             BASER => self.base,
             SR => self.status,

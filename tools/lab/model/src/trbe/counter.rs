@@ -9,6 +9,8 @@ use super::LINE;
 #[derive(Default)]
 pub struct Counter {
     pub value: u64,
+    /// What software last wrote.
+    pub written: u64,
     /// The unit must not run from this value.
     pub unusable: bool,
     /// Misaligned values that software has read from an idle unit, and so may put back.
@@ -24,7 +26,7 @@ impl Counter {
     }
 
     pub fn write(&mut self, value: u64) {
-        self.value = value;
+        (self.value, self.written) = (value, value);
         self.unusable = value % LINE != 0 && !self.restart_values.contains(&value);
     }
 }

@@ -35,6 +35,12 @@ pub struct Build {
     pub owned_elsewhere: bool,
     /// A flush fills its line with Ignore packets, and so the pointer stays aligned.
     pub pads: bool,
+    /// The pointer reads as it was written, until the unit is disabled.
+    pub stale_pointer: bool,
+    /// One line in this many never becomes visible to the CPUs.
+    pub stale_lines: Option<u64>,
+    /// A flush drops what it should write.
+    pub short_flush: bool,
 }
 
 pub struct Trbe {
@@ -126,6 +132,9 @@ impl Trbe {
 
     /// Writes all that has been accepted, which must end with a whole packet.
     pub fn flush(&mut self, memory: &mut impl Memory) {
+        if self.build.short_flush {
+            self.waiting.clear();
+        }
         if !self.waiting.is_empty() {
             if self.build.pads {
                 self.waiting.resize(self.room_in_line(), IGNORE_PACKET);
@@ -193,6 +202,9 @@ impl Trbe {
             0 => memory.translate(address)?,
             _ => address,
         };
+        if (self.build.stale_lines).is_some_and(|every| (address / LINE + 1) % every == 0) {
+            return Ok(());
+        }
         memory
             .write_memory(physical, &self.waiting[..size])
             .map_err(|_| SR_EXTERNAL_ABORT | CAUSE_EXTERNAL_ABORT)

@@ -50,6 +50,9 @@ impl Core {
             errata: shared.errata,
             owned_elsewhere: (shared.faults.trbe_owned >> cpu) & 1 != 0,
             pads: shared.faults.trbe_padding,
+            stale_pointer: shared.faults.stale_level,
+            stale_lines: shared.faults.stale_memory_every,
+            short_flush: shared.faults.short_flush,
         };
         Self {
             filter: Filter::default(),

@@ -23,7 +23,7 @@ pub fn nodes(cpus: usize, idle_power_down: bool) -> Vec<Node> {
     let level_ppi = [1, TRBE_INTID - FIRST_PPI, 4];
     let trbe = compatible("/trbe".into(), "arm,trace-buffer-extension");
     let mut nodes = vec![trbe.cells("interrupts", &level_ppi)];
-    // Linux saves a unit that has system registers without being told that it loses power.
+    // Nothing says that a unit loses power, as under ACPI. Linux assumes it from 7.1 on.
     nodes.extend(
         (0..cpus).map(|cpu| {
             compatible(format!("/ete-{cpu}"), "arm,embedded-trace-extension").on_cpu(cpu)
