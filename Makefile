@@ -26,7 +26,7 @@ linker := $(or $(CROSS_COMPILE),$(if $(filter aarch64,$(shell uname -m)),,aarch6
 
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all module command install uninstall deb clean help demo test test-full lint bench
+.PHONY: all module command install uninstall deb clean help demo test test-full test-dkms lint bench
 
 all: module command
 
@@ -46,6 +46,7 @@ install uninstall:
 
 deb: all
 	@tools/package/deb $(BUILD)
+	@tools/package/deb-dkms $(BUILD)
 
 clean:
 	rm -rf build
@@ -54,11 +55,12 @@ help:
 	@echo 'make [KDIR=TREE] [BUILD=DIR]  build coresight_sluice.ko and sluice in DIR (default: build/)'
 	@echo 'make module     build only the first; make command, only the second'
 	@echo 'make install [DESTDIR=ROOT] [PREFIX=DIR]  install what was built; make uninstall removes it'
-	@echo 'make deb        build both, and pack them for Debian'
+	@echo 'make deb        build both, and pack them for Debian, with a DKMS package for later kernels'
 	@echo 'make demo       record with the stock driver and with Sluice, in the lab'
 	@echo 'make test       run the host tests, and the kselftests in the lab'
 	@echo 'make test-full  the same at full length, and on the debug kernel too; takes hours'
 	@echo '                It resumes: what has passed is not run again, unless AFRESH=1'
+	@echo 'make test-dkms  take the Debian packages through a kernel upgrade; needs root'
 	@echo 'make bench [BENCH_FLAGS=--help]  measure Sluice beside the stock drivers, in the lab'
 	@echo 'make lint       run rustfmt, clippy and shellcheck'
 	@echo 'make clean      remove build/'
@@ -66,7 +68,7 @@ help:
 ifndef SLUICE_BUILD_ROOT
 
 # These use the lab's toolchain, whatever the host has.
-demo test test-full lint bench:
+demo test test-full test-dkms lint bench:
 	@tools/lab/enter make $@
 
 else
@@ -75,12 +77,27 @@ demo:
 	@tools/lab/lab setup
 	@$(MAKE) -C selftests demo
 
-.PHONY: test-host
+.PHONY: test-host test-kernels
+
+OLDEST_SERIES := 6.18
 
 test-host:
 	@tools/lab/lab setup
 	cargo test --locked --workspace
 	@tools/package/test
+	@$(MAKE) test-kernels SERIES=$(OLDEST_SERIES)
+
+# Builds the module for each of SERIES, with no warning allowed.
+test-kernels: SERIES = $$(tools/lab/lab kernel-series --from $(OLDEST_SERIES))
+test-kernels:
+	all="$(SERIES)" && for series in $$all; do \
+		tree=$$(tools/lab/lab kernel-tree --kernel "$$series") && \
+		$(MAKE) module KDIR="$$tree" BUILD="$$SLUICE_BUILD/series-$$series" W=e || exit; \
+	done
+
+test-dkms:
+	@tools/lab/lab setup
+	@tools/package/test-dkms
 
 test: test-host
 	@$(MAKE) -C selftests lab

@@ -3,7 +3,7 @@
 # For an arm64 machine, with the kernel's lib.mk:
 #   make KDIR=KERNEL_SOURCE [CROSS_COMPILE=...] [all | run_tests | install INSTALL_PATH=DIR]
 # In the lab:
-#   make lab | demo
+#   make lab [KERNEL=6.18] | demo
 #   make lab-full | lab-debug | lab-all [AFRESH=1]
 #   make lab-one TEST=NAME [BOARD=soc400] [LAB_FLAGS=...] [TEST_FLAGS=...]
 
@@ -16,7 +16,7 @@ resume := ../tools/lab/enter lab/test --resume $(if $(filter-out 0,$(AFRESH)),--
 
 .PHONY: $(LAB_GOALS)
 lab:
-	@../tools/lab/enter lab/test <lab/quick.plan
+	@sed '$(if $(KERNEL),s/^--/--kernel $(KERNEL) --/)' lab/quick.plan | ../tools/lab/enter lab/test
 lab-full lab-debug: lab-%:
 	@$(resume) <lab/$*.plan
 lab-all: lab/host.plan lab/full.plan lab/debug.plan

@@ -2,6 +2,8 @@
 
 //! Downloads from Debian's archive, through apt so that signatures are checked.
 
+use crate::cache::{self, Key};
+use crate::paths::Paths;
 use crate::step::Step;
 use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
@@ -11,6 +13,16 @@ use tempfile::TempDir;
 
 pub const SUITE: &str = "trixie";
 pub const BACKPORTS: &str = "trixie-backports";
+
+/// Returns a root directory with the packages `names`, which have spaces between them. It is for
+/// programs that are kept out of the build root, which every user of the lab needs.
+pub fn host_packages(paths: &Paths, names: &str) -> Result<PathBuf> {
+    let key = Key::default().with_entry(&paths.build_root).with(names);
+    cache::entry(&paths.cache, "packages", key, |dir, step| {
+        let packages: Vec<_> = names.split(' ').map(String::from).collect();
+        Archive::open_for_host(dir, &[("deb", SUITE)], step)?.unpack(&packages, dir)
+    })
+}
 
 /// A private apt with fresh indexes and nothing installed. Downloads go when it is dropped.
 pub struct Archive<'a> {

@@ -4,7 +4,7 @@
 
 use crate::checkout::MODULE_FILE;
 use crate::kernel::modules_dir;
-use crate::options::{Board, Feature, RunOptions};
+use crate::options::{Board, Driver, Feature, RunOptions};
 use crate::parts::Parts;
 use crate::scratch::Scratch;
 use crate::step::Step;
@@ -101,6 +101,11 @@ pub fn build(
 fn modules_to_load(options: &RunOptions, sluice: bool) -> Vec<&'static str> {
     let board = options.board;
     let mut names = stock_modules::PLATFORM.to_vec();
+    if options.driver == Driver::None {
+        // The guest mounts it, and it otherwise comes with the CoreSight core.
+        names.push("configfs");
+        return names;
+    }
     names.push("coresight");
     names.extend(sluice.then_some("coresight_sluice"));
     if board.has_trbe() {

@@ -63,6 +63,11 @@ enum Action {
         #[arg(long, value_name = "NAME", default_value = "debian")]
         kernel: KernelChoice,
     },
+    /// Print a directory in which these Debian packages are unpacked, for the build root
+    HostPackages {
+        #[arg(value_name = "NAME", required = true)]
+        names: Vec<String>,
+    },
     /// Print each series whose source Debian's backports hold
     KernelSeries {
         /// Leave out those before this one
@@ -104,6 +109,12 @@ fn perform(action: Action) -> Result<u8> {
         }
         Action::KernelTree { kernel } => {
             println!("{}", Kernel::get(&paths, kernel)?.tree(&paths)?.display());
+        }
+        Action::HostPackages { names } => {
+            println!(
+                "{}",
+                archive::host_packages(&paths, &names.join(" "))?.display()
+            );
         }
         Action::KernelSeries { from } => {
             let step = Step::new(paths.build.join("kernel-series.log"))?;

@@ -96,8 +96,10 @@ pub enum Feature {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum PerfBuild {
-    /// Debian's binary
+    /// The binary in Debian's backports
     Debian,
+    /// The older one of Debian's stable release
+    Stable,
     /// Built from the kernel's source with symbols, and with objdump, for `perf test`
     Source,
 }
@@ -108,6 +110,8 @@ pub enum Driver {
     Sluice,
     /// Only the kernel's own drivers
     Stock,
+    /// The same, but none is loaded, as before udev has run
+    None,
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -2,6 +2,7 @@
 
 //! Everything that a board is made of, built side by side.
 
+use crate::archive::{BACKPORTS, SUITE};
 use crate::debian_kernel::DebianKernel;
 use crate::kernel::{Bootable, Kernel};
 use crate::options::{Driver, KernelChoice, PerfBuild};
@@ -37,10 +38,11 @@ impl Parts {
         thread::scope(|scope| {
             let qemu = scope.spawn(|| overridden_or("SLUICE_QEMU", || qemu::build(paths)));
             let userland = scope.spawn(|| match perf {
-                PerfBuild::Debian => Userland::build(paths, None),
+                PerfBuild::Debian => Userland::build(paths, BACKPORTS, None),
+                PerfBuild::Stable => Userland::build(paths, SUITE, None),
                 PerfBuild::Source => {
                     let kernel = DebianKernel::newest(paths)?;
-                    Userland::build(paths, Some(&perf::build(paths, &kernel)?))
+                    Userland::build(paths, BACKPORTS, Some(&perf::build(paths, &kernel)?))
                 }
             });
             let model = scope.spawn(|| checkout::model(paths, scratch));

@@ -3,7 +3,7 @@
 //! A kernel that is built without any of Debian's patches. So a module that builds against it uses
 //! only what mainline exports.
 
-use crate::archive::{Archive, BACKPORTS, SUITE};
+use crate::archive::{host_packages, Archive, BACKPORTS};
 use crate::cache::{self, Key};
 use crate::debian_kernel::DebianKernel;
 use crate::paths::Paths;
@@ -37,7 +37,7 @@ impl UpstreamKernel {
     pub fn debug(paths: &Paths) -> Result<Self> {
         let version = DebianKernel::newest(paths)?.version;
         let fragment = [BASE, CHECKS].concat();
-        let llvm = Some(fetch_llvm(paths)?);
+        let llvm = Some(host_packages(paths, LLVM_PACKAGES)?);
         Self::build(paths, "debug-kernel", version, &fragment, llvm)
     }
 
@@ -114,7 +114,10 @@ impl UpstreamKernel {
     }
 
     fn configure(&self, fragment: &str, step: &Step) -> Result<()> {
-        fs::write(self.tree().join("all.config"), [fragment, FORMER_NAMES].concat())?;
+        fs::write(
+            self.tree().join("all.config"),
+            [fragment, FORMER_NAMES].concat(),
+        )?;
         step.run(
             self.make()
                 .args(["KCONFIG_ALLCONFIG=1", "rustavailable", "allnoconfig"])
@@ -149,17 +152,6 @@ pub fn versions_on_offer(parent: &Path, step: &Step) -> Result<Vec<Version>> {
     let mut versions: Vec<_> = offers.iter().filter_map(|name| Version::of(name)).collect();
     versions.sort();
     Ok(versions)
-}
-
-/// It is kept out of the build root, which every user of the lab needs.
-fn fetch_llvm(paths: &Paths) -> Result<PathBuf> {
-    let key = Key::default()
-        .with_entry(&paths.build_root)
-        .with(LLVM_PACKAGES);
-    cache::entry(&paths.cache, "llvm", key, |dir, step| {
-        let packages: Vec<_> = LLVM_PACKAGES.split(' ').map(String::from).collect();
-        Archive::open_for_host(dir, &[("deb", SUITE)], step)?.unpack(&packages, dir)
-    })
 }
 
 /// The lines of a configuration that set or clear an option.

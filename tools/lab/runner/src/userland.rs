@@ -24,9 +24,9 @@ const TREE: &str = "tree";
 pub struct Userland(PathBuf);
 
 impl Userland {
-    /// `own_perf` is a root directory whose perf replaces Debian's.
-    pub fn build(paths: &Paths, own_perf: Option<&Path>) -> Result<Self> {
-        let perf = format!("linux-perf/{BACKPORTS}");
+    /// `own_perf` is a root directory whose perf replaces that of `perf_suite`.
+    pub fn build(paths: &Paths, perf_suite: &str, own_perf: Option<&Path>) -> Result<Self> {
+        let perf = format!("linux-perf/{perf_suite}");
         let mut packages: Vec<_> = PACKAGES.split(' ').chain([perf.as_str()]).collect();
         packages.extend(own_perf.and(Some("binutils")));
         let key = Key::default().with(format!("{packages:?} {ALTERNATIVES:?} {OVERLAID:?}"));
