@@ -114,6 +114,7 @@ lint:
 	cargo fmt --all --check
 	rustfmt --edition 2021 --check rust/sluice.rs
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --package sluice --target $(target) -- -D warnings
 	tree=$$(tools/lab/lab kernel-tree) && \
 		$(MAKE) module KDIR="$$tree" BUILD="$$SLUICE_BUILD/lint" CLIPPY=1 W=e \
 			CLIPPY_CONF_DIR=$(CURDIR)/rust

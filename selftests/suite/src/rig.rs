@@ -61,6 +61,9 @@ pub struct Options {
         "source-overflow", "claimed-sink",
     ])]
     pub fault: Vec<String>,
+    /// The finding with which `sluice check` must fail this board
+    #[arg(long, value_name = "ID")]
+    pub finding: Option<String>,
     /// All of this machine's devices survive a suspend
     #[arg(long)]
     pub suspend_devices: bool,

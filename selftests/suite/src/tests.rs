@@ -6,6 +6,7 @@ mod autofdo;
 mod board;
 mod burst;
 mod capture;
+mod check;
 mod choice;
 mod command;
 mod cures;
@@ -111,6 +112,7 @@ pub fn all() -> Vec<Test> {
         soak::tests(),
         command::tests(),
         cures::tests(),
+        check::tests(),
         module::tests(),
     ];
     groups.into_iter().flatten().collect()

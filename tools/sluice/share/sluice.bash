@@ -20,6 +20,9 @@ _sluice() {
             sluice,attach)
                 cmd="sluice__subcmd__attach"
                 ;;
+            sluice,check)
+                cmd="sluice__subcmd__check"
+                ;;
             sluice,detach)
                 cmd="sluice__subcmd__detach"
                 ;;
@@ -36,7 +39,7 @@ _sluice() {
 
     case "${cmd}" in
         sluice)
-            opts="-h -V --json --help --version status attach detach report"
+            opts="-h -V --json --help --version status check attach detach report"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -57,6 +60,35 @@ _sluice() {
             fi
             case "${prev}" in
                 --module)
+                    local oldifs
+                    if [ -n "${IFS+x}" ]; then
+                        oldifs="$IFS"
+                    fi
+                    IFS=$'\n'
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    if [ -n "${oldifs+x}" ]; then
+                        IFS="$oldifs"
+                    fi
+                    if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
+                        compopt -o filenames
+                    fi
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        sluice__subcmd__check)
+            opts="-h --bundle --json --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --bundle)
                     local oldifs
                     if [ -n "${IFS+x}" ]; then
                         oldifs="$IFS"

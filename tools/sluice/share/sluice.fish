@@ -29,11 +29,15 @@ complete -c sluice -n "__fish_sluice_needs_command" -l json -d 'Print JSON, one 
 complete -c sluice -n "__fish_sluice_needs_command" -s h -l help -d 'Print help'
 complete -c sluice -n "__fish_sluice_needs_command" -s V -l version -d 'Print version'
 complete -c sluice -n "__fish_sluice_needs_command" -f -a "status" -d 'Show the sinks, and what would stop or degrade a recording'
+complete -c sluice -n "__fish_sluice_needs_command" -f -a "check" -d 'Try Sluice on this board, and say how to record on it'
 complete -c sluice -n "__fish_sluice_needs_command" -f -a "attach" -d 'Swap the stock sink drivers for Sluice'
 complete -c sluice -n "__fish_sluice_needs_command" -f -a "detach" -d 'Give the sinks back to the stock drivers'
 complete -c sluice -n "__fish_sluice_needs_command" -f -a "report" -d 'Say whether a recording is complete, and whether perf will decode it rightly'
 complete -c sluice -n "__fish_sluice_using_subcommand status" -l json -d 'Print JSON, one object on each line'
 complete -c sluice -n "__fish_sluice_using_subcommand status" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c sluice -n "__fish_sluice_using_subcommand check" -l bundle -d 'Also write what a bug report needs, and no trace, to this new tar archive' -r -F
+complete -c sluice -n "__fish_sluice_using_subcommand check" -l json -d 'Print JSON, one object on each line'
+complete -c sluice -n "__fish_sluice_using_subcommand check" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c sluice -n "__fish_sluice_using_subcommand attach" -l module -d 'Load this coresight_sluice.ko, in place of the installed or the loaded one' -r -F
 complete -c sluice -n "__fish_sluice_using_subcommand attach" -l json -d 'Print JSON, one object on each line'
 complete -c sluice -n "__fish_sluice_using_subcommand attach" -s h -l help -d 'Print help (see more with \'--help\')'

@@ -37,6 +37,14 @@ _arguments "${_arguments_options[@]}" : \
 '--help[Print help (see more with '\''--help'\'')]' \
 && ret=0
 ;;
+(check)
+_arguments "${_arguments_options[@]}" : \
+'--bundle=[Also write what a bug report needs, and no trace, to this new tar archive]:FILE:_files' \
+'--json[Print JSON, one object on each line]' \
+'-h[Print help (see more with '\''--help'\'')]' \
+'--help[Print help (see more with '\''--help'\'')]' \
+&& ret=0
+;;
 (attach)
 _arguments "${_arguments_options[@]}" : \
 '--module=[Load this coresight_sluice.ko, in place of the installed or the loaded one]:FILE:_files' \
@@ -73,6 +81,7 @@ esac
 _sluice_commands() {
     local commands; commands=(
 'status:Show the sinks, and what would stop or degrade a recording' \
+'check:Try Sluice on this board, and say how to record on it' \
 'attach:Swap the stock sink drivers for Sluice' \
 'detach:Give the sinks back to the stock drivers' \
 'report:Say whether a recording is complete, and whether perf will decode it rightly' \
@@ -83,6 +92,11 @@ _sluice_commands() {
 _sluice__subcmd__attach_commands() {
     local commands; commands=()
     _describe -t commands 'sluice attach commands' commands "$@"
+}
+(( $+functions[_sluice__subcmd__check_commands] )) ||
+_sluice__subcmd__check_commands() {
+    local commands; commands=()
+    _describe -t commands 'sluice check commands' commands "$@"
 }
 (( $+functions[_sluice__subcmd__detach_commands] )) ||
 _sluice__subcmd__detach_commands() {

@@ -19,10 +19,10 @@ const EXIT_STATUS: &str = "\
 Exit status:
   0  Done, and nothing is wrong
   1  report found loss or, with --strict, that perf will misread a recording;
-     status found something that stops or degrades a recording
+     status found something that stops or degrades a recording; check failed
   2  The command line is wrong
   3  The job could not be done; standard error says why
-  4  attach or detach refused because a recording is active";
+  4  attach, detach or check refused because a recording is active";
 
 /// Check CoreSight recordings, and manage the Sluice sink driver
 #[derive(Parser)]
@@ -43,6 +43,18 @@ pub enum Action {
     /// and the cure of whatever would stop or degrade a recording by this user on this machine.
     #[command(after_help = EXIT_STATUS)]
     Status,
+    /// Try Sluice on this board, and say how to record on it
+    ///
+    /// Records a built-in program on each sink, and compares the trace with what ran. Names each
+    /// assumption about the hardware that does not hold, measures what tracing costs, and gives the
+    /// settings and the perf command that suit the board. Needs root, takes under a minute, and
+    /// restores the settings that it changes.
+    #[command(after_help = EXIT_STATUS)]
+    Check {
+        /// Also write what a bug report needs, and no trace, to this new tar archive
+        #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+        bundle: Option<PathBuf>,
+    },
     /// Swap the stock sink drivers for Sluice
     ///
     /// Unloads the stock TMC, CTI and TRBE drivers, lets Sluice take the devices that it drives,

@@ -2,6 +2,7 @@
 
 //! The `sluice` command. See Documentation/sluice.md.
 
+pub mod check;
 pub mod cli;
 pub mod report;
 pub mod system;

@@ -10,16 +10,29 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{bail, Context, Result};
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
+use git_version::git_version;
 use serde::Serialize;
+use sluice::check::{Bundle, Check};
 use sluice::cli::{Action, Arguments, Exit};
 use sluice::report::{self, printable, Allowance, Report, Text};
 use sluice::system::{Busy, Kmod, Status, Swap, Swapped, Sysfs, User};
 
+/// It is set here, so that neither the library nor the manual pages change with each commit.
+const VERSION: &str = git_version!(
+    args = ["--always", "--abbrev=12", "--exclude=*"],
+    fallback = concat!(env!("CARGO_PKG_VERSION"), " (commit unknown)"),
+    prefix = concat!(env!("CARGO_PKG_VERSION"), " (commit "),
+    suffix = ")"
+);
+
 fn main() -> ExitCode {
-    let Arguments { json, action } = Arguments::parse();
+    let matches = Arguments::command().version(VERSION).get_matches();
+    let Arguments { json, action } =
+        Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let outcome = match action {
         Action::Status => status(json),
+        Action::Check { bundle } => check(bundle.as_deref(), json),
         Action::Attach { module } => {
             let reload = module.is_some();
             swap(module, json, |swap| swap.attach(reload))
@@ -63,6 +76,23 @@ fn status(json: bool) -> Result<Exit> {
     let status = Status::of(&Sysfs("/".into()), &User::current());
     print(&status, &status, json)?;
     Ok(if status.is_good() {
+        Exit::Good
+    } else {
+        Exit::Finding
+    })
+}
+
+fn check(bundle: Option<&Path>, json: bool) -> Result<Exit> {
+    let sysfs = Sysfs("/".into());
+    let bundle = bundle.map(Bundle::create).transpose()?;
+    let check = Check::run(&sysfs);
+    if let Ok(check) = &check {
+        print(check, check, json)?;
+    }
+    if let Some(bundle) = bundle {
+        (bundle.write(&sysfs, VERSION, &check)).context("cannot write the bundle")?;
+    }
+    Ok(if check?.pass {
         Exit::Good
     } else {
         Exit::Finding

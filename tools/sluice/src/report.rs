@@ -36,7 +36,10 @@ pub use counts::Counts;
 pub use findings::{Finding, Severity};
 pub use input::is_recording;
 pub use limits::Allowance;
+pub(crate) use metadata::Unit;
+pub(crate) use opencsd::{Decoder, Follower, OpenCsd};
 pub use picture::Picture;
+pub(crate) use stream::Stream;
 pub use text::{printable, Text};
 
 #[derive(Serialize)]

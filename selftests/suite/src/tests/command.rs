@@ -20,8 +20,8 @@ use crate::system;
 use crate::workload::Workload;
 
 pub const FINDING: i32 = 1;
-const FAILED: i32 = 3;
-const BUSY: i32 = 4;
+pub const FAILED: i32 = 3;
+pub const BUSY: i32 = 4;
 
 pub fn tests() -> Vec<Test> {
     vec![
@@ -48,7 +48,7 @@ pub fn command() -> Result<Command> {
 }
 
 /// Runs the command, which must exit with `status`. Returns its JSON, or else its complaint.
-fn sluice(arguments: &[&str], status: i32) -> Result<Value> {
+pub fn sluice(arguments: &[&str], status: i32) -> Result<Value> {
     let output = command()?.arg("--json").args(arguments).output();
     skip_unless(output.is_ok(), "needs sluice on the PATH")?;
     let output = output?;

@@ -2,6 +2,7 @@
 
 //! A slow reader costs time, not trace.
 
+use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 

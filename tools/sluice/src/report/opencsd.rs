@@ -7,6 +7,8 @@
 
 #![allow(unsafe_code)]
 
+mod follow;
+
 use std::cell::RefCell;
 use std::ffi::{c_char, c_int, c_void, CStr};
 use std::ptr;
@@ -16,6 +18,7 @@ use anyhow::{anyhow, ensure, Result};
 use libloading::Library;
 
 use super::metadata::Unit;
+pub use follow::Follower;
 
 const LIBRARY: &str = "libopencsd_c_api.so.1";
 const DECODER: &CStr = c"ETMV4I";
@@ -69,6 +72,8 @@ struct Api {
     attach: unsafe extern "C" fn(Handle, u8, c_int, Monitor, *const c_void) -> c_int,
     process: unsafe extern "C" fn(Handle, c_int, u32, u32, *const u8, *mut u32) -> c_int,
     stats: unsafe extern "C" fn(Handle, u8, *mut *const RawStats) -> c_int,
+    add_memory: unsafe extern "C" fn(Handle, u64, c_int, *const u8, u32) -> c_int,
+    set_output: unsafe extern "C" fn(Handle, follow::Output, *const c_void) -> c_int,
     _library: Library,
 }
 
@@ -88,6 +93,8 @@ fn api() -> Result<&'static Api> {
             attach: *library.get(b"ocsd_dt_attach_packet_callback")?,
             process: *library.get(b"ocsd_dt_process_data")?,
             stats: *library.get(b"ocsd_dt_get_decode_stats")?,
+            add_memory: *library.get(b"ocsd_dt_add_buffer_mem_acc")?,
+            set_output: *library.get(b"ocsd_dt_set_gen_elem_outfn")?,
             _library: library,
         })
     };
@@ -212,12 +219,7 @@ pub struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    /// Trace that is not `formatted` has one source.
-    pub fn new<L: Listener + 'a>(
-        library: &'a OpenCsd,
-        formatted: bool,
-        sources: impl Iterator<Item = (Unit, &'a RefCell<L>)>,
-    ) -> Result<Self> {
+    fn empty(library: &'a OpenCsd, formatted: bool) -> Result<Self> {
         let api = library.api;
         let kind = if formatted {
             SOURCE_FORMATTED
@@ -227,7 +229,7 @@ impl<'a> Decoder<'a> {
         // SAFETY: takes no pointer.
         let tree = unsafe { (api.create)(kind, DEFORMATTER_FLAGS) };
         ensure!(!tree.is_null(), "OpenCSD cannot create a decoder");
-        let mut decoder = Self {
+        Ok(Self {
             api,
             tree,
             formatted,
@@ -236,7 +238,17 @@ impl<'a> Decoder<'a> {
             failed: false,
             dropped: 0,
             unclaimed_before: 0,
-        };
+        })
+    }
+
+    /// Trace that is not `formatted` has one source.
+    pub fn new<L: Listener + 'a>(
+        library: &'a OpenCsd,
+        formatted: bool,
+        sources: impl Iterator<Item = (Unit, &'a RefCell<L>)>,
+    ) -> Result<Self> {
+        let mut decoder = Self::empty(library, formatted)?;
+        let (api, tree) = (library.api, decoder.tree);
         for (unit, listener) in sources {
             let (id, [idr0, idr1, idr2, idr8]) = (u32::from(unit.trace_id), unit.idr);
             ensure!(

@@ -27,6 +27,10 @@ pub struct Source {
 pub struct Attributes {
     pub has_no_throttle: bool,
     pub starts_paused: bool,
+    /// The `timestamp` term of Linux 7.0 and later. A larger value asks for fewer.
+    pub timestamp_interval: u64,
+    /// That of earlier kernels, which is only on or off.
+    pub has_timestamp_bit: bool,
 }
 
 impl Attributes {
@@ -37,6 +41,8 @@ impl Attributes {
         let attributes = Self {
             has_no_throttle: word(56) & (1 << 63) != 0,
             starts_paused: size >= 120 && word(112) & (1 << 32) != 0,
+            timestamp_interval: (word(8) >> 4) & 0xf,
+            has_timestamp_bit: word(8) & (1 << 28) != 0,
         };
         (word(0) as u32, attributes)
     }

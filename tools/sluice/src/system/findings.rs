@@ -2,17 +2,15 @@
 
 //! What would stop or degrade a recording on this machine, and the cure.
 
-use std::collections::BTreeSet;
+use std::fmt::{self, Display};
 use std::process::Command;
 
 use rustix::thread::{capabilities, CapabilitySet};
 use serde::Serialize;
 
-use super::sysfs::{Sysfs, DEVICES};
+use super::sysfs::{Sysfs, DEVICES, PMU};
 use super::{Sink, SLUICE};
 use Severity::{Degrades, Note, Stops};
-
-const PMU: &str = "sys/bus/event_source/devices/cs_etm";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -29,6 +27,17 @@ pub struct Finding {
     pub severity: Severity,
     pub cause: String,
     pub cure: String,
+}
+
+impl Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let effect = match self.severity {
+            Stops => "Stops a recording",
+            Degrades => "Degrades a recording",
+            Note => "Note",
+        };
+        writeln!(f, "{effect}: {}.\n  Cure: {}.", self.cause, self.cure)
+    }
 }
 
 /// Whoever would record.
@@ -50,6 +59,12 @@ impl User {
             perf_features: perf.map(|output| String::from_utf8_lossy(&output.stdout).into()),
         }
     }
+}
+
+/// Linux 7.0 moved the `timestamp` term, and an older perf still looks at its old bit. The kernel
+/// takes both. A `config` term makes perf leave out its defaults, so these have those too.
+pub fn terms_for_old_perf(timestamp: u64) -> String {
+    format!("config=0x10000000,timestamp={timestamp},contextid")
 }
 
 struct Survey<'a> {
@@ -82,6 +97,21 @@ pub fn all(sysfs: &Sysfs, sinks: &[Sink], user: &User) -> Vec<Finding> {
     survey.found
 }
 
+fn how_to_get_module(sysfs: &Sysfs) -> String {
+    let release = sysfs.release();
+    if !sysfs.has("var/lib/dkms/coresight-sluice") {
+        return "in Sluice's source, run make and sudo make install; the DKMS package of make deb \
+                does that for each new kernel"
+            .into();
+    }
+    let series: Vec<_> = release.split(['.', '-', '+']).take(2).collect();
+    format!(
+        "install linux-headers-{release} and the same version of linux-source-{}, and run sudo dkms \
+         autoinstall",
+        series.join(".")
+    )
+}
+
 impl Survey<'_> {
     fn add(&mut self, (id, severity): (&'static str, Severity), cause: &str, cure: &str) {
         self.found.push(Finding {
@@ -107,45 +137,20 @@ impl Survey<'_> {
         }
     }
 
-    /// The sinks to which the trace of `source` can flow.
-    fn reached(&self, cpu: &str, source: String) -> Vec<&Sink> {
-        let mut seen = BTreeSet::from([cpu.replace("cpu", "trbe")]);
-        let mut next = vec![source];
-        while let Some(device) = next.pop() {
-            let connections = format!("{DEVICES}/{device}/connections");
-            if seen.insert(device) {
-                let ports = self.sysfs.list(&connections).into_iter();
-                let outputs = ports.filter(|port| port.starts_with("out:"));
-                next.extend(
-                    outputs.filter_map(|port| self.sysfs.target(format!("{connections}/{port}"))),
-                );
-            }
-        }
-        self.sinks
-            .iter()
-            .filter(|sink| seen.contains(&sink.name))
-            .collect()
-    }
-
     fn paths(&mut self) {
-        let mut cpus = self.sysfs.list("sys/devices/system/cpu");
-        cpus.retain(|name| {
-            let online = self
-                .sysfs
-                .read(format!("sys/devices/system/cpu/{name}/online"));
-            let number = name
-                .strip_prefix("cpu")
-                .and_then(|number| number.parse::<u32>().ok());
-            number.is_some() && online.as_deref() != Some("0")
-        });
+        let cpus = self.sysfs.routes().0;
         let (mut sourceless, mut sinkless, mut small) = (vec![], vec![], vec![]);
-        for cpu in &cpus {
-            let source = self.sysfs.target(format!("{PMU}/{cpu}"));
-            match source.map(|source| self.reached(cpu, source)) {
-                None => sourceless.push(cpu.as_str()),
-                Some(sinks) if sinks.is_empty() => sinkless.push(cpu.as_str()),
+        for (cpu, route) in &cpus {
+            let sinks = route.as_ref().map(|devices| -> Vec<_> {
+                let sinks = self.sinks.iter();
+                sinks.filter(|sink| devices.contains(&sink.name)).collect()
+            });
+            let cpu = format!("cpu{cpu}");
+            match sinks {
+                None => sourceless.push(cpu),
+                Some(sinks) if sinks.is_empty() => sinkless.push(cpu),
                 Some(sinks) if sinks.iter().all(|sink| sink.stock_module().is_none()) => {
-                    small.push(cpu.as_str())
+                    small.push(cpu)
                 }
                 Some(_) => {}
             }
@@ -187,13 +192,20 @@ impl Survey<'_> {
                 .is_some_and(|module| sysfs.is_loaded(module))
         };
         let cause = "the stock driver loses trace when its buffer fills";
+        let has_module = sysfs.is_loaded(SLUICE) || sysfs.is_installed(SLUICE);
+        if !has_module {
+            let release = sysfs.release();
+            let cause = format!("Sluice has no module for the running kernel, {release}");
+            self.add(("no_module", Degrades), &cause, &how_to_get_module(sysfs));
+        }
         self.add_for(
             ("stock_driver", Degrades),
             |sink| sink.is_missed() && is_module(sink),
             cause,
             match sysfs.is_loaded(SLUICE) {
                 true => "sluice attach; if Sluice declines a sink, dmesg says why",
-                false => "sluice attach",
+                false if has_module => "sluice attach",
+                false => "get a module for this kernel, and then attach it or reboot",
             },
         );
         self.add_for(
@@ -297,10 +309,7 @@ impl Survey<'_> {
     }
 
     fn kernel(&mut self) {
-        let release = self
-            .sysfs
-            .read("proc/sys/kernel/osrelease")
-            .unwrap_or_default();
+        let release = self.sysfs.release();
         let config = self.sysfs.read(format!("boot/config-{release}"));
         if config.is_some_and(|config| !config.contains("CONFIG_PID_IN_CONTEXTIDR=y")) {
             self.add(
@@ -325,6 +334,19 @@ impl Survey<'_> {
                 "decode elsewhere, or build perf with CORESIGHT=1",
             ),
             Some(_) => {}
+        }
+        let version = user
+            .perf_features
+            .as_deref()
+            .and_then(|text| text.strip_prefix("perf version "));
+        let major = version.and_then(|version| version.split('.').next()?.parse::<u32>().ok());
+        let format = self.sysfs.read(format!("{PMU}/format/timestamp"));
+        if major.is_some_and(|major| major < 7) && format.is_some_and(|bits| bits.contains('-')) {
+            self.add(
+                ("old_perf", Note),
+                "this perf does not know this kernel's timestamps, and decodes a thread that moves between CPUs out of order",
+                &format!("use perf 7.0 or later, or record with -e cs_etm/{}/u", terms_for_old_perf(1)),
+            );
         }
         let paranoid = self.sysfs.read("proc/sys/kernel/perf_event_paranoid");
         // Only the kernels of some distributions have levels above 2.

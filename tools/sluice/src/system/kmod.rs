@@ -22,21 +22,27 @@ pub struct Kmod {
     _lock: File,
 }
 
+/// Keeps any other `sluice` from changing the kernel until the result is dropped.
+pub(crate) fn lock() -> Result<File> {
+    ensure!(
+        rustix::process::geteuid().is_root(),
+        "only root can change the drivers"
+    );
+    let lock = File::options()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(LOCK);
+    let lock = lock.with_context(|| format!("cannot open {LOCK}"))?;
+    flock(&lock, FlockOperation::LockExclusive)?;
+    Ok(lock)
+}
+
 impl Kmod {
     /// Waits for any other `sluice` that is changing the kernel. From then on, this process runs
     /// to its end.
     pub fn new(file: Option<PathBuf>) -> Result<Self> {
-        ensure!(
-            rustix::process::geteuid().is_root(),
-            "only root can change the drivers"
-        );
-        let lock = File::options()
-            .append(true)
-            .create(true)
-            .mode(0o600)
-            .open(LOCK);
-        let lock = lock.with_context(|| format!("cannot open {LOCK}"))?;
-        flock(&lock, FlockOperation::LockExclusive)?;
+        let lock = lock()?;
         ignore_interrupts();
         Ok(Self { file, _lock: lock })
     }

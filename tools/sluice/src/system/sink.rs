@@ -39,7 +39,7 @@ impl Sink {
             .collect()
     }
 
-    fn read(sysfs: &Sysfs, name: String) -> Self {
+    pub(crate) fn read(sysfs: &Sysfs, name: String) -> Self {
         let numbers = |group| {
             let directory = format!("{DEVICES}/{name}/{group}");
             let number = |file: String| {
@@ -70,7 +70,11 @@ impl Sink {
         }
     }
 
-    pub(super) fn file(&self, name: &str) -> String {
+    pub(crate) fn is_etr(&self) -> bool {
+        self.stock_module() == Some(TMC)
+    }
+
+    pub(crate) fn file(&self, name: &str) -> String {
         format!("{DEVICES}/{}/{name}", self.name)
     }
 

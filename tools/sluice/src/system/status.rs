@@ -55,16 +55,7 @@ impl Display for Status {
             } else {
                 ""
             };
-            let effect = match finding.severity {
-                Severity::Stops => "Stops a recording",
-                Severity::Degrades => "Degrades a recording",
-                Severity::Note => "Note",
-            };
-            writeln!(
-                f,
-                "{gap}{effect}: {}.\n  Cure: {}.",
-                finding.cause, finding.cure
-            )?;
+            write!(f, "{gap}{finding}")?;
         }
         if self.is_good() {
             writeln!(f, "\nFound nothing that would stop or degrade a recording.")?;

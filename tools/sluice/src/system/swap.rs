@@ -51,9 +51,9 @@ pub trait Kernel {
     fn offer(&self, device: &Device) -> Result<()>;
 }
 
-/// The refusal to swap under a recording.
+/// The refusal to change anything under a recording.
 #[derive(Debug)]
-pub struct Busy(String);
+pub struct Busy(pub(crate) String);
 
 impl Display for Busy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use super::{SLUICE, TMC, TRBE};
 
 pub const DEVICES: &str = "sys/bus/coresight/devices";
+pub const PMU: &str = "sys/bus/event_source/devices/cs_etm";
 
 /// The files under a root directory, which is `/` but in tests.
 pub struct Sysfs(pub PathBuf);
@@ -26,13 +27,13 @@ impl Sysfs {
         self.0.join(path).exists()
     }
 
-    pub(super) fn read(&self, path: impl AsRef<Path>) -> Option<String> {
+    pub(crate) fn read(&self, path: impl AsRef<Path>) -> Option<String> {
         let text = fs::read_to_string(self.0.join(path)).ok()?;
         Some(text.trim().to_owned())
     }
 
     /// The names in a directory, with `trbe2` before `trbe10`.
-    pub(super) fn list(&self, path: impl AsRef<Path>) -> Vec<String> {
+    pub(crate) fn list(&self, path: impl AsRef<Path>) -> Vec<String> {
         let entries = fs::read_dir(self.0.join(path))
             .into_iter()
             .flatten()
@@ -48,7 +49,7 @@ impl Sysfs {
     }
 
     /// The name of what a link points at.
-    pub(super) fn target(&self, link: impl AsRef<Path>) -> Option<String> {
+    pub(crate) fn target(&self, link: impl AsRef<Path>) -> Option<String> {
         let target = fs::read_link(self.0.join(link)).ok()?;
         Some(target.file_name()?.to_str()?.to_owned())
     }
@@ -58,13 +59,24 @@ impl Sysfs {
         self.has(format!("sys/module/{module}/initstate"))
     }
 
+    /// As `uname -r` prints it.
+    pub(crate) fn release(&self) -> String {
+        self.read("proc/sys/kernel/osrelease").unwrap_or_default()
+    }
+
+    /// Whether modprobe would find `module` for the running kernel.
+    pub(super) fn is_installed(&self, module: &str) -> bool {
+        let index = self.read(format!("lib/modules/{}/modules.dep", self.release()));
+        index.is_some_and(|index| index.contains(&format!("/{module}.ko")))
+    }
+
     /// The modules that use the symbols of `module`.
     pub(super) fn holders(&self, module: &str) -> Vec<String> {
         self.list(format!("sys/module/{module}/holders"))
     }
 
     /// What shows that a recording is active, if one is.
-    pub(super) fn activity(&self) -> Option<String> {
+    pub(crate) fn activity(&self) -> Option<String> {
         for device in self.list(DEVICES) {
             let enabled = self.read(format!("{DEVICES}/{device}/enable_source"));
             if enabled.is_some_and(|value| value != "0") {

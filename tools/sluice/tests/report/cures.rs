@@ -110,3 +110,18 @@ fn the_driver_and_its_throttle_come_first() {
         "leave the throttle on: perf record -e cs_etm//u -- a"
     );
 }
+
+#[test]
+fn a_kernel_is_asked_only_for_timestamps_that_it_has() {
+    let line = |config| {
+        let mut recording = truncated().made_by("perf record -e cs_etm//u a");
+        recording.config = Some(config);
+        line_within(&recording, 0)
+    };
+    assert_eq!(line(1 << 4), "perf record -e cs_etm/timestamp=12/u -- a");
+    assert_eq!(
+        line(1 << 28),
+        "taskset -c 0 perf record -e cs_etm/timestamp=0/u -- a"
+    );
+    assert_eq!(line(0), "perf record -e cs_etm//u -- a");
+}

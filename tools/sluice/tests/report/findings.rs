@@ -2,7 +2,7 @@
 
 //! Each finding comes with its condition, and not without it.
 
-use sluice::report::Report;
+use sluice::report::{Allowance, Report};
 
 use crate::recording::*;
 use crate::trace::*;
@@ -224,6 +224,18 @@ fn threads_need_ids() {
         unnamed
     );
     assert!(ids(&without(CONTEXT_IDS).with_moving_thread()).is_empty());
+}
+
+#[test]
+fn a_perf_that_is_older_than_the_kernel_gets_the_old_bit() {
+    let cure = |config| {
+        let mut recording = without(TIMESTAMPS).with_moving_thread();
+        recording.config = Some(config);
+        let report = Report::of(saved(&recording.file()).path(), Allowance(0));
+        report.unwrap().findings.remove(0).cure
+    };
+    assert!(cure(12 << 4).contains("cs_etm/config=0x10000000,timestamp=12,contextid/"));
+    assert!(cure(0).starts_with("leave timestamps on"));
 }
 
 #[test]

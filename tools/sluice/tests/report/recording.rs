@@ -90,6 +90,8 @@ pub struct Recording {
     /// Of the records that follow, if not [`TID`].
     pub tid: Option<u64>,
     pub pid: Option<u64>,
+    /// The event's, if not perf's default.
+    pub config: Option<u64>,
     pub config1: u64,
     /// By number.
     pub features: BTreeMap<usize, Vec<u8>>,
@@ -278,7 +280,7 @@ impl Recording {
         let time = if self.per_thread { 0 } else { 0x4 };
         words(&[
             (64 << 32) | 9,
-            0,
+            self.config.unwrap_or(1 << 4),
             1,
             0x1_0083 | time,
             0,

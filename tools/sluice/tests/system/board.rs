@@ -83,6 +83,10 @@ impl Board {
         board.write("sys/devices/system/cpu/cpufreq/boost", "0");
         board.write("proc/sys/kernel/perf_event_paranoid", "3");
         board.write("proc/sys/kernel/osrelease", "7.3.0");
+        board.write(
+            "lib/modules/7.3.0/modules.dep",
+            "updates/coresight_sluice.ko:",
+        );
         for (name, bus, ..) in PARTS {
             board.write(&format!("sys/bus/{bus}/devices/{name}/uevent"), "");
         }

@@ -166,3 +166,51 @@ fn users() {
     user.perf_features = None;
     expect(&board, &user, &[("no_perf", Stops, "")]);
 }
+
+#[test]
+fn a_kernel_without_the_module_is_not_told_to_attach() {
+    let board = Board::booted(&[TMC, TRBE]);
+    board.write("proc/sys/kernel/osrelease", "7.4.1+deb13-arm64");
+    let cure = |id| {
+        let findings = Status::of(&board.sysfs, &root()).findings.into_iter();
+        let mut cures = findings.filter_map(|found| (found.id == id).then_some(found.cure));
+        cures.next().unwrap_or_default()
+    };
+    assert!(cure("no_module").contains("make install"));
+    assert!(cure("stock_driver").starts_with("get a module"));
+
+    board.write("var/lib/dkms/coresight-sluice/0.1.0/source", "");
+    assert!(cure("no_module").contains("linux-source-7.4, and run sudo dkms autoinstall"));
+
+    let index = "lib/modules/7.4.1+deb13-arm64/modules.dep";
+    board.write(
+        index,
+        "updates/dkms/coresight_sluice.ko.xz: coresight.ko.xz",
+    );
+    assert_eq!(cure("no_module"), "");
+    assert_eq!(cure("stock_driver"), "sluice attach");
+}
+
+#[test]
+fn an_old_perf_is_named_only_on_a_kernel_that_has_moved_the_timestamp_term() {
+    let board = Board::booted(&[SLUICE, TMC]);
+    for (version, format, is_named) in [
+        ("6.12.57", "config:4-7", true),
+        ("6.12.57", "config:28", false),
+        ("7.0.1", "config:4-7", false),
+    ] {
+        board.write(
+            "sys/bus/event_source/devices/cs_etm/format/timestamp",
+            format,
+        );
+        let user = User {
+            perf_features: Some(format!("perf version {version}\n")),
+            ..root()
+        };
+        let findings = Status::of(&board.sysfs, &user).findings;
+        assert_eq!(
+            findings.iter().any(|found| found.id == "old_perf"),
+            is_named
+        );
+    }
+}

@@ -25,9 +25,9 @@ impl Case<'_> {
             );
             let command = self
                 .command()
-                .with_term("timestamp", "timestamp=12")
                 .with_term("cycacc", "")
                 .with_term("branch_broadcast", "");
+            let command = self.with_fewer_timestamps(command);
             self.lose(
                 "source_overflow",
                 "overflows",
@@ -262,13 +262,27 @@ impl Case<'_> {
                 "use a larger ring",
                 command
                     .clone()
-                    .with_ring_sizes([command.ring_sizes()[0], Some(larger)]),
+                    .with_ring_sizes([command.ring_sizes()[0], Some(larger)])
+                    .to_string(),
             ),
-            false => (NO_LARGER, less_trace(command)),
+            false => (NO_LARGER, self.with_fewer_timestamps(command.user_only())),
         };
         match self.audit.is_from_sluice {
             true => format!("{advice}: {command}"),
             false => format!("have root run `sluice attach`, and {advice}: {command}"),
+        }
+    }
+
+    fn with_fewer_timestamps(&self, command: Command) -> String {
+        let attributes = self.survey.attributes;
+        match (attributes.timestamp_interval, attributes.has_timestamp_bit) {
+            // This kernel has all or none. With none, only a program on one CPU decodes in order.
+            (0, true) => format!(
+                "taskset -c 0 {}",
+                command.with_term("timestamp", "timestamp=0")
+            ),
+            (1..12, _) => command.with_term("timestamp", "timestamp=12").to_string(),
+            _ => command.to_string(),
         }
     }
 
@@ -292,7 +306,3 @@ impl Case<'_> {
 }
 
 const NO_LARGER: &str = "make less trace, since you may have no larger ring";
-
-fn less_trace(command: Command) -> Command {
-    command.with_term("timestamp", "timestamp=12").user_only()
-}

@@ -10,6 +10,7 @@ use super::Severity::{Loss, Misread, Note};
 use super::{amount, list, Case};
 use crate::report::stream::ThreadIds;
 use crate::report::threads::Thread;
+use crate::system::terms_for_old_perf;
 
 impl Case<'_> {
     pub(super) fn misreadings(&mut self) {
@@ -27,6 +28,25 @@ impl Case<'_> {
             self.clock();
             self.kernel();
             self.code();
+        }
+    }
+
+    /// Returns that, and the cure.
+    fn why_no_timestamps(&self) -> (&'static str, String) {
+        let command = self.command().with_term("timestamp", "");
+        match self.survey.attributes.timestamp_interval {
+            0 => (
+                "the trace has no timestamps",
+                format!("leave timestamps on: {command}"),
+            ),
+            interval => (
+                "perf is older than the kernel, and does not know that the trace has timestamps",
+                format!(
+                    "use perf 7.0 or later, or set the bit that this one looks at: {}",
+                    (command.with_term("contextid", ""))
+                        .with_term("config=", &terms_for_old_perf(interval))
+                ),
+            ),
         }
     }
 
@@ -195,14 +215,11 @@ impl Case<'_> {
             if let Some(threads) =
                 moved(|thread| thread.has_moved).filter(|_| !survey.is_per_thread())
             {
-                let cure = format!(
-                    "leave timestamps on: {}",
-                    self.command().with_term("timestamp", "")
-                );
+                let (cause, cure) = self.why_no_timestamps();
                 self.add(
                     ("no_timestamps", Misread),
                     format!(
-                        "the trace has no timestamps, so perf decodes the pieces of {threads} out \
+                        "{cause}, so perf decodes the pieces of {threads} out \
                          of order, where they move between CPUs or rings"
                     ),
                     cure,
