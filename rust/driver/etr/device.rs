@@ -79,6 +79,9 @@ pub(super) struct Users {
     pub(super) capture: Capture,
 }
 
+// All that is pinned lies behind a pointer, which not every kernel's pointers say.
+impl Unpin for Users {}
+
 #[pin_data]
 pub(super) struct EtrDevice {
     etr: Arc<Etr>,
