@@ -4,11 +4,13 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{ensure, Context, Result};
 use fastrand::Rng;
 
+use super::command::command;
 use super::lifecycle::{kill_perf_after, tear_down, unload_behind_reader, TEARDOWN};
 use super::untrusted::thrash_tail;
 use super::Test;
@@ -133,7 +135,13 @@ impl Soak<'_> {
             _ => recording.open_gate().map(|()| 1)?,
         };
         self.count(disturbance, times.into());
-        let mut outcome = recording.finish()?.check(&[])?;
+        let finished = recording.finish()?;
+        // With any driver, perf cannot read a file whose header it wrote while a CPU came or went.
+        if disturbance == "hotplug" && has_torn_header(&finished.data)? {
+            self.count("torn headers", 1);
+            return Ok(());
+        }
+        let mut outcome = finished.check(&[])?;
         if disturbance == "stop" {
             outcome.manifest.signals = 0;
             outcome.manifest.interruptions = 0;
@@ -181,6 +189,11 @@ impl Soak<'_> {
         }
         Ok(())
     }
+}
+
+fn has_torn_header(data: &Path) -> Result<bool> {
+    let report = command()?.args(["report", "--json"]).arg(data).output()?;
+    Ok(String::from_utf8(report.stdout)?.contains(r#""id":"torn_header""#))
 }
 
 fn soak(rig: &Rig) -> Result<()> {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Reads the sections of a file that tell how it was recorded. A damaged one is read as far as it
-//! goes, since only the wording of a cure depends on it.
+//! goes, since the trace does not depend on it.
 
 /// The words of the recorder's command line.
 pub fn command_line(mut section: &[u8]) -> Vec<String> {
@@ -19,6 +19,27 @@ pub fn event_names(mut section: &[u8]) -> Vec<String> {
         take(rest, ids.checked_mul(8)?).map(|_| name)
     };
     (0..count).map_while(name).collect()
+}
+
+pub fn online_cpus(mut section: &[u8]) -> usize {
+    let [_available, online] = [number(&mut section), number(&mut section)];
+    online.unwrap_or(0)
+}
+
+/// How many CPUs have their scheduler's domains listed.
+pub fn cpus_with_domains(mut section: &[u8]) -> usize {
+    let rest = &mut section;
+    let [version, _most_domains] = [number(rest), number(rest)];
+    // A domain has two lists of CPUs, and from this version of /proc/schedstat on, a name.
+    let strings = 2 + usize::from(version >= Some(17));
+    let skip_cpu = || {
+        let (_cpu, domains) = (number(rest)?, number(rest)?);
+        (0..domains).try_for_each(|_| {
+            number(rest)?;
+            (0..strings).try_for_each(|_| string(rest).map(drop))
+        })
+    };
+    std::iter::from_fn(skip_cpu).count()
 }
 
 fn take<'a>(rest: &mut &'a [u8], len: usize) -> Option<&'a [u8]> {

@@ -31,8 +31,10 @@ const MOST_DESCRIPTION: u64 = 16 << 20;
 const MOST_FEATURE: u64 = 1 << 20;
 
 /// The sections that end a file, by their number.
+pub const CPU_COUNTS: u64 = 7;
 pub const COMMAND_LINE: u64 = 11;
 pub const EVENT_NAMES: u64 = 12;
+pub const SCHEDULER_DOMAINS: u64 = 32;
 const TRACE_INDEX: u64 = 18;
 const FIRST_OF_SIMPLEPERF: u64 = 128;
 
@@ -112,7 +114,9 @@ impl Input {
             let [start, size] = self.words(self.data.end + index * SECTION_SIZE)?;
             self.section(start, size)?;
             match number as u64 {
-                number @ (COMMAND_LINE | EVENT_NAMES) if size <= MOST_FEATURE => {
+                number @ (CPU_COUNTS | COMMAND_LINE | EVENT_NAMES | SCHEDULER_DOMAINS)
+                    if size <= MOST_FEATURE =>
+                {
                     self.features.push((number, self.bytes(start, size)?))
                 }
                 TRACE_INDEX => self.has_index = true,

@@ -53,6 +53,8 @@ pub struct Survey {
     pub is_compressed: bool,
     /// The trace units are described only after some trace.
     pub is_described_late: bool,
+    /// Two parts of the header differ on how many CPUs were online.
+    pub has_torn_header: bool,
     /// A ring's first trace is in an earlier file.
     pub is_continuation: bool,
     /// Known only where the file has its command line.
@@ -81,6 +83,8 @@ struct Notes {
     metadata: Option<Metadata>,
     is_compressed: bool,
     is_described_late: bool,
+    online_cpus: usize,
+    cpus_with_domains: Option<usize>,
     command_line: Vec<String>,
     event_names: Vec<String>,
     /// By PMU.
@@ -135,6 +139,12 @@ impl Notes {
             }
             Event::Feature(input::EVENT_NAMES, body) => {
                 self.event_names = features::event_names(body)
+            }
+            Event::Feature(input::CPU_COUNTS, body) => {
+                self.online_cpus = features::online_cpus(body)
+            }
+            Event::Feature(input::SCHEDULER_DOMAINS, body) => {
+                self.cpus_with_domains = Some(features::cpus_with_domains(body))
             }
             Event::Compressed => self.is_compressed = true,
             Event::TraceId { cpu, sink, id } => drop(self.announced.insert(cpu, (sink, id))),
@@ -210,6 +220,9 @@ impl Survey {
             snapshot: metadata.snapshot,
             is_compressed: notes.is_compressed,
             is_described_late: notes.is_described_late,
+            has_torn_header: notes
+                .cpus_with_domains
+                .is_some_and(|listed| listed < notes.online_cpus),
             is_continuation: !metadata.snapshot
                 && notes.chunks.values().any(|chunks| chunks[0].offset > 0),
             is_filtered: (notes.command_line.iter())

@@ -239,6 +239,31 @@ fn a_perf_that_is_older_than_the_kernel_gets_the_old_bit() {
 }
 
 #[test]
+fn the_header_must_list_each_cpu_that_it_says_was_online() {
+    let numbers =
+        |numbers: &[u32]| -> Vec<u8> { numbers.iter().flat_map(|n| n.to_le_bytes()).collect() };
+    let with_online = |online| {
+        after(|recording| {
+            let cpu = |cpu| {
+                [
+                    numbers(&[cpu, 1, 0]),
+                    string("MC"),
+                    string("3"),
+                    string("0-1"),
+                ]
+                .concat()
+            };
+            recording.features.insert(7, numbers(&[4, online]));
+            recording
+                .features
+                .insert(32, [numbers(&[17, 1]), cpu(0), cpu(1)].concat());
+        })
+    };
+    assert!(with_online(1).is_empty() && with_online(2).is_empty());
+    assert_eq!(with_online(3), ["torn_header"]);
+}
+
+#[test]
 fn a_thread_that_moves_needs_a_clock() {
     assert_eq!(
         ids(&without(TIMESTAMPS).with_moving_thread()),

@@ -86,6 +86,12 @@ impl Case<'_> {
                  gives up",
                 "record without --tail-synthesize or --overwrite",
             ),
+            (
+                "torn_header",
+                survey.has_torn_header,
+                "a CPU came or went while perf wrote the file's header, so perf refuses the file",
+                "keep the CPUs online until perf has ended",
+            ),
             // The kernel announces a trace ID once.
             (
                 "no_trace_ids",
