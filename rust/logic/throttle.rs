@@ -96,21 +96,21 @@ impl Waiter {
             return false;
         }
         let blocked_since = self.blocked_since.take().unwrap_or(since);
-        let (sleep, timeout) = match awaited {
-            Awaited::AuxRoom => (MAX_SLEEP, cx.settings.throttle_timeout()),
-            Awaited::DataRoom => (0, cx.settings.throttle_timeout()),
+        let sleep = match awaited {
+            Awaited::AuxRoom => MAX_SLEEP,
+            Awaited::DataRoom => 0,
             // This backs off, since a trace of the kernel takes each peek from the reserve.
             Awaited::Switch => {
                 self.blocked_since = Some(blocked_since);
-                let waited = since.saturating_sub(blocked_since);
-                (waited.min(MAX_SLEEP), Nanos::MAX)
+                since.saturating_sub(blocked_since).min(MAX_SLEEP)
             }
         };
         cx.watched.watch().set_wait(Wait {
             since,
             tail: cx.event.handle().map_or(0, |handle| cx.ring.tail(&handle)),
             retry_at: since.saturating_add(sleep),
-            timeout,
+            timeout: cx.settings.throttle_timeout(),
+            awaits_switch: awaited == Awaited::Switch,
             is_stopping: task.is_stopping,
         });
         true

@@ -50,6 +50,8 @@ pub(crate) struct Wait {
     pub(crate) retry_at: Nanos,
     /// How long to wait for a reader that frees nothing.
     pub(crate) timeout: Nanos,
+    /// It waits for a switch. That is no fault of the reader's, unless the data ring is low too.
+    pub(crate) awaits_switch: bool,
     /// It would have stopped if it could run its handler. The reader may have, as on Ctrl-Z.
     pub(crate) is_stopping: bool,
 }
@@ -57,7 +59,7 @@ pub(crate) struct Wait {
 /// What the watcher knows of one ring.
 pub(crate) struct Watch<K: Kernel> {
     /// A [`Wait`]. Reading half of a new one costs a needless wake-up, or a tick.
-    wait: [K::Atomic; 5],
+    wait: [K::Atomic; 6],
     /// The furthest tails seen. A reader that moves one back and forth frees nothing.
     aux_tail: K::Atomic,
     data_tail: K::Atomic,
@@ -80,6 +82,7 @@ impl<K: Kernel> Watch<K> {
             wait.tail as u64,
             wait.retry_at,
             wait.timeout,
+            wait.awaits_switch.into(),
             wait.is_stopping.into(),
         ];
         for (word, value) in self.wait.iter().zip(words) {
@@ -88,12 +91,14 @@ impl<K: Kernel> Watch<K> {
     }
 
     fn wait(&self) -> Wait {
-        let [since, tail, retry_at, timeout, is_stopping] = self.wait.each_ref().map(Atomic::get);
+        let [since, tail, retry_at, timeout, awaits_switch, is_stopping] =
+            self.wait.each_ref().map(Atomic::get);
         Wait {
             since,
             tail: tail as usize,
             retry_at,
             timeout,
+            awaits_switch: awaits_switch != 0,
             is_stopping: is_stopping != 0,
         }
     }
@@ -190,7 +195,9 @@ impl Watcher {
             watch.note_tails(&page);
             if ring.has_sleepers() {
                 let wait = watch.wait();
-                timeout = timeout.min(wait.timeout);
+                if !wait.awaits_switch || page.is_data_low() {
+                    timeout = timeout.min(wait.timeout);
+                }
                 is_stopping |= wait.is_stopping;
             }
         }

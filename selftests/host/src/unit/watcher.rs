@@ -51,6 +51,7 @@ struct Rig {
     now: Nanos,
     expiry: Option<Nanos>,
     is_stopping: bool,
+    awaits_switch: bool,
 }
 
 impl Rig {
@@ -70,6 +71,7 @@ impl Rig {
             now: 0,
             expiry: None,
             is_stopping: false,
+            awaits_switch: false,
         };
         rig.sleep(count);
         rig
@@ -82,6 +84,7 @@ impl Rig {
             tail: self.rings[0].page.get().aux_tail,
             retry_at: Nanos::MAX,
             timeout: TIMEOUT,
+            awaits_switch: self.awaits_switch,
             is_stopping: self.is_stopping,
         });
         self.expiry = self.watcher.start(self.now).or(self.expiry);
@@ -222,4 +225,17 @@ fn only_what_is_freed_after_a_timeout_ends_it() {
     assert!(rig.has_timed_out() && !shows_progress(&rig.rings[1]));
     rig.change(1, |page| page.aux_tail = 32);
     assert!(shows_progress(&rig.rings[1]));
+}
+
+#[test]
+fn a_wait_for_a_switch_times_out_only_if_the_data_ring_keeps_it_asleep() {
+    let mut rig = Rig::with_sleepers(0);
+    rig.awaits_switch = true;
+    rig.sleep(1);
+    rig.run(2 * TIMEOUT);
+    assert_eq!(rig.sleepers(), 1);
+
+    rig.change(0, |page| page.data_head = page.data_size);
+    rig.run(TIMEOUT + SECOND);
+    assert_eq!(rig.sleepers(), 0);
 }
