@@ -54,7 +54,7 @@ impl Ring {
         self.traces_kernel && !self.task_bound && !self.overwrite
     }
 
-    /// Returns how many bytes a record may take.
+    /// Returns how many bytes a record should take at most.
     pub(crate) fn room(&self, handle: &Handle) -> usize {
         if self.overwrite {
             // perf drops a record whole once any part of it is overwritten.

@@ -112,7 +112,11 @@ impl<S: Slots> Quiesce<S> {
     }
 
     pub(super) fn contains(&self, cpu: usize) -> bool {
-        self.slots.get(cpu).is_some_and(Option::is_some)
+        self.get(cpu).is_some()
+    }
+
+    pub(super) fn get(&self, cpu: usize) -> Option<&Member> {
+        self.slots.get(cpu)?.as_ref()
     }
 
     pub(super) fn get_mut(&mut self, cpu: usize) -> Option<&mut Member> {

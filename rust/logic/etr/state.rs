@@ -41,6 +41,8 @@ struct Chunk {
     /// It follows a gap, and lasts until the reader has caught up or it is old. Switches would save
     /// nothing meanwhile, and each would stop every CPU.
     awaits_reader: bool,
+    /// The CPU that is copying the previous chunk, if it may take interrupts before it has finished.
+    copier: Option<usize>,
 }
 
 /// What a CPU does about a [`Level`] once it has dropped the lock.
@@ -165,9 +167,8 @@ impl<P: TmcPort, S: Slots> State<P, S> {
         fill: Fill,
         uncommitted: usize,
     ) -> (Level, AfterUnlock) {
-        let (cpu, capacity) = (cx.env.id(), self.tmc.buffer_size());
-        let room = output::room(cx).saturating_sub(uncommitted);
-        self.chunk.last_fill = fill.pending(capacity);
+        let (cpu, room) = (cx.env.id(), output::room(cx).saturating_sub(uncommitted));
+        self.chunk.last_fill = fill.pending(self.tmc.buffer_size());
         self.quiesce.mark_responsive(cpu);
         let (mut after, mut is_producing) = (AfterUnlock::default(), false);
         self.update_member(cx, |member| {
@@ -197,7 +198,7 @@ impl<P: TmcPort, S: Slots> State<P, S> {
         let level = Level {
             fill,
             started: self.chunk.started,
-            capacity,
+            capacity: self.capacity(cx),
             room: self.usable_room(cx, room),
             wanted: self.wanted(cx, uncommitted, is_destination),
             has_watermark: watermark.is_some(),
@@ -209,6 +210,14 @@ impl<P: TmcPort, S: Slots> State<P, S> {
             is_producing,
         };
         (level, after)
+    }
+
+    /// Returns the most that the chunk may hold. Nobody can switch while a copy has the spare
+    /// buffer, so if that CPU turns interrupts off, the others may have to leave the chunk to it.
+    fn capacity(&self, cx: &Context<'_, impl Env>) -> usize {
+        let copier = self.chunk.copier.filter(|_| cx.ring.is_lossless());
+        let room = (copier.and_then(|cpu| self.quiesce.get(cpu))).map(|member| member.room);
+        room.unwrap_or(usize::MAX).min(self.tmc.buffer_size())
     }
 
     fn rooms(&self) -> impl Iterator<Item = usize> + '_ {
@@ -476,6 +485,7 @@ impl<P: TmcPort, S: Slots> State<P, S> {
             let watermark = self.watermark(cx, len).filter(|_| !awaits_reader);
             self.tmc.restart(watermark);
             self.note_start(cx, watermark, awaits_reader);
+            self.chunk.copier = (len > budget::MAX_COPY).then_some(cpu);
             let paused = self.chunk.started.saturating_sub(paused_at);
             cx.env.report(Stat::Switch { sources, paused });
         }
@@ -527,7 +537,7 @@ impl<P: TmcPort, S: Slots> State<P, S> {
 
     /// Takes back the buffer of a copy that has ended.
     pub(super) fn end_copy(&mut self, cx: &Context<'_, impl Env>, buffer: P::Buffer) {
-        self.spare = Some(buffer);
+        (self.spare, self.chunk.copier) = (Some(buffer), None);
         self.quiesce.status.is_copying = false;
         self.quiesce.extend_round(cx.env.now(), Nanos::MAX);
     }
