@@ -27,6 +27,9 @@ pub(crate) const MIN_RING: usize = 64 << 10;
 /// A larger reserve would buy nothing: this one covers 100 µs at the default rate.
 const MAX_QUANTUM: usize = 256 << 10;
 
+/// perf drops the record that a snapshot cuts, so a snapshot's chunks are short.
+const SNAPSHOT_CHUNK: usize = 64 << 10;
+
 /// The most that is copied in one interrupt.
 pub(crate) const MAX_COPY: usize = 336 << 10;
 
@@ -116,6 +119,14 @@ fn quanta(ring: &Ring, count: usize) -> usize {
     quantum(ring).saturating_mul(count)
 }
 
+/// Returns the least watermark.
+fn shortest_chunk(ring: &Ring) -> usize {
+    match ring.overwrite {
+        true => quantum(ring).min(SNAPSHOT_CHUNK),
+        false => quantum(ring),
+    }
+}
+
 /// Returns whether `room` is too little to let producers run.
 pub(crate) fn is_low(ring: &Ring, room: usize) -> bool {
     room < quanta(ring, 3)
@@ -133,7 +144,7 @@ pub(crate) fn watermark(ring: &Ring, space: usize, wanted: usize) -> usize {
     let wanted = whole_frames(wanted.saturating_add(FRAME - 1));
     wanted
         .min(space.saturating_sub(quanta(ring, 2)))
-        .max(quantum(ring))
+        .max(shortest_chunk(ring))
 }
 
 /// Returns the best length for a chunk that is copied. That of one source takes one interrupt, with
@@ -179,7 +190,7 @@ pub(crate) fn plan(ring: &Ring, level: &Level, pace: &Pace, now: Nanos) -> Plan 
     let until_old = MAX_AGE.checked_sub(age).filter(|&left| left > 0);
     let until_old = until_old.unwrap_or(MAX_AGE);
     // A little past the watermark, so that one poll is enough at a steady rate.
-    let aim = watermark.saturating_add(quantum / 4);
+    let aim = watermark.saturating_add(shortest_chunk(ring) / 4);
     let until_due = match switch {
         true => until_old,
         false => time_for(aim.saturating_sub(pending), pace.recent_rate).min(until_old),

@@ -2,7 +2,7 @@
 
 //! Several CPUs on one ETR.
 
-use super::{full_size, played, WAIT};
+use super::{full_size, played, TRBE, WAIT};
 use crate::{
     cost::BUS_RATE,
     logic::time::Nanos,
@@ -95,6 +95,62 @@ fn a_task_waits_for_a_cpu_with_interrupts_off_that_is_about_to_leave() {
             (run(0, 0, 60 * KIB), 0),
         ];
         assert_complete(&setup, &steps);
+    }
+}
+
+#[test]
+fn a_cpu_that_puts_off_its_copy_is_left_no_more_than_its_ring_takes() {
+    let setup = Setup {
+        board: full_size(false),
+        ring_size: 4 * MIB,
+        backlog: vec![(0, 2800 * KIB), (0, 2800 * KIB)],
+        slowness: 25,
+        ..Setup::default()
+    };
+    // The first absence makes the chunk long, and the second comes while that is being copied.
+    let absent = |cpu, time| (Absent { cpu, time }, 0);
+    for delay in (0..500).step_by(25) {
+        let steps = [
+            (run(0, 0, 0), 10 * MICROSECOND),
+            (run(1, 1, 900 * KIB), 10 * MICROSECOND),
+            absent(0, 2 * MILLISECOND),
+            (WAIT, 2 * MILLISECOND + delay * MICROSECOND),
+            absent(0, 3 * MILLISECOND),
+            (run(1, 1, 900 * KIB), 5 * MILLISECOND),
+        ];
+        assert_complete(&setup, &steps);
+    }
+}
+
+#[test]
+fn a_snapshot_keeps_a_late_chunk_that_fits_the_ring() {
+    let setup = Setup {
+        board: full_size(false),
+        mode: Mode::Snapshot,
+        ..Setup::default()
+    };
+    let steps = [
+        NO_TICKS,
+        (run(0, 0, 48 * KIB), MILLISECOND),
+        (Block { task: 0 }, MILLISECOND),
+    ];
+    let stats = played(setup, &steps).stats();
+    assert!(stats.bytes >= 48 * KIB as u64 && stats.partial_records == 0);
+}
+
+#[test]
+fn a_snapshot_of_a_large_ring_has_short_records() {
+    for board in [full_size(false), full_size(true), TRBE] {
+        let setup = Setup {
+            board,
+            mode: Mode::Snapshot,
+            ring_size: 4 * MIB,
+            rate: 250,
+            ..Setup::default()
+        };
+        let stats = played(setup, &[(run(0, 0, 2 * MIB), 20 * MILLISECOND)]).stats();
+        let mean = (stats.bytes / stats.records) as usize;
+        assert!((64 * KIB..100 * KIB).contains(&mean), "{board:?}: {mean}");
     }
 }
 
