@@ -61,10 +61,13 @@ pub fn run(paths: &Paths, options: &PlanOptions) -> Result<u8> {
         passes: options.resume.then(passes).transpose()?,
         summary: Mutex::default(),
     };
-    let (host, boards) = iter::zip(1.., &lines).partition(|(_, line)| line.is_for_host());
+    let (host, boards): (_, Vec<_>) =
+        iter::zip(1.., &lines).partition(|(_, line)| line.is_for_host());
+    let (alone, boards) = (boards.into_iter()).partition(|(_, line)| line.needs_every_core());
     // A command on the host may use every core.
     plan.run_all(host, 1)?;
     plan.run_all(boards, options.jobs.get())?;
+    plan.run_all(alone, 1)?;
 
     let summary = plan.summary.into_inner()?;
     if summary.has_failures() {

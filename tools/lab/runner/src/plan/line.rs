@@ -24,6 +24,13 @@ impl Line {
         self.host_inputs().is_some()
     }
 
+    /// A board on the real clock has a thread for each CPU, and must keep up with time.
+    pub fn needs_every_core(&self) -> bool {
+        self.options
+            .windows(2)
+            .any(|pair| pair == ["--clock", "real"])
+    }
+
     pub fn name(&self) -> String {
         match self.is_for_host() {
             true => HOST.to_owned(),
