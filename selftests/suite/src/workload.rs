@@ -27,6 +27,7 @@ pub struct Workload {
     options: Vec<String>,
     cpus: Option<String>,
     launcher: Vec<String>,
+    filler: Option<u64>,
 }
 
 impl Workload {
@@ -38,6 +39,7 @@ impl Workload {
             options: Vec::new(),
             cpus: None,
             launcher: Vec::new(),
+            filler: None,
         }
     }
 
@@ -59,6 +61,14 @@ impl Workload {
     pub fn on(self, cpus: &[usize]) -> Self {
         Self {
             cpus: Some(cpu_list(cpus)),
+            ..self
+        }
+    }
+
+    /// Sets how many barriers `--fit-bus` puts in each step.
+    pub fn filler(self, barriers: u64) -> Self {
+        Self {
+            filler: Some(barriers),
             ..self
         }
     }
@@ -96,7 +106,10 @@ impl Workload {
         words.extend_from_slice(&self.options);
         if rig.options.fit_bus {
             // A barrier lasts as long as the bus needs for a step, with timestamps.
-            let filler = format!("--filler={}", self.walkers_at_once(rig));
+            let filler = format!(
+                "--filler={}",
+                self.filler.unwrap_or(self.walkers_at_once(rig))
+            );
             words.extend([filler, "--barriers".to_owned()]);
         }
         (words, watch)

@@ -77,7 +77,7 @@ fn attach(rig: &Rig) -> Result<Value> {
 }
 
 /// Runs `test` with the stock driver, and attaches Sluice again whatever comes of it.
-fn detached(rig: &Rig, test: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn detached(rig: &Rig, test: impl FnOnce() -> Result<()>) -> Result<()> {
     sluice(&["detach"], 0)?;
     let is_stock = rig.sink.driver() == Some(Driver::Stock);
     let outcome = test();

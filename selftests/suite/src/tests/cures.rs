@@ -4,47 +4,81 @@
 
 use std::fs;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{ensure, Context, Result};
 use serde_json::Value;
+use sluice_check::report::Report;
 
-use super::command::{command, entry};
+use super::command::{command, detached, entry};
 use super::throttle::allow_unprivileged_perf;
 use super::{Test, SMALL_RING};
 use crate::ktap::{note, skip_unless};
 use crate::process::output_of;
 use crate::record::NOBODY;
 use crate::rig::Rig;
-use crate::workload::Workload;
+use crate::sink::Sink;
+use crate::system::Setting;
+use crate::workload::{Watch, Workload};
 
-/// Each finding, and a line that leaves a `perf.data` with it.
-const MISREADINGS: [(&str, &str); 7] = [
-    ("compressed", "perf record -e cs_etm//u -z PROGRAM"),
+const ROOT: u32 = 0;
+
+const PLAIN: &str = "perf record -e cs_etm//u PROGRAM";
+
+/// Each finding, who records, and a line that leaves a `perf.data` with it on any board.
+const MISTAKES: [(&str, u32, &str); 11] = [
+    ("compressed", NOBODY, "perf record -e cs_etm//u -z PROGRAM"),
     (
         "late_description",
+        NOBODY,
         "perf record -e cs_etm//u --tail-synthesize PROGRAM",
     ),
     (
         "pipe_mode",
+        NOBODY,
         "perf record -e cs_etm//u -o - PROGRAM >perf.data",
     ),
     (
         "no_timestamps",
+        NOBODY,
         "perf record -e cs_etm/timestamp=0/u PROGRAM",
     ),
     (
         "no_thread_ids",
+        NOBODY,
         "perf record -e cs_etm/contextid=0/u PROGRAM",
     ),
     (
+        "no_thread_ids.namespace",
+        ROOT,
+        "unshare --pid --fork --mount-proc perf record -e cs_etm//u PROGRAM",
+    ),
+    (
         "untraced_tasks",
-        "perf record -e cs_etm//u --per-thread PROGRAM",
+        NOBODY,
+        "perf record -e cs_etm//u --per-thread taskset -c 0 PROGRAM",
     ),
     (
         "no_trace_ids",
+        NOBODY,
         "perf record -e cs_etm//u --switch-output sh -c 'kill -USR2 $PPID; sleep 1; PROGRAM' && \
          mv $(ls perf.data.* | tail -1) perf.data",
+    ),
+    (
+        "refused_start",
+        NOBODY,
+        "perf record -e cs_etm/branch_broadcast/u PROGRAM",
+    ),
+    (
+        "no_mappings",
+        NOBODY,
+        "perf record -e cs_etm//u --synth=no -p PID",
+    ),
+    (
+        "replaced_code",
+        NOBODY,
+        "perf record -e cs_etm//u setarch -R sh -c 'exec /bin/true'",
     ),
 ];
 
@@ -52,73 +86,231 @@ pub fn tests() -> Vec<Test> {
     let mut tests = vec![
         Test::new("command.cures.full_ring", full_ring),
         Test::new("command.cures.throttle_off", throttle_off),
+        Test::new("command.cures.full_data_ring", full_data_ring),
+        Test::new("command.cures.gap", gap),
+        Test::new("command.cures.reused_id", reused_id),
+        Test::new("command.cures.snapshot_hole", snapshot_hole),
+        Test::new("cures.etr.missing_trace", missing_trace),
+        Test::new("cures.etr.kernel_as_guest", kernel_as_guest),
+        Test::new("cures.unreachable_cpu", unreachable_cpu),
+        Test::new("cures.trbe.several_sinks", |rig| {
+            let line = "perf record -e cs_etm//u --per-thread PROGRAM";
+            on_trbes(rig, "several_sinks", line)
+        }),
+        Test::new("cures.trbe.threads_merged", |rig| {
+            let line = "perf record -e cs_etm//u --per-thread -p PID";
+            on_trbes(rig, "threads_merged", line)
+        }),
+        Test::new("cures.old_perf", old_perf),
+        Test::new("cures.slow_clock", slow_clock),
+        Test::new("cures.source_overflow", source_overflow),
     ];
-    tests.extend(MISREADINGS.map(|(id, line)| {
-        Test::new(format!("command.cures.{id}"), move |rig| {
-            let workload = Workload::of(SMALL_RING).walkers(2).rounds(8);
-            follow(rig, id, line, &workload.with("--migrate"))
+    tests.extend(MISTAKES.map(|(name, user, line)| {
+        Test::new(format!("command.cures.{name}"), move |rig| {
+            let id = name.split('.').next().unwrap_or(name);
+            Shell::new(rig, user, &moving())?.follow(id, line)
         })
     }));
     tests
 }
 
-/// Does all as a user without privilege, in a directory of its own.
-fn follow(rig: &Rig, id: &str, flawed: &str, workload: &Workload) -> Result<()> {
-    rig.need_cpus(2)?;
-    let _paranoia = allow_unprivileged_perf()?;
-    let (mut sluice, directory) = (command()?, rig.new_file("cure"));
-    let runs = sluice.arg("--version").uid(NOBODY).output().is_ok();
-    skip_unless(runs, "needs a sluice that any user may run")?;
-    let sluice = sluice.get_program().to_string_lossy();
-    fs::create_dir(&directory)?;
-    std::os::unix::fs::chown(&directory, Some(NOBODY), None)?;
-    let (words, watch) = workload.prepare(rig);
-    let run = |line: &str| {
+/// A user's shell, in a directory of its own.
+struct Shell<'a> {
+    rig: &'a Rig<'a>,
+    user: u32,
+    directory: PathBuf,
+    sluice: String,
+    program: String,
+    watch: Watch,
+    _paranoia: Setting,
+}
+
+impl<'a> Shell<'a> {
+    fn new(rig: &'a Rig, user: u32, workload: &Workload) -> Result<Self> {
+        rig.need_cpus(2)?;
+        let (mut sluice, directory) = (command()?, rig.new_file("cure"));
+        let runs = sluice.arg("--version").uid(user).output().is_ok();
+        skip_unless(runs, "needs a sluice that any user may run")?;
+        fs::create_dir(&directory)?;
+        std::os::unix::fs::chown(&directory, Some(user), None)?;
+        let (words, watch) = workload.prepare(rig);
+        Ok(Self {
+            rig,
+            user,
+            directory,
+            sluice: sluice.get_program().to_string_lossy().into(),
+            program: words.join(" "),
+            watch,
+            _paranoia: allow_unprivileged_perf()?,
+        })
+    }
+
+    /// Runs `line`, in which `PROGRAM` starts the workload and `PID` is one that has started.
+    fn run(&self, line: &str) -> Result<String> {
         // Build IDs and BPF events are of no use here, and slow to gather under emulation.
         // Without `-o`, perf would write to our pipe.
         let perf = "perf record --no-buildid --no-bpf-event -o perf.data";
-        let line = line.replace("perf record", perf);
-        let line = format!("echo go | {}", line.replace("PROGRAM", &words.join(" ")));
+        let line = match line.replace("perf record", perf).split_once("PID") {
+            // perf answers on the gate, once it is recording.
+            Some((perf, "")) => format!(
+                "rm -f gate; mkfifo gate; PROGRAM <>gate >output & \
+                 until grep -q ready output; do sleep 0.1; done; \
+                 echo ping | {perf} $! --control=fd:0,3 3>gate; wait; cat output; rm output"
+            ),
+            _ => format!("echo go | {}", line.replace("perf record", perf)),
+        };
         let mut shell = Command::new("sh");
-        shell.args(["-c", &line]).current_dir(&directory);
-        output_of(shell.uid(NOBODY).gid(NOBODY).env("HOME", &directory))
-    };
+        shell.args(["-c", &line.replace("PROGRAM", &self.program)]);
+        shell
+            .current_dir(&self.directory)
+            .env("HOME", &self.directory);
+        output_of(shell.uid(self.user).gid(self.user))
+    }
 
-    run(flawed)?;
-    let report = run(&format!("{sluice} --json report; true"))?;
-    let report: Value = serde_json::from_str(&report)?;
-    let cure = entry(&report["findings"], "id", id)?["cure"].as_str();
-    let (_, line) = (cure.and_then(|cure| cure.split_once(": "))).context("no command line")?;
-    note(line);
+    /// Records with `line`, which must lead to the finding `id`. Returns its cure.
+    fn provoke(&self, id: &str, line: &str) -> Result<String> {
+        self.run(line)?;
+        let report = self.run(&format!("{} --json report; true", self.sluice))?;
+        let report: Value = serde_json::from_str(&report)?;
+        let cure = entry(&report["findings"], "id", id)?["cure"].as_str();
+        Ok(cure.context("no cure")?.into())
+    }
 
-    fs::write(&watch.output, run(line)?)?;
-    run(&format!("{sluice} report --strict"))?;
-    let data = rig.new_file("data");
-    fs::copy(directory.join("perf.data"), &data)?;
-    let checked = rig.check(&data, &watch.output, &[])?;
-    note(&checked);
-    ensure!(checked.is_flawless(), "that is no cure");
-    Ok(())
+    /// Does as `cure` says, which must satisfy `report`. Returns what the exact checker finds.
+    fn apply(&self, cure: &str) -> Result<Report> {
+        note(cure);
+        if let Some((_, rest)) = cure.split_once("have root run `") {
+            let line = rest.split('`').next().unwrap_or(rest);
+            output_of(Command::new("sh").args(["-c", &line.replace("sluice", &self.sluice)]))?;
+        }
+        let (_, line) = cure.split_once(": ").context("no command line")?;
+        fs::write(&self.watch.output, self.run(line)?)?;
+        self.run(&format!("{} report --strict >&2", self.sluice))?;
+        let data = self.rig.new_file("data");
+        fs::copy(self.directory.join("perf.data"), &data)?;
+        let checked = self.rig.check(&data, &self.watch.output, &[])?;
+        note(&checked);
+        Ok(checked)
+    }
+
+    fn expect_cured(&self, cure: &str) -> Result<()> {
+        ensure!(self.apply(cure)?.is_flawless(), "that is no cure");
+        Ok(())
+    }
+
+    fn follow(&self, id: &str, line: &str) -> Result<()> {
+        self.expect_cured(&self.provoke(id, line)?)
+    }
 }
 
-/// A workload during which perf reads nothing.
-fn unread() -> Workload {
-    let stopping_perf = r#"sh -c 'kill -STOP $PPID; "$@"; kill -CONT $PPID' sh"#;
-    Workload::of(4 * SMALL_RING).through([stopping_perf])
+fn moving() -> Workload {
+    let workload = Workload::of(SMALL_RING).walkers(2).rounds(8);
+    workload.with("--migrate")
+}
+
+/// Has perf read nothing during `workload`.
+fn unread(workload: Workload) -> Workload {
+    workload.through([r#"sh -c 'kill -STOP $PPID; "$@"; kill -CONT $PPID' sh"#])
 }
 
 fn full_ring(rig: &Rig) -> Result<()> {
     let _off = rig.sink.set_flow("throttle", 0)?;
-    follow(
-        rig,
-        "full_ring",
-        "perf record -e cs_etm//u PROGRAM",
-        &unread(),
-    )
+    Shell::new(rig, NOBODY, &unread(Workload::of(4 * SMALL_RING)))?.follow("full_ring", PLAIN)
 }
 
 fn throttle_off(rig: &Rig) -> Result<()> {
     let line = "perf record -e cs_etm/config1=0x8000000000000000/u \
                 sh -c 'kill -STOP $PPID; PROGRAM; kill -CONT $PPID'";
-    follow(rig, "full_ring", line, &Workload::of(4 * SMALL_RING))
+    Shell::new(rig, NOBODY, &Workload::of(4 * SMALL_RING))?.follow("full_ring", line)
+}
+
+fn full_data_ring(rig: &Rig) -> Result<()> {
+    let _off = rig.sink.set_flow("throttle", 0)?;
+    let workload = Workload::of(SMALL_RING / 4).walkers(2).rounds(100);
+    let workload = unread(workload.with("--ping-pong --spread"));
+    let line = "perf record -e cs_etm//u -m 1,128K PROGRAM";
+    Shell::new(rig, NOBODY, &workload)?.follow("full_data_ring", line)
+}
+
+/// A timer that is far too slow overruns a small ring's room, but not a large one's.
+fn gap(rig: &Rig) -> Result<()> {
+    let _timer = rig.sink.set_flow("force_timer", 1)?;
+    let _period = rig.sink.set_flow("drain_period_us", 1_000_000)?;
+    let workload = Workload::of(4 * SMALL_RING).rounds(2);
+    Shell::new(rig, NOBODY, &workload.with("--sleep-us=20000"))?.follow("gap", PLAIN)
+}
+
+fn reused_id(rig: &Rig) -> Result<()> {
+    // The kernel wraps round to 300.
+    let _few = Setting::new("/proc/sys/kernel/pid_max", 380)?;
+    let forks = r#"sh -c 'for i in $(seq 400); do (:); done; exec "$@"' sh"#;
+    Shell::new(rig, NOBODY, &moving().through([forks]))?.follow("reused_id", PLAIN)
+}
+
+/// On an ETR only the stock driver leaves holes.
+fn snapshot_hole(rig: &Rig) -> Result<()> {
+    let workload = Workload::of(15 * SMALL_RING).rounds(24);
+    let shell = Shell::new(rig, NOBODY, &workload.with("--migrate"))?;
+    let line = "perf record -e cs_etm//u -Se PROGRAM";
+    let apply = |cure: String| {
+        let checked = shell.apply(&cure)?;
+        let walker = &checked.decoded.walkers[0];
+        let has_hole = walker.gaps.iter().any(|gap| gap.start > 0);
+        ensure!(
+            checked.decoded.share() > 0.0 && !has_hole,
+            "that is no cure"
+        );
+        Ok(())
+    };
+    match rig.sink.is_per_cpu() {
+        true => apply(shell.provoke("snapshot_hole", line)?),
+        false => detached(rig, || apply(shell.provoke("snapshot_hole", line)?)),
+    }
+}
+
+fn missing_trace(rig: &Rig) -> Result<()> {
+    skip_unless(!rig.sink.is_per_cpu(), "needs a shared sink")?;
+    let workload = Workload::of(8 * SMALL_RING).walkers(rig.cpus.len() as u64);
+    let shell = Shell::new(rig, ROOT, &workload.with("--spread"))?;
+    detached(rig, || shell.follow("missing_trace", PLAIN))
+}
+
+/// The checker does not decode the kernel, so this shows only that `report` is satisfied, and that
+/// the user code is still exact.
+fn kernel_as_guest(rig: &Rig) -> Result<()> {
+    skip_unless(!rig.sink.is_per_cpu(), "needs a kernel at EL1")?;
+    let line = "perf record -e cs_etm// --per-thread PROGRAM";
+    Shell::new(rig, ROOT, &Workload::of(SMALL_RING))?.follow("kernel_as_guest", line)
+}
+
+fn unreachable_cpu(rig: &Rig) -> Result<()> {
+    let second = Sink::new(Some("tmc_etr1"));
+    skip_unless(second.driver().is_some(), "needs two ETRs")?;
+    let line = "perf record -e cs_etm/@tmc_etr1/u --per-thread PROGRAM";
+    Shell::new(rig, NOBODY, &moving().walkers(1))?.follow("unreachable_cpu", line)
+}
+
+fn on_trbes(rig: &Rig, id: &str, line: &str) -> Result<()> {
+    skip_unless(rig.sink.is_per_cpu(), "needs a sink for each CPU")?;
+    let walkers = if id == "threads_merged" { 2 } else { 1 };
+    Shell::new(rig, NOBODY, &moving().walkers(walkers))?.follow(id, line)
+}
+
+fn old_perf(rig: &Rig) -> Result<()> {
+    let version = output_of(Command::new("perf").arg("version"))?;
+    skip_unless(version.contains("version 6."), "needs perf 6 on Linux 7")?;
+    Shell::new(rig, NOBODY, &moving())?.follow("no_timestamps", PLAIN)
+}
+
+fn slow_clock(rig: &Rig) -> Result<()> {
+    skip_unless(rig.options.slow_clock, "needs --slow-clock")?;
+    Shell::new(rig, NOBODY, &moving().rounds(64))?.follow("slow_clock", PLAIN)
+}
+
+/// The walk is thinned until it fits the bus, but for perf's default timestamps.
+fn source_overflow(rig: &Rig) -> Result<()> {
+    skip_unless(rig.options.fit_bus, "needs a bus with a limit")?;
+    let workload = Workload::of(4 * SMALL_RING).walkers(rig.cpus.len() as u64);
+    let workload = workload.with("--spread").filler(1);
+    Shell::new(rig, NOBODY, &workload)?.follow("source_overflow", PLAIN)
 }
