@@ -146,10 +146,4 @@ impl Env for ThisCpu<'_> {
             event.data().session.shared_head.show(self.irqs_off, head);
         }
     }
-
-    fn unshare_head(&self, own: usize) {
-        if let Some(ring) = self.event.map(|event| event.data()) {
-            (ring.session.shared_head).withdraw(self.irqs_off, &ring.queue, own);
-        }
-    }
 }

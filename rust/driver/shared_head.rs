@@ -40,17 +40,4 @@ impl SharedHead {
             }
         });
     }
-
-    /// Shows every ring but `own` as empty, unless a later head than `head` has been shown.
-    pub(super) fn withdraw(&self, irqs_off: &IrqsOff, own: &RingQueue, head: usize) {
-        self.0.with(irqs_off, |(shown, rings)| {
-            let others = rings.values().filter(|ring| ring.key() != own.key());
-            for page in others
-                .flat_map(|ring| &ring.page)
-                .filter(|_| *shown <= head)
-            {
-                page.set_aux_head(0);
-            }
-        });
-    }
 }

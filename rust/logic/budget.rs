@@ -27,9 +27,6 @@ pub(crate) const MIN_RING: usize = 64 << 10;
 /// A larger reserve would buy nothing: this one covers 100 µs at the default rate.
 const MAX_QUANTUM: usize = 256 << 10;
 
-/// perf drops the record that a snapshot cuts, so a snapshot's chunks are short.
-const SNAPSHOT_CHUNK: usize = 64 << 10;
-
 /// The most that is copied in one interrupt.
 pub(crate) const MAX_COPY: usize = 336 << 10;
 
@@ -48,6 +45,8 @@ pub(crate) struct Level {
     pub(crate) started: Nanos,
     /// The most that it can hold.
     pub(crate) capacity: usize,
+    /// The room of a CPU that it may have to be left to, while that copies the previous chunk.
+    pub(crate) copier_room: Option<usize>,
     /// The most that this CPU's ring can take.
     pub(crate) room: usize,
     /// The length at which the sink would like it to end.
@@ -122,7 +121,7 @@ fn quanta(ring: &Ring, count: usize) -> usize {
 /// Returns the least watermark.
 fn shortest_chunk(ring: &Ring) -> usize {
     match ring.overwrite {
-        true => quantum(ring).min(SNAPSHOT_CHUNK),
+        true => snapshot_watermark(ring, 1),
         false => quantum(ring),
     }
 }
@@ -153,6 +152,12 @@ pub(crate) fn copy_watermark(sources: usize) -> usize {
     sources.saturating_mul(24 << 10).saturating_add(232 << 10)
 }
 
+/// The same for a snapshot. perf drops the record that it cuts, so these are short.
+pub(crate) fn snapshot_watermark(ring: &Ring, sources: usize) -> usize {
+    let length = sources.saturating_mul(8 << 10).saturating_add(56 << 10);
+    length.min(quantum(ring))
+}
+
 /// Returns the smallest ring that a CPU can guard if its polls are `period` apart.
 pub(crate) fn ring_for(max_rate: u64, period: Nanos) -> usize {
     let between_polls = (max_rate.saturating_mul(period) / 1_000) as usize;
@@ -175,7 +180,9 @@ fn time_for(bytes: usize, rate: u64) -> Nanos {
 pub(crate) fn plan(ring: &Ring, level: &Level, pace: &Pace, now: Nanos) -> Plan {
     let (quantum, pending) = (quantum(ring), level.pending());
     let space = level.room.min(level.capacity);
-    let limit = space.saturating_sub(quantum);
+    let safe_space = level.copier_room.unwrap_or(space).min(space);
+    let limit = safe_space.saturating_sub(quantum);
+    let awaits_copy = level.copier_room.is_some_and(|room| is_low(ring, room));
     let watermark = watermark(ring, space, level.wanted);
     let is_low = is_low(ring, space);
     let age = now.saturating_sub(level.started);
@@ -222,7 +229,7 @@ pub(crate) fn plan(ring: &Ring, level: &Level, pace: &Pace, now: Nanos) -> Plan 
     };
     Plan {
         switch,
-        is_full: pending > limit.saturating_sub(quantum).max(quantum),
+        is_full: awaits_copy || pending > limit.saturating_sub(quantum).max(quantum),
         is_low,
         next,
         next_at_rest,

@@ -50,9 +50,6 @@ pub(crate) trait Env: Cpu {
     /// a handle shows that ring's own head again.
     fn share_head(&self, head: usize);
 
-    /// Shows the other CPUs' rings as empty again, unless a later head than `own` has been shared.
-    fn unshare_head(&self, own: usize);
-
     /// Counts and traces `stat`.
     fn report(&self, stat: Stat) {
         self.locked(self.controls(), |controls| controls.stats.count(stat));

@@ -200,22 +200,16 @@ where
         let own = cx.event.handle().map_or(0, |handle| handle.head);
         // perf disables an event through an IPI, or in place if that is its own CPU's.
         let is_disabled = cx.env.in_interrupt() || (!cx.ring.task_bound && cx.env.task().reader);
-        let is_exit = cx.ring.task_bound && cx.env.task().exiting;
         let settle = |state: &mut State<P, S>| {
-            let (is_last, timeline) = (state.quiesce.len() == 0, &mut state.timeline);
-            let is_request = is_disabled && !leaves_gap && is_last;
-            let rotation = is_request.then(|| timeline.request(&cx.ring, own));
-            let is_shared = !(is_exit && is_last && timeline.is_all_in(own));
-            (rotation.flatten(), is_shared.then_some(timeline.head))
+            let is_request = is_disabled && !leaves_gap && state.quiesce.len() == 0;
+            let rotation = is_request.then(|| state.timeline.request(&cx.ring, own));
+            (rotation.flatten(), state.timeline.head)
         };
         let ((rotation, head), _) = self.etr.locked(cx.env, settle);
         rotation.inspect(|rotation| rotation.apply(cx));
         if cx.ring.per_cpu {
             cx.event.end(0, Flags::default());
-            match head {
-                Some(head) => cx.env.share_head(head),
-                None => cx.env.unshare_head(own),
-            }
+            cx.env.share_head(head);
         }
     }
 

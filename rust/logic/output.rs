@@ -68,8 +68,8 @@ pub(crate) fn plan_record(
     let may_be_full = !fits(cx, extent.len) || extent.loss == Some(Loss::RingFull);
     let record = if cx.ring.overwrite {
         // A record that is too long to last is still better than a gap.
-        let room = cx.event.handle().map_or(0, |_| cx.ring.size);
-        Record::plan_snapshot(extent, room)
+        let fits_whole = cx.event.handle().is_some() && extent.len < cx.ring.size;
+        Record::plan_snapshot(extent, if fits_whole { cx.ring.size } else { room(cx) })
     } else {
         // Disabling one event would not stop the other sources, and a task that is about to be
         // throttled needs its event.

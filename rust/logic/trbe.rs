@@ -125,6 +125,7 @@ impl<P: TrbePort> TrbeSink<P> {
             must_switch,
             is_blocked: false,
             is_watcher: true,
+            copier_room: None,
             has_work: self.irq.can_unmask(),
             is_producing: self.chunk.is_kept,
         }

@@ -7,8 +7,7 @@
 //!
 //! A ring that has had no record for long would keep a stale piece, beyond a hole. So all the rings
 //! share one head. Each record has a range to itself, which the other rings skip, and perf cuts
-//! them all at the same place. perf then copies even a ring that has had no record, so that head is
-//! taken back if the program ends with all its trace in one ring.
+//! them all at the same place.
 //!
 //! The modulo can leave little of a ring that is full. So if a request finds that one ring holds
 //! nothing but one unbroken trace, that is *rotated*: moved round to end where the last request did.
@@ -33,8 +32,6 @@ pub(crate) struct Timeline {
     unbroken: usize,
     /// The head at the last request that the driver has seen. It sees none while no source runs.
     requested: usize,
-    /// Some ring has skipped another's record.
-    is_spread: bool,
 }
 
 /// How to make perf copy a whole ring.
@@ -66,14 +63,7 @@ impl Timeline {
             before.saturating_add(len)
         };
         self.head = start.wrapping_add(len);
-        self.is_spread |= start != own;
         start.wrapping_sub(own)
-    }
-
-    /// Returns whether the ring with the head `own` has had every record, and perf has read none
-    /// as far as the driver knows.
-    pub(crate) fn is_all_in(&self, own: usize) -> bool {
-        own == self.head && !self.is_spread && self.requested == 0
     }
 
     /// Notes that a request has stopped the last source, whose `ring` has the head `own`.

@@ -198,7 +198,8 @@ impl<P: TmcPort, S: Slots> State<P, S> {
         let level = Level {
             fill,
             started: self.chunk.started,
-            capacity: self.capacity(cx),
+            capacity: self.tmc.buffer_size(),
+            copier_room: self.copier_room(cx),
             room: self.usable_room(cx, room),
             wanted: self.wanted(cx, uncommitted, is_destination),
             has_watermark: watermark.is_some(),
@@ -212,12 +213,11 @@ impl<P: TmcPort, S: Slots> State<P, S> {
         (level, after)
     }
 
-    /// Returns the most that the chunk may hold. Nobody can switch while a copy has the spare
-    /// buffer, so if that CPU turns interrupts off, the others may have to leave the chunk to it.
-    fn capacity(&self, cx: &Context<'_, impl Env>) -> usize {
-        let copier = self.chunk.copier.filter(|_| cx.ring.is_lossless());
-        let room = (copier.and_then(|cpu| self.quiesce.get(cpu))).map(|member| member.room);
-        room.unwrap_or(usize::MAX).min(self.tmc.buffer_size())
+    /// Nobody can switch while a copy has the spare buffer. If that CPU turns interrupts off, the
+    /// others may have to leave the chunk to it, so tasks that can wait make no more than it takes.
+    fn copier_room(&self, cx: &Context<'_, impl Env>) -> Option<usize> {
+        let copier = self.chunk.copier.filter(|_| cx.can_throttle())?;
+        Some(self.quiesce.get(copier)?.room)
     }
 
     fn rooms(&self) -> impl Iterator<Item = usize> + '_ {
@@ -496,6 +496,9 @@ impl<P: TmcPort, S: Slots> State<P, S> {
     /// it should end where it wakes the reader. A trace of the reader is held back instead, because
     /// perf sleeps only once it has found no new record.
     fn wanted(&self, cx: &Context<'_, impl Env>, uncommitted: usize, is_for_us: bool) -> usize {
+        if cx.ring.overwrite {
+            return budget::snapshot_watermark(&cx.ring, self.quiesce.len());
+        }
         let longest = budget::copy_watermark(self.quiesce.len());
         match (cx.ring.traces_reader(), is_for_us) {
             (true, _) => longest.max(self.tmc.buffer_size() / 2),

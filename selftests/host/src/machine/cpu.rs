@@ -383,15 +383,4 @@ impl Env for ThisCpu<'_> {
             ring.shown_head = ring.shown_head.max(head);
         }
     }
-
-    fn unshare_head(&self, own: usize) {
-        let rings = &mut self.world().rings;
-        if rings.iter().all(|ring| ring.shown_head <= own) {
-            let others = rings
-                .iter_mut()
-                .enumerate()
-                .filter(|(id, _)| *id != self.id);
-            others.for_each(|(_, ring)| ring.shown_head = 0);
-        }
-    }
 }

@@ -44,6 +44,7 @@ prop_compose! {
             must_switch: false,
             is_blocked,
             is_watcher: true,
+            copier_room: None,
             has_work: false,
             is_producing: true,
         };

@@ -167,6 +167,21 @@ impl<'a> Shell<'a> {
         output_of(shell.uid(self.user).gid(self.user))
     }
 
+    /// A cure that repeats the user's line names the process that has ended, or the program as it
+    /// was run then.
+    fn with_own_program(&self, line: &str) -> String {
+        match (line.split_once(" -p "), line.split_once(" -- ")) {
+            (Some((perf, rest)), _) => {
+                let options = rest
+                    .split(' ')
+                    .filter(|word| word.starts_with("--") && !word.starts_with("--control"));
+                format!("{perf} {} -p PID", Vec::from_iter(options).join(" "))
+            }
+            (_, Some((perf, _))) => format!("{} -- PROGRAM", perf.replace("--control fd:0,3", "")),
+            _ => line.into(),
+        }
+    }
+
     /// Records with `line`, which must lead to the finding `id`. Returns its cure.
     fn provoke(&self, id: &str, line: &str) -> Result<String> {
         self.run(line)?;
@@ -184,7 +199,7 @@ impl<'a> Shell<'a> {
             output_of(Command::new("sh").args(["-c", &line.replace("sluice", &self.sluice)]))?;
         }
         let (_, line) = cure.split_once(": ").context("no command line")?;
-        fs::write(&self.watch.output, self.run(line)?)?;
+        fs::write(&self.watch.output, self.run(&self.with_own_program(line))?)?;
         self.run(&format!("{} report --strict >&2", self.sluice))?;
         let data = self.rig.new_file("data");
         fs::copy(self.directory.join("perf.data"), &data)?;
@@ -219,9 +234,10 @@ fn full_ring(rig: &Rig) -> Result<()> {
 }
 
 fn throttle_off(rig: &Rig) -> Result<()> {
-    let line = "perf record -e cs_etm/config1=0x8000000000000000/u \
-                sh -c 'kill -STOP $PPID; PROGRAM; kill -CONT $PPID'";
-    Shell::new(rig, NOBODY, &Workload::of(4 * SMALL_RING))?.follow("full_ring", line)
+    let line = "perf record -e cs_etm/config1=0x8000000000000000/u PROGRAM";
+    let late = r#"sh -c 'kill -STOP $PPID; (sleep 1; kill -CONT $PPID) & "$@"; wait' sh"#;
+    Shell::new(rig, NOBODY, &Workload::of(4 * SMALL_RING).through([late]))?
+        .follow("full_ring", line)
 }
 
 fn full_data_ring(rig: &Rig) -> Result<()> {

@@ -17,7 +17,6 @@ use rustix::thread::{sched_setaffinity, CpuSet};
 use sluice_check::compare::Coverage;
 use sluice_check::records::{Piece, Records};
 
-use super::command::report;
 use super::{Test, SMALL_RING};
 use crate::control::Control;
 use crate::ktap::{note, skip_unless};
@@ -156,8 +155,6 @@ pub fn tests() -> Vec<Test> {
     tests.extend([
         Test::with_any_driver("snapshot.moving", moving),
         Test::new("snapshot.new_cpu", new_cpu),
-        Test::with_any_driver("snapshot.at_exit.only", |rig| at_exit(rig, false)),
-        Test::with_any_driver("snapshot.at_exit.second", |rig| at_exit(rig, true)),
         Test::new("snapshot.sleepy_threads", sleepy_threads),
         Test::new("snapshot.whole_ring.task", |rig| whole_ring(rig, "", 1)),
         Test::new("snapshot.whole_ring.wide", |rig| whole_ring(rig, "-a", 3)),
@@ -204,26 +201,6 @@ fn new_cpu(rig: &Rig) -> Result<()> {
         session.recording.open_gate()?;
     }
     session.finish()?.0.expect_user_code_complete()
-}
-
-/// A program that stays on one CPU fills one ring, and perf's last snapshot copies no other.
-fn at_exit(rig: &Rig, has_earlier: bool) -> Result<()> {
-    rig.need_cpus(2)?;
-    let workload = Workload::of(SMALL_RING).rounds(2).with("--lockstep");
-    let mut session = start(rig, 4 * SMALL_RING, "-Se", &workload)?;
-    for round in 1..=2 {
-        session.recording.watch.wait_for_round(round)?;
-        if has_earlier && round == 1 {
-            session.take_snapshot()?;
-        }
-        session.recording.open_gate()?;
-    }
-    let data = session.recording.data.clone();
-    session.finish()?.0.expect_user_code_complete()?;
-    report(&data, 0)?;
-    let copies = Records::read(&data)?.pieces.len();
-    ensure!(has_earlier || copies == 1, "perf copied {copies} rings");
-    Ok(())
 }
 
 /// Threads that often sleep and move take turns to be the last through the sink.

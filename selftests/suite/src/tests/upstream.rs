@@ -8,6 +8,8 @@ use anyhow::{ensure, Result};
 
 use super::Test;
 use crate::ktap::note;
+use crate::sink::Driver;
+use crate::workload::cpu_list;
 
 /// Each script's name, and words that only its description has.
 const SCRIPTS: [(&str, &str); 7] = [
@@ -21,13 +23,26 @@ const SCRIPTS: [(&str, &str); 7] = [
 ];
 
 pub fn tests() -> Vec<Test> {
-    let test =
-        |(name, words)| Test::with_any_driver(format!("upstream.{name}"), move |_| run(words));
+    let test = |(name, words)| {
+        Test::with_any_driver(format!("upstream.{name}"), move |rig| {
+            // It dumps only the first ring in the file, and expects that to end in a record. The rings
+            // of a snapshot on an ETR share one head, so only the last record's does.
+            let is_shared = rig.sink.driver() == Some(Driver::Sluice) && !rig.sink.is_per_cpu();
+            let count = if is_shared && name == "raw_dump_stress" {
+                1
+            } else {
+                rig.cpus.len()
+            };
+            run(words, &rig.cpus[..count])
+        })
+    };
     SCRIPTS.map(test).into()
 }
 
-fn run(words: &str) -> Result<()> {
-    let output = Command::new("perf").args(["test", "-v", words]).output()?;
+fn run(words: &str, cpus: &[usize]) -> Result<()> {
+    let output = Command::new("taskset")
+        .args(["-c", &cpu_list(cpus), "perf", "test", "-v", words])
+        .output()?;
     let text = [output.stdout, output.stderr].concat();
     let text = String::from_utf8_lossy(&text);
     note(&text);

@@ -150,6 +150,14 @@ impl Command {
         self.without(&["pid", "tid", "all-cpus"])
     }
 
+    /// Has perf start the program, if it attached to one.
+    pub fn starting_program(self) -> Self {
+        match self.workload.is_empty() {
+            true => self.without(&["pid", "tid"]).with(&["PROGRAM"]),
+            false => self,
+        }
+    }
+
     /// The sizes of the data ring and the AUX ring, as far as `-m` gives them.
     pub fn ring_sizes(&self) -> [Option<u64>; 2] {
         let option = self

@@ -318,7 +318,10 @@ impl Case<'_> {
                  skips it",
                 list("PID", unmapped.keys().copied())
             );
-            let command = self.command().without(&["synth", "per-thread"]);
+            let command = self
+                .command()
+                .without(&["synth", "per-thread"])
+                .starting_program();
             let cure = format!("let perf start the program, and follow all its threads: {command}");
             self.add(("no_mappings", Misread), cause, cure);
         }
