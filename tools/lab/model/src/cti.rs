@@ -120,6 +120,11 @@ impl Matrix {
         Self { ctis }
     }
 
+    /// Puts `cti` in the place of one that has lost power.
+    pub(crate) fn replace(&mut self, index: usize, cti: Cti) {
+        self.ctis[index] = cti;
+    }
+
     /// Sets the levels of a CTI's trigger inputs, a bit for each.
     pub fn set_inputs(&mut self, system: &mut impl System, index: usize, levels: u32) {
         if std::mem::replace(&mut self.ctis[index].inputs, levels) != levels {

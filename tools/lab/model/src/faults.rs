@@ -11,7 +11,7 @@ const KNOWN: &str = "flush-delay=MICROSECONDS, flush-hang[=N], bus-error[=BYTES]
     irq-stuck[=N], irq-spurious=MICROSECONDS, source-overflow=BYTES, debugger-claim[=DEVICE], \
     timestamp-period=NANOSECONDS, trbe-abort[=BYTES], trbe-abort-every=BYTES, trbe-owned[=CPU], \
     trbe-padding, idle-power-down, random=SEED, stale-level, stale-memory[=N], flush-short, \
-    fifo-unreadable, no-restart-sync";
+    fifo-unreadable, no-restart-sync, dead-clock";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Faults {
@@ -47,7 +47,7 @@ pub struct Faults {
     pub trbe_owned: u64,
     /// A TRBE fills its last line with Ignore packets at each flush.
     pub trbe_padding: bool,
-    /// The device tree offers an idle state that powers a CPU down.
+    /// The device tree offers idle states that power a CPU down, and the trace system.
     pub idle_power_down: bool,
     /// What strikes every Nth time does so at random instead, once in N on average.
     pub random_seed: Option<u64>,
@@ -85,6 +85,7 @@ impl Faults {
             "trbe-abort-every" => self.trbe_abort_every = Some(number(None)?),
             "debugger-claim" => self.debugger_claims.push(value.unwrap_or("cti-sys").into()),
             "timestamp-period" => self.timestamp_period_ns = Some(number(None)?),
+            "dead-clock" if value.is_none() => self.timestamp_period_ns = Some(u64::MAX),
             "trbe-abort" => self.trbe_abort_after = Some(number(Some(1 << 20))?),
             "trbe-owned" if value.is_none() => self.trbe_owned = u64::MAX,
             "trbe-owned" => self.trbe_owned |= 1u64.checked_shl(from_zero()?)?,
@@ -118,7 +119,6 @@ impl Faults {
             ("trbe-abort-every", self.trbe_abort_every.is_some()),
             ("trbe-owned", self.trbe_owned != 0),
             ("trbe-padding", self.trbe_padding),
-            ("idle-power-down", self.idle_power_down),
         ])
     }
 }

@@ -11,6 +11,7 @@ pub mod bench;
 pub mod board;
 pub mod catu;
 mod component;
+pub mod ctcu;
 pub mod cti;
 pub mod etm;
 pub mod faults;

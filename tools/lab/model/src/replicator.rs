@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A programmable replicator. Nothing is attached to its second output.
+//! A programmable replicator.
 
 use crate::component::{Component, Identity};
 use crate::faults::Faults;
@@ -28,9 +28,9 @@ impl Replicator {
         }
     }
 
-    /// Whether output 0 carries this ID. Each filter bit discards sixteen IDs.
-    pub fn passes(&self, id: u8) -> bool {
-        (self.filters[0] >> (id / 16)) & 1 == 0
+    /// Whether `output` carries this ID. Each filter bit discards sixteen IDs.
+    pub fn passes(&self, output: usize, id: u8) -> bool {
+        (self.filters[output] >> (id / 16)) & 1 == 0
     }
 
     pub fn read(&self, offset: u32) -> u32 {

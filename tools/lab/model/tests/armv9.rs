@@ -6,8 +6,9 @@ mod emulator;
 mod violation;
 
 use coresight_model::bench::Bench;
-use coresight_model::board::armv9::firmware::{CPU_OFF, CPU_SUSPEND, POWER_DOWN, TRBE_INTID};
+use coresight_model::board::armv9::TRBE_INTID;
 use coresight_model::board::armv9::TSB_CSYNC;
+use coresight_model::board::psci::{CPU_OFF, CPU_SUSPEND, POWER_DOWN};
 use coresight_model::board::{Board, Interrupt, IRQ_NS};
 use coresight_model::etm::sysreg::at;
 use coresight_model::etm::{regs as ete, Exception, Flow, Waypoint};

@@ -9,13 +9,14 @@ mod violation;
 use common::*;
 use coresight_model::bench::{unformat, Bench};
 use coresight_model::board::device_tree::Value;
+use coresight_model::board::psci::{CPU_SUSPEND, POWER_DOWN, SYSTEM_SLEEP};
 use coresight_model::board::{
-    Board, Device, Interrupt::Spi, ETR_SPI, FIRST_CPU_CTI_SPI, IRQ_NS, SPURIOUS_NS,
+    Board, Device, Interrupt::Ppi, Interrupt::Spi, ETR_SPI, FIRST_CPU_CTI_SPI, IRQ_NS, SPURIOUS_NS,
 };
 use coresight_model::etm::{regs as etm, Flow, Waypoint};
 use coresight_model::faults::Faults;
 use coresight_model::tmc::regs::*;
-use coresight_model::{catu, cti, smmu};
+use coresight_model::{catu, ctcu, cti, smmu};
 use emulator::{Emulator, CPU};
 use violation::expect_violation;
 
@@ -50,12 +51,12 @@ impl Rig {
             ),
             (CTL, 1),
         ];
-        rig.program(Device::Etr, &etr);
+        rig.program(Device::Etr(0), &etr);
         rig.program(
             Device::Etf,
             &[(MODE, MODE_HARDWARE_FIFO), (FFCR, FFCR_FORMAT), (CTL, 1)],
         );
-        rig.program(Device::Funnel, &[(0, 1 << CPU)]);
+        rig.program(Device::Funnel(0), &[(0, 1 << CPU)]);
         rig.program(Device::SystemCti, &[(cti::INEN + 8, 1), (cti::CONTROL, 1)]);
         rig.program(
             Device::CpuCti(CPU),
@@ -93,7 +94,7 @@ impl Rig {
     fn etr(&mut self, offset: u32) -> u32 {
         self.board.read(
             &mut self.emulator,
-            Device::Etr.address() + u64::from(offset),
+            Device::Etr(0).address() + u64::from(offset),
             4,
         ) as u32
     }
@@ -117,7 +118,7 @@ impl Rig {
 
     fn stop(&mut self) {
         let ffcr = self.etr(FFCR);
-        self.program(Device::Etr, &[(FFCR, ffcr | FFCR_FLUSH_MANUALLY)]);
+        self.program(Device::Etr(0), &[(FFCR, ffcr | FFCR_FLUSH_MANUALLY)]);
         self.wait(10_000);
     }
 
@@ -148,13 +149,51 @@ fn a_flush_collects_what_every_stage_holds() {
 
 #[test]
 fn links_discard_what_they_do_not_pass() {
-    for (link, value) in [(Device::Funnel, 1), (Device::Replicator, 1 << (ID / 16))] {
+    for (link, value) in [(Device::Funnel(0), 1), (Device::Replicator, 1 << (ID / 16))] {
         let mut rig = Rig::tracing("soc400", "");
         rig.program(link, &[(0, value)]);
         rig.jump(1000);
         rig.stop();
         assert_ne!(rig.etr(STS) & STS_READY, 0);
         assert!(rig.captured().len() < PREAMBLE, "at most the first sync");
+    }
+}
+
+#[test]
+fn a_ctcu_passes_an_id_only_while_that_is_chosen_for_that_etr() {
+    let captured = |first: u32, second: u32, is_filtered_early: bool| {
+        let mut rig = Rig::tracing("soc400+ctcu", "");
+        rig.program(
+            Device::Ctcu,
+            &[(ctcu::ATID, first), (ctcu::ATID + 16, second)],
+        );
+        rig.jump(1001);
+        if is_filtered_early {
+            rig.program(Device::Ctcu, &[(ctcu::ATID, 0)]);
+        }
+        rig.stop();
+        let written = rig.emulator.bench.memory.iter().any(|&byte| byte != 0);
+        written.then(|| rig.captured().len()).unwrap_or(0)
+    };
+    let whole = captured(1 << ID, 0, false);
+    assert!(whole >= 2000);
+    assert!((1..whole).contains(&captured(1 << ID, 0, true)));
+    assert_eq!(captured(!(1 << ID), 1 << ID, false), 0);
+}
+
+#[test]
+fn a_source_loses_power_with_its_cpu_and_the_etr_only_with_every_cpu() {
+    for (state, cpus, is_etr_on) in [
+        (POWER_DOWN, &[0, 1][..], true),
+        (SYSTEM_SLEEP, &[CPU], true),
+        (SYSTEM_SLEEP, &[0, 1], false),
+    ] {
+        let mut rig = Rig::tracing("soc400", "idle-power-down");
+        for &cpu in cpus {
+            (rig.board).psci(&mut rig.emulator, cpu, CPU_SUSPEND, state.into());
+        }
+        assert!(!rig.emulator.watched);
+        assert_eq!(rig.etr(CTL) == 1, is_etr_on, "{state:#x} on {cpus:?}");
     }
 }
 
@@ -177,6 +216,16 @@ fn the_watermark_reaches_the_gic_after_a_delay() {
     for (name, faults, delay, raised) in [
         ("soc400", "", IRQ_NS, &[][..]),
         ("soc400-cti", "", IRQ_NS, &[cti_spi]),
+        (
+            "soc400-cti+cti-ppi",
+            "",
+            IRQ_NS,
+            &[Ppi {
+                cpu: CPU,
+                intid: 24,
+            }],
+        ),
+        ("soc400+etr-interrupt", "", IRQ_NS, &[Spi(ETR_SPI)]),
         ("soc600", "", IRQ_NS, &[Spi(ETR_SPI)]),
         ("soc600", "irq-delay=7", IRQ_NS + 7000, &[Spi(ETR_SPI)]),
         ("soc600", "irq-lost", IRQ_NS, &[]),
@@ -200,7 +249,7 @@ fn a_stuck_line_outlasts_its_cause() {
         rig.wait(IRQ_NS);
         rig.stop();
         rig.captured();
-        rig.program(Device::Etr, &[(CTL, 0), (STS, 0)]);
+        rig.program(Device::Etr(0), &[(CTL, 0), (STS, 0)]);
         assert_eq!(rig.emulator.raised, raised, "{faults}");
     }
 }
@@ -259,7 +308,7 @@ fn only_whole_registers_can_be_accessed() {
     let mut rig = Rig::tracing("soc400", "");
     for (offset, size) in [(0, 1), (2, 4), (8, 8)] {
         rig.board
-            .read(&mut rig.emulator, Device::Etr.address() + offset, size);
+            .read(&mut rig.emulator, Device::Etr(0).address() + offset, size);
         expect_violation(&mut rig.emulator.bench.violations, "no register takes");
     }
 }
@@ -274,7 +323,7 @@ fn an_etr_needs_its_clocks_and_forgets_its_settings_without_them() {
 
     let mut rig = Rig::tracing("soc400+gated-clocks", "");
     rig.stop();
-    rig.program(Device::Etr, &[(CTL, 0)]);
+    rig.program(Device::Etr(0), &[(CTL, 0)]);
     rig.set_gates(0b10);
     rig.etr(STS);
     expect_violation(&mut rig.emulator.bench.violations, "apb_pclk is off");
@@ -296,7 +345,7 @@ fn a_catu_moves_the_etrs_pages_and_blocks_what_it_does_not_map() {
             (catu::MODE, 1),
             (catu::CONTROL, 1),
         ];
-        rig.program(Device::Catu, &translate);
+        rig.program(Device::Catu(0), &translate);
         rig.jump(40);
         rig.stop();
         rig.emulator.bench
@@ -385,7 +434,9 @@ fn a_bad_board_or_fault_is_named_in_the_error() {
         ("juno", 4, "", "'juno'"),
         ("soc400+wings", 4, "", "'wings'"),
         ("soc400+two-etrs", 1, "", "two CPUs"),
-        ("soc600+catu+iommu", 4, "", "not both"),
+        ("soc600+catu+iommu", 4, "", "does not go with"),
+        ("soc400+cti-ppi", 4, "", "does not go with"),
+        ("trbe+acpi", 4, "idle-power-down", "no idle states"),
         ("trbe+catu", 4, "", "no ETR"),
         ("soc400", 65, "", "not 65"),
         ("soc400", 4, "debugger-claim", "'cti-sys'"),

@@ -46,15 +46,15 @@ impl Rig {
     fn tracing(cpus: usize, timing: &str, settings: &[(u32, u32)]) -> Self {
         let mut rig = Self::new("soc600", cpus, timing);
         let buffer = [(RSZ, SIZE / 4), (DBALO, BASE), (RRP, BASE), (RWP, BASE)];
-        rig.program(Device::Etr, &buffer);
+        rig.program(Device::Etr(0), &buffer);
         let ffcr = FFCR_FORMAT | FFCR_STOP_ON_FLUSH;
         rig.program(
-            Device::Etr,
+            Device::Etr(0),
             &[(MODE, MODE_CIRCULAR), (FFCR, ffcr), (CTL, 1)],
         );
         let devices = rig.board.devices().to_vec();
         for device in devices {
-            if matches!(device, Device::Funnel | Device::LeafFunnel(_)) {
+            if matches!(device, Device::Funnel(_) | Device::LeafFunnel(_)) {
                 rig.program(device, &[(0, 0xff)]);
             }
         }
@@ -105,12 +105,12 @@ impl Rig {
     }
 
     fn flush(&mut self) {
-        let ffcr = self.read(Device::Etr, FFCR);
-        self.program(Device::Etr, &[(FFCR, ffcr | FFCR_FLUSH_MANUALLY)]);
+        let ffcr = self.read(Device::Etr(0), FFCR);
+        self.program(Device::Etr(0), &[(FFCR, ffcr | FFCR_FLUSH_MANUALLY)]);
     }
 
     fn flushing(&mut self) -> bool {
-        self.read(Device::Etr, FFCR) & FFCR_FLUSH_MANUALLY != 0
+        self.read(Device::Etr(0), FFCR) & FFCR_FLUSH_MANUALLY != 0
     }
 
     fn stop(&mut self) {
@@ -154,7 +154,7 @@ fn sources_overflow_just_when_they_outrun_the_bus() {
 fn what_quiet_sources_hold_does_not_crowd_out_a_busy_one() {
     let mut rig = Rig::tracing(64, "a53", &[]);
     rig.wait(10_000);
-    rig.read(Device::Etr, STS);
+    rig.read(Device::Etr(0), STS);
     rig.jump(20, 1000);
     rig.cpus = 1;
     rig.jump(2000, 3);
@@ -186,7 +186,7 @@ fn a_bridge_keeps_a_partial_word_behind_a_closed_port() {
         rig.program(Device::Etm(0), &[(etm::PRGCTLR, 0)]);
         rig.wait(2000);
         assert_eq!(rig.read(Device::Etm(0), etm::STATR), 3);
-        rig.program(Device::Funnel, &[(0, u32::from(!closed))]);
+        rig.program(Device::Funnel(0), &[(0, u32::from(!closed))]);
         rig.stop();
         assert_eq!(rig.trace(0).len(), PREAMBLE + 204 - missing, "{timing}");
     }
@@ -196,7 +196,7 @@ fn a_bridge_keeps_a_partial_word_behind_a_closed_port() {
 fn trace_passes_only_if_both_levels_of_funnels_are_open() {
     let mut rig = Rig::tracing(17, "ideal", &[]);
     rig.program(Device::LeafFunnel(0), &[(0, 0xfd)]);
-    rig.program(Device::Funnel, &[(0, 0xfd)]);
+    rig.program(Device::Funnel(0), &[(0, 0xfd)]);
     rig.jump(100, 0);
     rig.stop();
     let traced: Vec<_> = (0..17).filter(|&cpu| rig.trace(cpu).len() > 200).collect();
@@ -225,8 +225,8 @@ fn register_accesses_are_charged() {
     for (timing, read_and_write, sysreg) in [("ideal", 0, 0), ("a53", 500, 20), ("n1*0.5", 250, 10)]
     {
         let mut rig = Rig::new("soc400", 1, timing);
-        rig.read(Device::Etr, STS);
-        rig.program(Device::Etr, &[]);
+        rig.read(Device::Etr(0), STS);
+        rig.program(Device::Etr(0), &[]);
         assert_eq!(rig.emulator.charged_ns, read_and_write);
 
         let mut rig = Rig::new("trbe", 1, timing);
@@ -279,7 +279,7 @@ fn at_linuxs_default_a_timestamp_follows_every_atom() {
 fn software_can_work_out_the_etrs_bandwidth() {
     for (board, timing, bytes_per_us) in [("soc400", "a53", 1000), ("soc600", "n1", 2000)] {
         let mut rig = Rig::new(board, 1, timing);
-        let width = 1 << ((rig.read(Device::Etr, DEVID) >> 8) & 7);
+        let width = 1 << ((rig.read(Device::Etr(0), DEVID) >> 8) & 7);
         let nodes = rig.board.device_tree();
         let property = |path: &str, wanted| {
             let node = nodes.iter().find(|node| node.path == path).unwrap();

@@ -6,9 +6,10 @@ use crate::checkout::MODULE_FILE;
 use crate::kernel::modules_dir;
 use crate::options::{Board, Driver, Feature, RunOptions};
 use crate::parts::Parts;
+use crate::paths::Paths;
 use crate::scratch::Scratch;
 use crate::step::Step;
-use crate::{stock_modules, test_lockup};
+use crate::{acpi, stock_modules};
 use anyhow::{Context, Result};
 use lab_protocol::{path, Job, Terminal};
 use std::fs::{self, File};
@@ -34,6 +35,7 @@ const ETC: [(&str, &str); 3] = [
 ];
 
 pub fn build(
+    paths: &Paths,
     parts: &Parts,
     options: &RunOptions,
     terminal: Option<Terminal>,
@@ -54,11 +56,12 @@ pub fn build(
             .arg("-r")
             .args([&parts.kernel.stock_modules, &overlay]),
     )?;
-    for (module, name) in [
-        (&parts.module, MODULE_FILE),
-        (&parts.test_lockup, test_lockup::MODULE_FILE),
-    ] {
-        let Some(module) = module else { continue };
+    if options.has(Feature::Acpi) {
+        acpi::add_tables(paths, options, &root, &step)?;
+    }
+    let own = (parts.module.iter()).map(|file| (file, MODULE_FILE.as_ref()));
+    let extra = (parts.extra_modules.iter()).filter_map(|file| Some((file, file.file_name()?)));
+    for (module, name) in own.chain(extra) {
         let updates = overlay
             .join(modules_dir(&parts.kernel.release))
             .join("updates");
@@ -101,6 +104,7 @@ pub fn build(
 fn modules_to_load(options: &RunOptions, sluice: bool) -> Vec<&'static str> {
     let board = options.board;
     let mut names = stock_modules::PLATFORM.to_vec();
+    names.push("host_link");
     if options.driver == Driver::None {
         // The guest mounts it, and it otherwise comes with the CoreSight core.
         names.push("configfs");
@@ -113,7 +117,9 @@ fn modules_to_load(options: &RunOptions, sluice: bool) -> Vec<&'static str> {
     } else {
         names.extend(["coresight_tmc", "coresight_funnel", "coresight_replicator"]);
     }
-    names.extend(options.has(Feature::Catu).then_some("coresight_catu"));
+    let has_catu = options.has(Feature::Catu) || options.has(Feature::EtrPerCpu);
+    names.extend(has_catu.then_some("coresight_catu"));
+    names.extend(options.has(Feature::Ctcu).then_some("coresight_ctcu"));
     names.push("coresight_etm4x");
     names.extend((board == Board::Soc400Cti).then_some("coresight_cti"));
     names

@@ -35,6 +35,7 @@ impl Kernel {
             KernelChoice::Pages16k => debian("arm64-16k"),
             KernelChoice::Rt => debian("rt-arm64"),
             KernelChoice::Debug => UpstreamKernel::debug(paths).map(Self::Upstream),
+            KernelChoice::Pages64k => UpstreamKernel::pages_64k(paths).map(Self::Upstream),
             KernelChoice::Series(series) => {
                 match DebianKernel::fetch(paths, DEFAULT_FLAVOUR, Some(series))? {
                     Some(binary) => Ok(Self::Debian(binary)),

@@ -38,6 +38,7 @@ const NEOVERSE_N2_R0P0: u32 = 0x410f_d490;
 /// The files and directories of one run that QEMU opens.
 pub struct Files {
     pub initramfs: PathBuf,
+    pub firmware: Option<PathBuf>,
     pub share: PathBuf,
     pub spool: Option<PathBuf>,
     pub console_log: PathBuf,
@@ -168,6 +169,9 @@ fn add_software(qemu: &mut Command, parts: &Parts, options: &RunOptions, files: 
         .arg("-blockdev")
         .arg(format!("file,node-name=usr,read-only=on,filename={usr}"))
         .args(["-device", "virtio-blk-device,drive=usr"]);
+    if let Some(firmware) = &files.firmware {
+        qemu.arg("-bios").arg(firmware);
+    }
     add_directory(qemu, tag::SHARE, &files.share);
     if let Some(spool) = &files.spool {
         add_directory(qemu, tag::SPOOL, spool);

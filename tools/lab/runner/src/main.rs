@@ -4,10 +4,12 @@
 
 #![forbid(unsafe_code)]
 
+mod acpi;
 mod archive;
 mod cache;
 mod checkout;
 mod debian_kernel;
+mod extra_modules;
 mod host_command;
 mod initramfs;
 mod kernel;
@@ -25,7 +27,6 @@ mod session;
 mod step;
 mod stock_modules;
 mod terminal;
-mod test_lockup;
 mod upstream_kernel;
 mod userland;
 mod verdict;

@@ -18,13 +18,13 @@ pub struct RunOptions {
     /// The board to boot
     #[arg(long, value_name = "NAME", default_value = "soc400")]
     pub board: Board,
-    /// Vary an ETR board; may be repeated
+    /// Vary the board; may be repeated
     #[arg(long = "with", value_name = "FEATURE")]
     pub features: Vec<Feature>,
     /// The sink driver to load
     #[arg(long, default_value = "sluice")]
     pub driver: Driver,
-    /// The kernel to boot: Debian's newest as `debian`, `16k` or `rt`; `debug`; or a series, as in 6.18
+    /// The kernel to boot: Debian's newest as `debian`, `16k` or `rt`; `debug`; `64k`; or a series, as in 6.18
     #[arg(long, value_name = "NAME", default_value = "debian")]
     pub kernel: KernelChoice,
     /// The guest's perf
@@ -78,12 +78,24 @@ pub enum Board {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Feature {
+    /// It boots through UEFI, with ACPI and no device tree
+    Acpi,
     /// The SoC-400 ETR's node lacks arm,scatter-gather
     NoScatterGather,
     /// The upper half of the CPUs has a funnel and an ETR of its own
     TwoEtrs,
+    /// Each CPU has an ETR and a CATU of its own
+    EtrPerCpu,
+    /// The ETF is the only sink
+    NoEtr,
     /// The first ETR writes through a CATU
     Catu,
+    /// Two ETRs share an ETF, and a CTCU filters what each gets
+    Ctcu,
+    /// The SoC-400 ETR's FULL output has an interrupt of its own
+    EtrInterrupt,
+    /// Each CPU's CTI raises a PPI
+    CtiPpi,
     /// Each ETR has two clocks that Linux can gate
     GatedClocks,
     /// The first ETR writes through an SMMU
@@ -120,6 +132,7 @@ pub enum KernelChoice {
     Pages16k,
     Rt,
     Debug,
+    Pages64k,
     Series(Series),
 }
 
@@ -150,10 +163,17 @@ impl FromStr for KernelChoice {
     type Err = anyhow::Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let mut named = [Self::Debian, Self::Pages16k, Self::Rt, Self::Debug].into_iter();
+        let mut named = [
+            Self::Debian,
+            Self::Pages16k,
+            Self::Rt,
+            Self::Debug,
+            Self::Pages64k,
+        ]
+        .into_iter();
         (named.find(|choice| choice.to_string() == name))
             .or(name.parse().ok().map(Self::Series))
-            .context("not debian, 16k, rt, debug, or a series such as 6.18")
+            .context("not debian, 16k, rt, debug, 64k, or a series such as 6.18")
     }
 }
 
@@ -164,6 +184,7 @@ impl fmt::Display for KernelChoice {
             Self::Pages16k => f.write_str("16k"),
             Self::Rt => f.write_str("rt"),
             Self::Debug => f.write_str("debug"),
+            Self::Pages64k => f.write_str("64k"),
             Self::Series(series) => series.fmt(f),
         }
     }
@@ -201,6 +222,9 @@ impl RunOptions {
             (Timing::Ideal, _, Some(_)) => Some("--device-scale needs --timing a53 or n1"),
             (Timing::A53 | Timing::N1, Clock::Real, _) => {
                 Some("--clock real takes only --timing ideal")
+            }
+            _ if self.has(Feature::Acpi) && self.kernel == KernelChoice::Debug => {
+                Some("the debug kernel has no ACPI")
             }
             _ => None,
         }

@@ -9,7 +9,7 @@ use crate::options::{Driver, KernelChoice, PerfBuild};
 use crate::paths::{overridden_or, Paths};
 use crate::scratch::Scratch;
 use crate::userland::Userland;
-use crate::{checkout, perf, qemu, test_lockup};
+use crate::{checkout, extra_modules, perf, qemu};
 use anyhow::Result;
 use std::panic::resume_unwind;
 use std::path::PathBuf;
@@ -24,7 +24,7 @@ pub struct Parts {
     pub command: PathBuf,
     /// Absent with the stock driver.
     pub module: Option<PathBuf>,
-    pub test_lockup: Option<PathBuf>,
+    pub extra_modules: Vec<PathBuf>,
 }
 
 impl Parts {
@@ -55,10 +55,7 @@ impl Parts {
                 })
             });
             Ok(Self {
-                test_lockup: match (driver, choice) {
-                    (Driver::Sluice, KernelChoice::Debian) => test_lockup::build(paths)?,
-                    _ => None,
-                },
+                extra_modules: extra_modules::build(paths, choice)?,
                 kernel,
                 qemu: finish(qemu)?,
                 model: finish(model)?,
@@ -81,11 +78,11 @@ impl Parts {
             init,
             command,
             module,
-            test_lockup,
+            extra_modules,
         } = self;
         let mut files = vec![qemu, model, kernel.stock_modules, init, command];
         files.extend([kernel.image, userland.image()]);
-        files.extend(module.into_iter().chain(test_lockup));
+        files.extend(module.into_iter().chain(extra_modules));
         files
     }
 }

@@ -4,13 +4,13 @@
 
 use crate::host_command::HostCommands;
 use crate::machine::{Files, Machine};
-use crate::options::RunOptions;
+use crate::options::{Feature, RunOptions};
 use crate::parts::Parts;
 use crate::paths::Paths;
 use crate::scratch::Scratch;
 use crate::session::Session;
 use crate::step::{last_lines, read_log};
-use crate::{initramfs, terminal, verdict};
+use crate::{acpi, initramfs, terminal, verdict};
 use anyhow::{bail, Result};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -39,7 +39,8 @@ pub fn run(paths: &Paths, options: &RunOptions) -> Result<u8> {
     let terminal = terminal::describe().filter(|_| options.command.is_empty());
     let interactive = terminal.is_some();
     let files = Files {
-        initramfs: initramfs::build(&parts, options, terminal, &scratch)?,
+        initramfs: initramfs::build(paths, &parts, options, terminal, &scratch)?,
+        firmware: (options.has(Feature::Acpi).then(|| acpi::firmware(paths))).transpose()?,
         share,
         spool: host_commands.as_ref().map(|host| host.spool.clone()),
         console_log: scratch.join("console.log"),
@@ -101,6 +102,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let files = Files {
             initramfs: PathBuf::new(),
+            firmware: None,
             share: PathBuf::new(),
             spool: None,
             console_log: dir.path().join("console"),

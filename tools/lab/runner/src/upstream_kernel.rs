@@ -20,6 +20,7 @@ const BASE: &str = concat!(
     include_str!("../base.config")
 );
 const CHECKS: &str = include_str!("../debug.config");
+const PAGES_64K: &str = include_str!("../64k.config");
 /// What older series call an option of [`BASE`].
 const FORMER_NAMES: &str = "CONFIG_PROC_SYSCTL=y\n";
 
@@ -41,7 +42,14 @@ impl UpstreamKernel {
         Self::build(paths, "debug-kernel", version, &fragment, llvm)
     }
 
-    /// Without them, at the newest version of `series`.
+    /// Without them, and with 64 KiB pages.
+    pub fn pages_64k(paths: &Paths) -> Result<Self> {
+        let version = DebianKernel::newest(paths)?.version;
+        let fragment = BASE.replace("CONFIG_ARM64_4K_PAGES=y", PAGES_64K);
+        Self::build(paths, "64k-kernel", version, &fragment, None)
+    }
+
+    /// With neither, at the newest version of `series`.
     pub fn plain(paths: &Paths, series: Series) -> Result<Self> {
         let key = Key::default().with(BACKPORTS).with(series.to_string());
         let choice = cache::entry(&paths.cache, "kernel", key, |dir, step| {

@@ -2,14 +2,17 @@
 
 //! Describes a board as nodes to add to the virt machine's device tree.
 
-use super::gates::Clock;
+use super::gates::{Clock, CTI_GATE};
+use super::irq::Interrupt;
 use super::layout::*;
+use super::psci;
 use crate::cti::IRQ_OUTPUT;
 use crate::smmu;
 use crate::timing::TRACE_CLOCK_MHZ;
 
 const CLOCK: &str = "/apb-pclk";
 const TRACE_CLOCK: &str = "/trace-clock";
+const CTI_CLOCK: &str = "/cti-clock";
 const CLOCKS: [Clock; 2] = [Clock::Bus, Clock::Trace];
 
 // Signal types of the arm,coresight-cti binding.
@@ -60,13 +63,27 @@ impl Node {
         self.with("cpu", Value::Reference(cpu_path(cpu)))
     }
 
-    fn with_level_spi(self, spi: u32) -> Self {
-        self.cells("interrupts", &[0, spi, 4])
+    pub(super) fn with_interrupt(self, interrupt: Interrupt) -> Self {
+        const FIRST_PPI: u32 = 16;
+        const LEVEL_HIGH: u32 = 4;
+        let [kind, number] = match interrupt {
+            Interrupt::Spi(spi) => [0, spi],
+            Interrupt::Ppi { intid, .. } => [1, intid - FIRST_PPI],
+        };
+        self.cells("interrupts", &[kind, number, LEVEL_HIGH])
+    }
+
+    pub(super) fn reference(&self) -> Value {
+        Value::Reference(self.path.clone())
     }
 
     fn associated_with(self, device: Device) -> Self {
         self.with("arm,cs-dev-assoc", Value::Reference(path(device)))
     }
+}
+
+pub(super) fn compatible(path: String, name: &'static str) -> Node {
+    Node::new(path).with("compatible", Value::Strings(vec![name]))
 }
 
 pub(super) fn cpu_path(cpu: usize) -> String {
@@ -76,11 +93,12 @@ pub(super) fn cpu_path(cpu: usize) -> String {
 fn path(device: Device) -> String {
     let kind = match device {
         Device::Etm(_) => "etm",
-        Device::Funnel | Device::SecondFunnel | Device::LeafFunnel(_) => "funnel",
+        Device::Funnel(_) | Device::LeafFunnel(_) => "funnel",
         Device::Etf => "etf",
         Device::Replicator => "replicator",
-        Device::Etr | Device::SecondEtr => "etr",
-        Device::Catu => "catu",
+        Device::Etr(_) => "etr",
+        Device::Catu(_) => "catu",
+        Device::Ctcu => "ctcu",
         Device::Gates => "gpio",
         Device::Smmu(_) => "iommu",
         Device::SystemCti | Device::CpuCti(_) => "cti",
@@ -130,28 +148,24 @@ fn gated_clock_path(etr: usize, clock: Clock) -> String {
     format!("/etr{etr}-{}", clock.name())
 }
 
-fn gated_clock_node(etr: usize, clock: Clock, layout: &Layout) -> Node {
-    let gate = reference_with(path(Device::Gates), &[clock.bit(etr), 0]);
-    Node::new(gated_clock_path(etr, clock))
-        .with("compatible", Value::Strings(vec!["gpio-gate-clock"]))
-        .with("clocks", Value::Reference(clock_source(clock, layout)))
+fn gated_clock_node(own_path: String, source: String, bit: u32) -> Node {
+    let gate = reference_with(path(Device::Gates), &[bit, 0]);
+    compatible(own_path, "gpio-gate-clock")
+        .with("clocks", Value::Reference(source))
         .cells("#clock-cells", &[0])
         .with("enable-gpios", gate)
 }
 
 fn describe_etr(mut node: Node, etr: usize, layout: &Layout) -> Node {
     let features = layout.features;
-    if layout.design == Design::Soc600 {
-        node = node.with_level_spi(ETR_SPI + etr as u32);
-    } else if !features.no_scatter_gather {
+    if let Some(spi) = layout.etr_spi(etr) {
+        node = node.with_interrupt(Interrupt::Spi(spi));
+    }
+    if layout.may_scatter() {
         node = node.cells("arm,scatter-gather", &[]);
     }
     if features.iommu && etr == 0 {
         node = node.with("iommus", reference_with(path(Device::Smmu(0)), &[0]));
-    }
-    // The virt machine's root node says that every device is coherent.
-    if features.non_coherent {
-        node = node.cells("dma-noncoherent", &[]);
     }
     node
 }
@@ -162,6 +176,7 @@ fn with_clocks(node: Node, device: Device, layout: &Layout) -> Node {
     let clocks = &CLOCKS[..if has_trace_clock { 2 } else { 1 }];
     let path = |clock| match gated {
         Some(etr) => gated_clock_path(etr, clock),
+        None if device == Device::SystemCti && layout.features.gated_clocks => CTI_CLOCK.into(),
         None => clock_source(clock, layout),
     };
     let (paths, names): (Vec<_>, _) = clocks
@@ -172,16 +187,25 @@ fn with_clocks(node: Node, device: Device, layout: &Layout) -> Node {
         .with("clock-names", Value::Strings(names))
 }
 
-fn device_node(device: Device, layout: &Layout) -> Option<Node> {
+fn ctcu_node() -> Node {
+    let registers = [0, Device::Ctcu.address() as u32, 0, DEVICE_SIZE as u32];
+    compatible(path(Device::Ctcu), "qcom,sa8775p-ctcu")
+        .cells("reg", &registers)
+        .with("clocks", Value::Reference(CLOCK.into()))
+        .with("clock-names", Value::Strings(vec!["apb"]))
+}
+
+fn device_node(device: Device, layout: &Layout, idle_power_down: bool) -> Option<Node> {
     let mut compatible = match device {
         Device::Gates => return Some(gates_node()),
         Device::Smmu(page) => return (page == 0).then(smmu_node),
-        Device::Catu => vec!["arm,coresight-catu"],
+        Device::Ctcu => return Some(ctcu_node()),
+        Device::Catu(_) => vec!["arm,coresight-catu"],
         Device::Etm(_) => vec!["arm,coresight-etm4x"],
-        Device::Funnel | Device::SecondFunnel | Device::LeafFunnel(_) => {
+        Device::Funnel(_) | Device::LeafFunnel(_) => {
             vec!["arm,coresight-dynamic-funnel"]
         }
-        Device::Etf | Device::Etr | Device::SecondEtr => vec!["arm,coresight-tmc"],
+        Device::Etf | Device::Etr(_) => vec!["arm,coresight-tmc"],
         Device::Replicator => vec!["arm,coresight-dynamic-replicator"],
         Device::SystemCti => vec!["arm,coresight-cti"],
         Device::CpuCti(_) => vec!["arm,coresight-cti-v8-arch", "arm,coresight-cti"],
@@ -190,16 +214,22 @@ fn device_node(device: Device, layout: &Layout) -> Option<Node> {
     let node = Node::new(path(device))
         .with("compatible", Value::Strings(compatible))
         .cells("reg", &[0, device.address() as u32, 0, DEVICE_SIZE as u32]);
-    let node = with_clocks(node, device, layout);
+    let mut node = with_clocks(node, device, layout);
+    // The virt machine's root node says that every device is coherent.
+    if layout.features.non_coherent && matches!(device, Device::Etr(_) | Device::Catu(_)) {
+        node = node.cells("dma-noncoherent", &[]);
+    }
     Some(match device {
+        Device::Etm(cpu) if idle_power_down => {
+            (node.on_cpu(cpu)).cells("arm,coresight-loses-context-with-cpu", &[])
+        }
         Device::Etm(cpu) => node.on_cpu(cpu),
-        Device::Etr => describe_etr(node, 0, layout),
-        Device::SecondEtr => describe_etr(node, 1, layout),
+        Device::Etr(etr) => describe_etr(node, etr, layout),
         Device::SystemCti => node.with_numbered_children(),
         Device::CpuCti(cpu) => node
             .on_cpu(cpu)
             .associated_with(Device::Etm(cpu))
-            .with_level_spi(FIRST_CPU_CTI_SPI + cpu as u32)
+            .with_interrupt(layout.cti_line(cpu))
             .cells("arm,trig-out-irqs", &[IRQ_OUTPUT]),
         _ => node,
     })
@@ -225,7 +255,7 @@ fn sink_connection(index: u32, sink: Device, triggers: &SinkTriggers) -> Node {
 fn add_port(nodes: &mut Vec<Node>, device: Device, direction: &str, number: usize) -> String {
     let ports = format!("{}/{direction}-ports", path(device));
     let numbered = match direction {
-        "in" => device.is_funnel(),
+        "in" => device.is_funnel() || device == Device::Ctcu,
         _ => device == Device::Replicator,
     };
     if !numbered {
@@ -239,44 +269,33 @@ fn add_port(nodes: &mut Vec<Node>, device: Device, direction: &str, number: usiz
     port + "/endpoint"
 }
 
-fn connect(nodes: &mut Vec<Node>, from: Device, to: Device, input: usize) {
-    let output = add_port(nodes, from, "out", 0);
+fn connect(nodes: &mut Vec<Node>, (from, output): Port, (to, input): Port) {
+    let output = add_port(nodes, from, "out", output);
     let input = add_port(nodes, to, "in", input);
     for (near, far) in [(&output, &input), (&input, &output)] {
         nodes.push(Node::new(near.clone()).with("remote-endpoint", Value::Reference(far.clone())));
     }
 }
 
-pub fn nodes(layout: &Layout) -> Vec<Node> {
-    let devices = layout.devices.iter();
-    let mut nodes: Vec<Node> = devices.filter_map(|&d| device_node(d, layout)).collect();
-
-    for cpu in 0..layout.cpus {
-        let route = layout.route(cpu);
-        connect(&mut nodes, Device::Etm(cpu), route[0].0, route[0].1);
-        if let [(leaf, 0), (funnel, port)] = route[..] {
-            connect(&mut nodes, leaf, funnel, port);
-        }
+pub fn nodes(layout: &Layout, idle_power_down: bool) -> Vec<Node> {
+    let node = |&device| device_node(device, layout, idle_power_down);
+    let mut nodes: Vec<Node> = layout.devices.iter().filter_map(node).collect();
+    for (from, to) in layout.links() {
+        connect(&mut nodes, from, to);
     }
-    if layout.features.two_etrs {
-        connect(&mut nodes, Device::SecondFunnel, Device::SecondEtr, 0);
+    if idle_power_down {
+        nodes.extend(psci::idle_states(layout.cpus));
     }
-    let mut from = Device::Funnel;
-    for to in [Device::Etf, Device::Replicator, Device::Etr, Device::Catu] {
-        if layout.devices.contains(&to) {
-            connect(&mut nodes, from, to, 0);
-            from = to;
-        }
-    }
-
     nodes.extend(layout.timing.map(|_| trace_clock_node()));
     if layout.features.gated_clocks {
-        for etr in layout.devices.iter().filter_map(|device| device.etr()) {
-            nodes.extend(CLOCKS.map(|clock| gated_clock_node(etr, clock, layout)));
+        for (etr, clock) in (0..layout.etrs()).flat_map(|etr| CLOCKS.map(|clock| (etr, clock))) {
+            let (path, source) = (gated_clock_path(etr, clock), clock_source(clock, layout));
+            nodes.push(gated_clock_node(path, source, clock.bit(etr)));
         }
+        nodes.push(gated_clock_node(CTI_CLOCK.into(), CLOCK.into(), CTI_GATE));
     }
     if layout.design == Design::Soc400Cti {
-        nodes.push(sink_connection(0, Device::Etr, &ETR_TRIGGERS));
+        nodes.push(sink_connection(0, Device::Etr(0), &ETR_TRIGGERS));
         nodes.push(sink_connection(1, Device::Etf, &ETF_TRIGGERS));
     }
     nodes

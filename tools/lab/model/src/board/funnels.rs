@@ -22,7 +22,7 @@ impl Funnels {
                 .map(|&device| (device, Funnel::new(device.name(), faults)))
                 .collect(),
             routes: (0..layout.cpus).map(|cpu| layout.route(cpu)).collect(),
-            open: vec![false; layout.cpus],
+            open: Vec::from_iter((0..layout.cpus).map(|cpu| layout.route(cpu).is_empty())),
         }
     }
 

@@ -23,6 +23,9 @@ impl Clock {
     }
 }
 
+/// The bit for the system CTI's clock. Nothing checks it: it is there for a CTI that probes late.
+pub const CTI_GATE: u32 = 31;
+
 #[derive(Clone, Copy)]
 pub struct Gates(pub u32);
 
@@ -33,6 +36,7 @@ impl Gates {
     }
 
     pub fn runs(self, etr: usize, clock: Clock) -> bool {
-        (self.0 >> clock.bit(etr)) & 1 != 0
+        // A board with more ETRs than that has no gates.
+        (self.0.checked_shr(clock.bit(etr))).is_none_or(|bits| bits & 1 != 0)
     }
 }

@@ -2,25 +2,29 @@
 
 //! A whole trace system, for an emulator whose CPUs may run in parallel.
 
+mod acpi;
 pub mod armv9;
 mod bridge;
 mod bus;
 pub mod device_tree;
+mod etr;
 mod fabric;
 mod features;
 mod funnels;
 mod gates;
 mod irq;
 mod layout;
+pub mod psci;
 mod soc;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use self::acpi::Acpi;
 use self::armv9::{Armv9, TSB_CSYNC};
 use self::features::Features;
 pub use self::irq::{Interrupt, IRQ_NS, SPURIOUS_NS};
 use self::layout::{Design, Layout};
-pub use self::layout::{Device, DEVICE_SIZE, ETR_SPI, FIRST_CPU_CTI_SPI};
+pub use self::layout::{Device, CTI_INTID, DEVICE_SIZE, ETR_SPI, FIRST_CPU_CTI_SPI};
 use self::soc::Soc;
 use crate::etm::{Context, Core, Waypoint};
 use crate::faults::Faults;
@@ -89,6 +93,11 @@ impl Board {
         if features.two_etrs && cpus < 2 {
             return Err(ConfigError("two ETRs need two CPUs".into()));
         }
+        if features.acpi && faults.idle_power_down {
+            return Err(ConfigError(
+                "the ACPI tables describe no idle states".into(),
+            ));
+        }
         let layout = |design| Layout::new(design, features, cpus, timing);
         if !(1..=MOST_CPUS).contains(&cpus) {
             return Err(ConfigError(format!(
@@ -99,11 +108,10 @@ impl Board {
             "soc400" => Self::soc(name, layout(Design::Soc400), faults),
             "soc400-cti" => Self::soc(name, layout(Design::Soc400Cti), faults),
             "soc600" => Self::soc(name, layout(Design::Soc600), faults),
-            "trbe" | "trbe-errata" if features != Features::default() => Err(ConfigError(format!(
-                "{name} has no ETR, and so none of the features"
+            "trbe" | "trbe-errata" if features.needs_etr() => Err(ConfigError(format!(
+                "{name} has no ETR, and so none of the features but acpi"
             ))),
-            "trbe" => Self::armv9(name, cpus, false, timing, faults),
-            "trbe-errata" => Self::armv9(name, cpus, true, timing, faults),
+            "trbe" | "trbe-errata" => Self::armv9(name, cpus, features.acpi, timing, faults),
             _ => Err(ConfigError(format!(
                 "unknown board '{name}'; the boards are soc400, soc400-cti, soc600, trbe and \
                  trbe-errata"
@@ -120,7 +128,7 @@ impl Board {
     fn armv9(
         name: &str,
         cpus: usize,
-        errata: bool,
+        has_acpi: bool,
         timing: Option<Timing>,
         faults: Faults,
     ) -> Result<Self, ConfigError> {
@@ -135,7 +143,11 @@ impl Board {
             .or(owns_absent_cpu.then_some("trbe-owned"));
         check_faults(name, &faults, foreign, devices)?;
         Ok(Self::Armv9(Box::new(Armv9::new(
-            cpus, errata, timing, faults,
+            cpus,
+            name == "trbe-errata",
+            has_acpi,
+            timing,
+            faults,
         ))))
     }
 
@@ -167,6 +179,14 @@ impl Board {
         match self {
             Self::Soc(soc) => soc.device_tree(),
             Self::Armv9(cores) => cores.device_tree(),
+        }
+    }
+
+    /// What stands in for the device tree, on a board that has ACPI.
+    pub fn acpi(&self) -> Option<Acpi> {
+        match self {
+            Self::Soc(soc) => soc.acpi(),
+            Self::Armv9(cores) => cores.acpi(),
         }
     }
 
@@ -217,10 +237,13 @@ impl Board {
         function: u32,
         argument: u64,
     ) -> bool {
+        let suspends = psci::powers_down(function, argument);
         match self {
-            Self::Soc(_) => false,
-            Self::Armv9(cores) => cores.psci(machine, cpu, function, argument),
+            _ if !suspends && function != psci::CPU_OFF => {}
+            Self::Soc(soc) => soc.power_down(machine, cpu, if suspends { argument } else { 0 }),
+            Self::Armv9(cores) => cores.power_down(machine, cpu),
         }
+        suspends
     }
 
     pub fn wake(&self, machine: &mut impl Machine) {

@@ -4,11 +4,12 @@
 //!
 //! Lock order: the fabric, then one trace unit. Most waypoints take only their own unit's lock.
 
+use std::collections::BTreeSet;
 use std::sync::Mutex;
 
 use super::fabric::Fabric;
 use super::layout::{Device, Layout};
-use super::{device_tree, lock, Cpu, Machine};
+use super::{acpi, device_tree, lock, psci, Cpu, Machine};
 use crate::etm::{Etm, Waypoint};
 use crate::faults::Faults;
 use crate::timing::Timing;
@@ -18,6 +19,8 @@ pub struct Soc {
     faults: Faults,
     etms: Vec<Mutex<Etm>>,
     fabric: Mutex<Fabric>,
+    /// The CPUs that have asked for the system's sleep since it last lost power.
+    sleepers: Mutex<BTreeSet<usize>>,
 }
 
 fn new_etm(cpu: usize, layout: &Layout, faults: &Faults) -> Etm {
@@ -36,6 +39,7 @@ impl Soc {
                 .map(|cpu| Mutex::new(new_etm(cpu, &layout, &faults)))
                 .collect(),
             fabric: Mutex::new(Fabric::new(&layout, &faults)),
+            sleepers: Mutex::default(),
             layout,
             faults,
         }
@@ -46,7 +50,35 @@ impl Soc {
     }
 
     pub(super) fn device_tree(&self) -> Vec<device_tree::Node> {
-        device_tree::nodes(&self.layout)
+        match self.layout.features.acpi {
+            true => Vec::new(),
+            false => device_tree::nodes(&self.layout, self.faults.idle_power_down),
+        }
+    }
+
+    pub(super) fn acpi(&self) -> Option<acpi::Acpi> {
+        self.layout.features.acpi.then(|| acpi::Acpi {
+            ssdt: acpi::ssdt(self.layout.cpus, Some(&self.layout)),
+            trbe_intid: None,
+        })
+    }
+
+    /// A trace unit and a CTI lose power with their CPU, whatever `TRCPDCR` asks.
+    pub(super) fn power_down(&self, machine: &mut impl Machine, cpu: usize, state: u64) {
+        if !self.faults.idle_power_down {
+            return;
+        }
+        let (mut fabric, mut sleepers) = (lock(&self.fabric), lock(&self.sleepers));
+        fabric.step(machine, &self.etms);
+        *lock(&self.etms[cpu]) = new_etm(cpu, &self.layout, &self.faults);
+        machine.watch_cpu(cpu, false);
+        fabric.cpu_loses_power(cpu, &self.faults);
+        sleepers.extend((state == psci::SYSTEM_SLEEP.into()).then_some(cpu));
+        if sleepers.len() == self.layout.cpus {
+            sleepers.clear();
+            fabric.lose_power(machine, &self.layout, &self.faults);
+        }
+        self.settle(&mut fabric, machine);
     }
 
     pub(super) fn reset(&self, machine: &mut impl Machine) {

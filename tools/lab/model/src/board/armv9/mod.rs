@@ -7,7 +7,6 @@
 
 mod core;
 mod filter;
-pub mod firmware;
 mod port;
 
 use std::sync::atomic::AtomicU64;
@@ -15,16 +14,23 @@ use std::sync::Mutex;
 
 use self::core::Core;
 pub(super) use self::core::{ete_name, sysregs};
-use self::firmware::{CPU_OFF, CPU_SUSPEND, POWER_DOWN, TRBE_INTID};
 use self::port::{Port, Shared};
-use super::device_tree::Node;
+use super::device_tree::{compatible, Node};
 use super::irq::{Alarm, Interrupt, Line};
-use super::{lock, Machine};
+use super::{acpi, lock, psci, Machine};
 use crate::etm::Waypoint;
 use crate::faults::{Every, Faults};
 use crate::timing::Timing;
 
+/// The interrupt that Arm's base system architecture recommends. The virt machine leaves it free.
+pub const TRBE_INTID: u32 = 22;
+
 pub const TSB_CSYNC: u32 = 0xd503_225f;
+
+fn interrupt(cpu: usize) -> Interrupt {
+    let intid = TRBE_INTID;
+    Interrupt::Ppi { cpu, intid }
+}
 
 struct Interrupts {
     lines: Vec<Line>,
@@ -44,22 +50,21 @@ impl Interrupts {
 }
 
 pub struct Armv9 {
+    has_acpi: bool,
     shared: Shared,
     cores: Vec<Mutex<Core>>,
     interrupts: Mutex<Interrupts>,
 }
 
 impl Armv9 {
-    pub(super) fn new(cpus: usize, errata: bool, timing: Option<Timing>, faults: Faults) -> Self {
-        let line = |cpu| {
-            Line::new(
-                Interrupt::Ppi {
-                    cpu,
-                    intid: TRBE_INTID,
-                },
-                &faults,
-            )
-        };
+    pub(super) fn new(
+        cpus: usize,
+        errata: bool,
+        has_acpi: bool,
+        timing: Option<Timing>,
+        faults: Faults,
+    ) -> Self {
+        let line = |cpu| Line::new(interrupt(cpu), &faults);
         let interrupts = Interrupts {
             lines: (0..cpus).map(line).collect(),
             alarm: Alarm::default(),
@@ -77,12 +82,32 @@ impl Armv9 {
                 .map(|cpu| Mutex::new(Core::new(cpu, &shared)))
                 .collect(),
             interrupts: Mutex::new(interrupts),
+            has_acpi,
             shared,
         }
     }
 
     pub(super) fn device_tree(&self) -> Vec<Node> {
-        firmware::nodes(self.cores.len(), self.shared.faults.idle_power_down)
+        if self.has_acpi {
+            return Vec::new();
+        }
+        let (cpus, trbe) = (self.cores.len(), "arm,trace-buffer-extension");
+        let mut nodes = vec![compatible("/trbe".into(), trbe).with_interrupt(interrupt(0))];
+        // Nothing says that a unit loses power, as under ACPI. Linux assumes it from 7.1 on.
+        nodes.extend((0..cpus).map(|cpu| {
+            compatible(format!("/ete-{cpu}"), "arm,embedded-trace-extension").on_cpu(cpu)
+        }));
+        if self.shared.faults.idle_power_down {
+            nodes.extend(psci::idle_states(cpus));
+        }
+        nodes
+    }
+
+    pub(super) fn acpi(&self) -> Option<acpi::Acpi> {
+        self.has_acpi.then(|| acpi::Acpi {
+            ssdt: acpi::ssdt(self.cores.len(), None),
+            trbe_intid: Some(TRBE_INTID),
+        })
     }
 
     pub(super) fn reset(&self, machine: &mut impl Machine) {
@@ -112,18 +137,8 @@ impl Armv9 {
         self.access(machine, cpu, |core, port| core.trace_barrier(port));
     }
 
-    pub(super) fn psci(
-        &self,
-        machine: &mut impl Machine,
-        cpu: usize,
-        function: u32,
-        argument: u64,
-    ) -> bool {
-        let suspends = function == CPU_SUSPEND && argument as u32 & POWER_DOWN != 0;
-        if suspends || function == CPU_OFF {
-            self.access(machine, cpu, |core, _| core.lose_power(cpu, &self.shared));
-        }
-        suspends
+    pub(super) fn power_down(&self, machine: &mut impl Machine, cpu: usize) {
+        self.access(machine, cpu, |core, _| core.lose_power(cpu, &self.shared));
     }
 
     pub(super) fn waypoint(&self, machine: &mut impl Machine, cpu: usize, waypoint: Waypoint) {
