@@ -76,12 +76,16 @@ pub struct Map {
     pub addresses: Range<u64>,
     /// When it was made, or 0.
     pub time: u64,
-    /// A hash of its name and, for a file, of where its start would lie. The vDSO has none: it
-    /// often lies in a hole of the loader, whose mapping's record covers the holes too.
+    /// A hash of its name and, for a file, of where its start would lie. The vDSO has none.
     pub contents: Option<u64>,
     /// A hash of that too.
     pub build_id: Option<u64>,
     pub is_anonymous: bool,
+    pub is_vdso: bool,
+    /// How many programs its process had started to run when it was made.
+    pub execs: usize,
+    /// It stays until the next exec.
+    pub is_loader: bool,
 }
 
 impl Map {
@@ -92,6 +96,15 @@ impl Map {
             self.build_id.zip(other.build_id),
         ];
         pairs.iter().flatten().any(|(own, other)| own != other)
+            && !self.fills_hole_of(other)
+            && !other.fills_hole_of(self)
+    }
+
+    /// The record of the loader's mapping covers the holes between its segments too.
+    fn fills_hole_of(&self, outer: &Self) -> bool {
+        let (own, around) = (&self.addresses, &outer.addresses);
+        (outer.is_loader && outer.time < self.time && [0, outer.execs].contains(&self.execs))
+            && (around.start < own.start && own.end < around.end)
     }
 }
 

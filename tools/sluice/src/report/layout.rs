@@ -174,6 +174,9 @@ fn map(address: u64, length: u64, offset: u64, path: RawData) -> Map {
             .then(|| hash((&path, is_file.then(|| address.wrapping_sub(offset))))),
         build_id: None,
         is_anonymous,
+        is_vdso: *path == *b"[vdso]",
+        execs: 0,
+        is_loader: false,
     }
 }
 

@@ -17,6 +17,19 @@ const GENERATIONS: usize = 16;
 /// How many of a process's mappings are compared with an address.
 const MOST_OVERLAPS: usize = 256;
 
+/// An exec ends by mapping the loader and then the vDSO.
+fn mark_execs(maps: &mut [(Map, u64)]) {
+    maps.sort_by_key(|(map, _)| map.time);
+    let mut execs = 0;
+    for index in 0..maps.len() {
+        let precedes_vdso = maps.get(index + 1).is_some_and(|(next, _)| next.is_vdso);
+        let map = &mut maps[index].0;
+        map.is_loader = precedes_vdso && map.time > 0;
+        execs += usize::from(map.is_loader);
+        map.execs = execs;
+    }
+}
+
 #[derive(Default)]
 pub struct Tasks {
     /// The process of each thread.
@@ -80,6 +93,7 @@ impl Tasks {
     /// Sorts the mappings, which the methods below need.
     pub fn settle(&mut self) {
         for maps in self.maps.values_mut() {
+            mark_execs(maps);
             maps.sort_unstable_by_key(|(map, _)| map.addresses.start);
             let mut furthest = 0;
             for (map, reach) in maps {

@@ -301,6 +301,30 @@ fn a_per_thread_recording_has_one_thread_and_one_sink() {
 }
 
 #[test]
+fn code_in_a_hole_of_the_loader_replaces_none() {
+    let after_execs = |loaders: &[u64], at| {
+        after(|r| {
+            for &loader in loaders {
+                r.map_pages(loader, 8, "/ld.so");
+                r.map(0x9_0000, "[vdso]");
+            }
+            r.map(at, "/small");
+        })
+    };
+    assert!(after_execs(&[0x1_0000], 0x1_5000).is_empty());
+    assert_eq!(after_execs(&[0x1_0000], 0x1_0000), ["replaced_code"]);
+    assert_eq!(
+        after_execs(&[0x1_0000, 0x2_0000], 0x1_5000),
+        ["replaced_code"]
+    );
+    let library = after(|r| {
+        r.map_pages(0x1_0000, 8, "/large");
+        r.map(0x1_5000, "/small");
+    });
+    assert_eq!(library, ["replaced_code"]);
+}
+
+#[test]
 fn perf_must_find_the_code() {
     assert_eq!(after(|r| r.map(0x1000, "/other")), ["replaced_code"]);
     assert!(after(|r| r.map(0x1000, "//anon")).contains(&"replaced_code"));

@@ -144,12 +144,23 @@ impl Recording {
 
     /// Maps a page of code.
     pub fn map(&mut self, address: u64, path: &str) {
+        self.map_pages(address, 1, path);
+    }
+
+    pub fn map_pages(&mut self, address: u64, pages: u64, path: &str) {
         let mut name = [0; 8];
         name[..path.len()].copy_from_slice(path.as_bytes());
         self.kernel(
             1,
             0,
-            &[self.ids(), address, 0x1000, 0, u64::from_le_bytes(name), 0],
+            &[
+                self.ids(),
+                address,
+                pages << 12,
+                0,
+                u64::from_le_bytes(name),
+                0,
+            ],
         );
         self.records.last_mut().unwrap().1[4] = 2;
     }

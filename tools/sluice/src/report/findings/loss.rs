@@ -119,8 +119,7 @@ impl Case<'_> {
         if !self.found.is_empty() {
             return;
         }
-        let again =
-            self.with_sluice("check the board with the selftests if this recurs, and record again");
+        let again = self.with_sluice("if this recurs, have root run `sluice check`. Record again");
         if total.skipped_bytes > 0 {
             let cause = format!(
                 "{} of trace follow no sync in their record, so no decoder can read them",

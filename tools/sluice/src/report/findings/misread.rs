@@ -358,8 +358,8 @@ impl Case<'_> {
                     "{pids} had code that is in no file, as a JIT compiler makes. perf skips \
                      what ran there"
                 ),
-                "have the compiler write a jitdump, and merge that: perf inject --jit -i \
-                 perf.data -o jit.data"
+                "have the compiler write a jitdump whose times are the CPU's counter's, since perf \
+                 refuses -k here, and merge that: perf inject --jit -i perf.data -o jit.data"
                     .into(),
             );
         }
