@@ -12,6 +12,7 @@
 #include <linux/cpu_pm.h>
 #include <linux/dma-mapping.h>
 #include <linux/interrupt.h>
+#include <linux/irq_work.h>
 #include <linux/perf_event.h>
 #include <linux/platform_device.h>
 #include <linux/sched/jobctl.h>
@@ -37,6 +38,11 @@ void sluice_raw_spin_unlock(raw_spinlock_t *lock);
 int sluice_ring_table_store(unsigned long index, void *entry);
 void sluice_ring_table_erase(unsigned long index, void *entry);
 void *sluice_ring_table_load(unsigned long index);
+
+const void *sluice_hooked(void);
+void sluice_set_hooked(const void *slot);
+bool sluice_unhook(unsigned int cpu, const void *slot);
+void sluice_tracepoint_synchronize(void);
 
 struct perf_buffer *sluice_event_rb(const struct perf_event *event);
 int sluice_event_cpu(const struct perf_event *event);
@@ -69,8 +75,11 @@ int sluice_pm_runtime_resume_and_get(struct device *dev);
 void sluice_pm_runtime_get_noresume(struct device *dev);
 void sluice_pm_runtime_put(struct device *dev);
 
-void *sluice_cpu_latency_add(s32 microseconds);
-void sluice_cpu_latency_remove(void *request);
+bool sluice_is_suspending_to_idle(void);
+
+struct clk *sluice_clk_get_optional(struct device *dev, const char *name);
+int sluice_clk_prepare_enable(struct clk *clk);
+void sluice_clk_disable_unprepare(struct clk *clk);
 unsigned long sluice_clk_get_rate(struct clk *clk);
 
 bool sluice_irq_is_percpu_devid(unsigned int irq);
@@ -79,7 +88,9 @@ void sluice_irq_make_local(unsigned int irq);
 void sluice_irq_set_unlazy(unsigned int irq, bool unlazy);
 void sluice_disable_percpu_irq_everywhere(unsigned long irq, const struct cpumask *cpus);
 
+void sluice_call_on_cpu(unsigned int cpu, smp_call_func_t func, void *info);
 bool sluice_in_interrupt(void);
+void sluice_init_hard_irq_work(struct irq_work *work, void (*func)(struct irq_work *));
 bool sluice_in_nmi(void);
 bool sluice_fatal_signal_pending(void);
 bool sluice_freezing(void);
@@ -99,7 +110,7 @@ bool sluice_swait_active(struct swait_queue_head *head);
 void sluice_synchronize_rcu_tasks(void);
 void sluice_kmemleak_not_leak(const void *object);
 
-struct vm_area_struct *sluice_find_data_ring(const struct perf_event *event);
+struct vm_area_struct *sluice_find_data_ring(const struct perf_event *event, bool has_tails);
 size_t sluice_vma_size(const struct vm_area_struct *vma);
 struct page *sluice_first_page(struct vm_area_struct *vma);
 void *sluice_page_address(const struct page *page);
@@ -119,12 +130,15 @@ unsigned long sluice_local_irq_save(void);
 void sluice_local_irq_restore(unsigned long flags);
 bool sluice_irqs_disabled(void);
 bool sluice_kernel_unmapped_at_el0(void);
+bool sluice_system_supports_4kb_granule(void);
 void sluice_kvm_enable_trbe(void);
 void sluice_kvm_disable_trbe(void);
 struct page *sluice_virt_to_page(void *address);
 void sluice_get_page(struct page *page);
 void *sluice_vmap(struct page **pages, unsigned int count);
 void *sluice_alloc_percpu_pointer(void *value);
+void sluice_cpumask_copy_possible(struct cpumask *cpus);
+bool sluice_device_is(struct device *dev, const char *compatible, const char *hid);
 void sluice_device_lock(struct device *dev);
 void sluice_device_unlock(struct device *dev);
 enum cs_mode sluice_coresight_get_mode(struct coresight_device *csdev);
@@ -143,8 +157,8 @@ void sluice_desc_set_cpu(struct coresight_desc *desc, int cpu);
 int sluice_platform_get_percpu_irq(struct platform_device *pdev, struct cpumask *cpus);
 int sluice_request_percpu_irq(unsigned int irq, irq_handler_t handler, const char *name,
 			      const struct cpumask *cpus, void *cookie);
-int sluice_register_sched_exit(void (*probe)(void *data, bool is_switch), void *data);
-void sluice_unregister_sched_exit(void (*probe)(void *data, bool is_switch), void *data);
+int sluice_register_sched_exit(void (*probe)(void *data, bool is_switch));
+void sluice_unregister_sched_exit(void (*probe)(void *data, bool is_switch));
 void sluice_device_attribute_init(struct device_attribute *attr, const char *name, umode_t mode,
 				  sluice_show_t show, sluice_store_t store);
 void sluice_attribute_group_set(struct attribute_group *group, struct attribute **attrs);

@@ -8,6 +8,7 @@ pub(crate) mod conflicts;
 mod cpu;
 pub(crate) mod etr;
 mod session;
+pub(crate) mod shared;
 mod shared_head;
 mod sink;
 mod streams;

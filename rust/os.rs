@@ -10,6 +10,7 @@
 
 pub(crate) mod amba;
 pub(crate) mod bus;
+pub(crate) mod catu;
 pub(crate) mod clock;
 pub(crate) mod compat;
 pub(crate) mod coresight;
@@ -22,6 +23,7 @@ pub(crate) mod etr_buf;
 pub(crate) mod event;
 mod ffi;
 pub(crate) mod firmware;
+pub(crate) mod helper;
 pub(crate) mod hotplug;
 pub(crate) mod hrtimer;
 pub(crate) mod irq;
@@ -31,9 +33,10 @@ pub(crate) mod mapping;
 pub(crate) mod mmio;
 pub(crate) mod percpu;
 pub(crate) mod platform;
-pub(crate) mod qos;
 pub(crate) mod ring_view;
+pub(crate) mod sched_hook;
 mod source;
+pub(crate) mod suspend;
 pub(crate) mod sync;
 pub(crate) mod sysfs;
 pub(crate) mod task;

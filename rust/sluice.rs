@@ -22,9 +22,15 @@ mod driver;
 mod logic;
 mod os;
 
-use driver::{etr::EtrDriver, trbe::TrbeDriver};
+use driver::{etr::EtrDriver, shared, trbe::TrbeDriver};
 use kernel::{c_str, prelude::*};
-use os::{amba, cti, platform, task_work};
+use os::{
+    amba,
+    catu::Catu,
+    cti::Cti,
+    helper::{self, Kind},
+    platform, task_work,
+};
 
 module! {
     type: Sluice,
@@ -34,26 +40,34 @@ module! {
     alias: ["acpi*:ARMHC501:*", "acpi*:ARMHC97C:*", "of:N*T*Carm,trace-buffer-extension*"],
 }
 
-/// The fields are dropped in order: the ETRs let go of their CTIs first.
+/// The fields are dropped in order: the ETRs let go of their helpers first.
 struct Sluice {
     _trbe: platform::Registration<TrbeDriver>,
     _acpi_etr: platform::Registration<EtrDriver>,
     _etr: amba::Registration<EtrDriver>,
-    _cti: amba::Registration<cti::CtiDriver>,
+    _acpi_catu: platform::Registration<helper::Driver<Catu>>,
+    _catu: amba::Registration<helper::Driver<Catu>>,
+    _cti: amba::Registration<helper::Driver<Cti>>,
     _file_operations: task_work::Operations,
+    shared: shared::Owner,
 }
 
 impl kernel::Module for Sluice {
     fn init(_module: &'static ThisModule) -> Result<Self> {
         driver::etr::survey::leave_names()?;
+        let owner = shared::Owner::new()?;
+        let (shared, helpers) = (|| owner.0.clone(), || owner.0.helpers.clone());
         let this = Self {
             _file_operations: task_work::Operations::new()?,
-            _cti: amba::Registration::new(cti::DRIVER_NAME)?,
-            _etr: amba::Registration::new(c_str!("coresight-sluice-etr"))?,
-            _acpi_etr: platform::Registration::new(c_str!("coresight-sluice-etr"))?,
-            _trbe: platform::Registration::new(c_str!("coresight-sluice-trbe"))?,
+            _cti: amba::Registration::new(Cti::DRIVER, helpers())?,
+            _catu: amba::Registration::new(Catu::DRIVER, helpers())?,
+            _acpi_catu: platform::Registration::new(Catu::DRIVER, helpers())?,
+            _etr: amba::Registration::new(c_str!("coresight-sluice-etr"), shared())?,
+            _acpi_etr: platform::Registration::new(c_str!("coresight-sluice-etr"), shared())?,
+            _trbe: platform::Registration::new(c_str!("coresight-sluice-trbe"), shared())?,
+            shared: owner,
         };
-        driver::conflicts::report();
+        driver::conflicts::report(&this.shared.0);
         Ok(this)
     }
 }

@@ -41,7 +41,7 @@ CARGO_TARGET_DIR ?= $(OUTPUT)/target
 RUST_TARGET := aarch64-unknown-linux-gnu
 
 TEST_GEN_PROGS := sluice_selftest
-TEST_GEN_FILES := sluice_workload sluice_events sluice_watermark.so sluice-check
+TEST_GEN_FILES := sluice_workload sluice_events sluice_jit sluice_watermark.so sluice-check
 CFLAGS += -O2 -Wall -Wextra
 
 include $(LIB_MK)
@@ -55,7 +55,7 @@ $(OUTPUT)/sluice_workload: $(addprefix workload/,main.c options.c self_trace.c w
 	$(call msg,CC,,$@)
 	$(Q)$(LINK.c) -static -pthread $(filter-out %.h,$^) -o $@
 
-$(OUTPUT)/sluice_events: workload/events.c | $(OUTPUT)
+$(OUTPUT)/sluice_events $(OUTPUT)/sluice_jit: $(OUTPUT)/sluice_%: workload/%.c | $(OUTPUT)
 	$(call msg,CC,,$@)
 	$(Q)$(LINK.c) $< -o $@
 

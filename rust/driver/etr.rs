@@ -2,8 +2,10 @@
 
 //! Binds the ETRs on the AMBA bus and those that ACPI describes, and leaves every other TMC to `coresight-tmc`.
 
+mod bound_route;
 mod capture;
 mod device;
+mod hold;
 mod identify;
 mod route;
 mod state;
@@ -11,10 +13,7 @@ mod stock_attrs;
 pub(crate) mod survey;
 mod watermark;
 
-use super::{
-    sink::{Attributes, SinkInfo},
-    streams,
-};
+use super::{shared::Shared, sink::SinkInfo, streams};
 use crate::{
     logic::{etr::EtrSink, settings::DEFAULT_MAX_RATE},
     os::{
@@ -23,22 +22,41 @@ use crate::{
         clock::Monotonic,
         coresight::{self, Place},
         device_file::DeviceFile,
-        irq::{self, Line},
+        etr_buf::Memory,
+        helper::{Helpers, Subscription},
+        irq::Line,
         mmio::Registers,
     },
 };
-use device::{EtrDevice, EtrStreams, Readout};
+use device::{EtrDevice, Readout};
 use identify::{SOC400_TMC, SOC600_ETR};
 use kernel::{acpi, c_str, platform, prelude::*, sync::Arc};
 use state::Etr;
-use watermark::Watermark;
+use watermark::{Finder, Watermark};
 
 /// A bound ETR. The fields are dropped in order.
 pub(crate) struct EtrDriver {
     _file: Pin<KBox<DeviceFile<Readout>>>,
     _registration: coresight::Registration<EtrDevice>,
-    _interrupt: Option<irq::Registration<EtrStreams>>,
-    etr: Arc<Etr>,
+    _interrupt: Subscription,
+    device: Arc<EtrDevice>,
+}
+
+impl os::bus::Driver for EtrDriver {
+    type Shared = Shared;
+
+    fn suspend(&self) -> Result {
+        self.device.streams.suspend()
+    }
+
+    fn resume(&self) {
+        self.device.renew();
+        self.device.streams.resume();
+    }
+
+    fn shutdown(&self) {
+        self.device.etr.with(|etr| etr.tmc.shut_down(&Monotonic));
+    }
 }
 
 impl amba::Driver for EtrDriver {
@@ -48,50 +66,54 @@ impl amba::Driver for EtrDriver {
         DeviceId::END,
     ];
 
-    fn probe(registers: Registers, interrupt: Option<Line>) -> Result<Self> {
+    fn probe(shared: &Arc<Shared>, registers: Registers, interrupt: Option<Line>) -> Result<Self> {
         let parent = kernel::sync::aref::ARef::from(registers.device());
         let node = parent.fwnode().ok_or(ENODEV)?;
-        let clock_hz = coresight::enable_clocks(&registers)?;
-        let caps = identify::caps(&registers, node)?;
-        let etr = Etr::allocate(registers, caps).inspect_err(|error| {
+        let (caps, catu) = identify::accept(shared, &registers, node)?;
+        let registers = Arc::new(registers, GFP_KERNEL)?;
+        let etr = registers.clone();
+        let memory = Memory { etr, catu };
+        let etr = Etr::allocate(&memory, caps).inspect_err(|error| {
             dev_err!(
                 parent,
                 "cannot allocate two contiguous buffers of 2 MiB: {error:?}\n"
             );
         })?;
-        let registers = etr.with(|etr| etr.tmc.port().registers().clone());
         let name = coresight::device_name(&registers, c_str!("tmc_etr"))?;
-        let sink = SinkInfo::new(name, caps.max_rate(clock_hz).unwrap_or(DEFAULT_MAX_RATE))?;
+        let max_rate = caps.max_rate(registers.trace_clock_rate());
+        let sink = SinkInfo::new(name, max_rate.unwrap_or(DEFAULT_MAX_RATE))?;
 
-        let watermark = Watermark::find(node, interrupt)?;
+        let watermark = Watermark::new(interrupt)?;
         let streams = streams::new(watermark.clone(), |_| {
             Ok((sink.clone(), EtrSink::new(etr.clone())))
         })?;
-        let line = watermark.line.clone().ok();
-        let interrupt = line.and_then(|line| irq::Registration::new(line, streams.clone()).ok());
-        let why_timer = watermark.connect().err();
+        let (helpers, options) = (&shared.helpers, identify::options(node, &caps));
+        let finder = Finder::new(
+            parent.clone(),
+            helpers.clone(),
+            sink.clone(),
+            streams.clone(),
+            watermark.clone(),
+        )?;
+        let interrupt = Helpers::subscribe(helpers, finder)?;
 
-        let (events, options) = (streams.events.clone(), identify::options(node, &caps));
-        let device = EtrDevice::new(etr.clone(), sink.clone(), streams, watermark, options)?;
+        let events = streams.events.clone();
+        let device = EtrDevice::new(
+            shared,
+            (etr, memory),
+            sink.clone(),
+            streams,
+            watermark,
+            options,
+        )?;
         let place = Place::Bus(registers);
         let registration = coresight::Registration::new(place, &sink.name, device.clone(), events)?;
-        let file = DeviceFile::new(&sink.name, device.clone())?;
-
-        let (name, mode) = (&*sink.name, device.mode());
-        match why_timer {
-            Some(obstacle) => pr_info!("{}: {mode} mode: {}\n", name, obstacle.0),
-            None => pr_info!("{}: {mode} mode\n", name),
-        }
         Ok(Self {
-            _file: file,
+            _file: DeviceFile::new(&sink.name, device.clone())?,
             _registration: registration,
             _interrupt: interrupt,
-            etr,
+            device,
         })
-    }
-
-    fn shutdown(&self) {
-        self.etr.with(|etr| etr.tmc.shut_down(&Monotonic));
     }
 }
 
@@ -101,11 +123,7 @@ impl os::platform::Driver for EtrDriver {
         acpi::DeviceId::new(c_str!("ARMHC97C")),
     ];
 
-    fn probe(device: &platform::Device) -> Result<Self> {
-        os::platform::probe_as_amba(device)
-    }
-
-    fn shutdown(&self) {
-        amba::Driver::shutdown(self);
+    fn probe(shared: &Arc<Shared>, device: &platform::Device) -> Result<Self> {
+        os::platform::probe_as_amba(shared, device)
     }
 }

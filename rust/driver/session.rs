@@ -3,6 +3,7 @@
 //! A session: the rings that one process has mapped, and the task works that throttle its tasks.
 
 use super::{
+    shared::Shared,
     shared_head::SharedHead,
     sink::{sink_warn, SinkInfo},
     watcher::{RingQueue, WatchedRings},
@@ -17,12 +18,13 @@ use crate::{
         irqs_off::IrqsOff,
         mapping::Mapping,
         ring_view::RingView,
+        sched_hook::{Hooked, SchedulerHook},
         sync::Linux,
         task::Process,
         task_work::{self, Pool, Work, Works},
     },
 };
-use kernel::{cpu::nr_cpu_ids, prelude::*, sync::Arc};
+use kernel::{prelude::*, sync::Arc};
 
 /// The streams that a session's tasks run under.
 pub(super) trait Peek: Send + Sync {
@@ -36,7 +38,8 @@ pub(super) trait Peek: Send + Sync {
 }
 
 pub(super) struct SessionData {
-    pub(super) rings: Pin<KBox<WatchedRings>>,
+    /// Also those that its reader has on other sinks, since that works through them all.
+    pub(super) rings: Arc<WatchedRings>,
     pub(super) shared_head: SharedHead,
     /// The process that mapped the rings, and reads them.
     pub(super) reader: Process,
@@ -106,24 +109,48 @@ pub(super) fn check(sink: &SinkInfo, ring: Ring, min_size: usize) -> Result {
 /// Keeps a session going from its first ring to its last.
 pub(super) struct SessionGuard {
     session: Arc<SessionData>,
+    ring_count: usize,
     pool: Pool,
+    shared: Arc<Shared>,
+    _hook: Hooked,
+}
+
+impl Drop for SessionGuard {
+    fn drop(&mut self) {
+        (self.shared.sessions.lock()).retain(|other| !Arc::ptr_eq(other, &self.session));
+    }
 }
 
 impl SessionGuard {
-    /// Begins a session of the current process.
-    pub(super) fn new(sink: &SinkInfo, streams: Arc<dyn Peek>) -> Result<Self> {
+    /// Begins a session of the current process, on `streams` that so many `cpus` can use.
+    pub(super) fn new(
+        shared: &Arc<Shared>,
+        sink: &SinkInfo,
+        streams: Arc<dyn Peek>,
+        cpus: usize,
+    ) -> Result<Self> {
+        let refuse = |error: &Error| sink_warn!(sink, "cannot set up the throttle: {error:?}");
+        let _hook = SchedulerHook::get(&shared.hook).inspect_err(refuse)?;
+        let mut sessions = shared.sessions.lock();
+        let sibling = sessions.iter().find(|other| other.reader.is_current());
         let session = SessionData {
-            rings: WatchedRings::empty()?,
+            rings: sibling.map_or_else(WatchedRings::empty, |other| Ok(other.rings.clone()))?,
             shared_head: SharedHead::new()?,
             reader: Process::current(),
             streams,
         };
         let session = Arc::new(session, GFP_KERNEL)?;
         // Enough that tasks seldom have to wait for more.
-        let count = (nr_cpu_ids() as usize).saturating_mul(4).saturating_add(32);
-        let pool = Pool::new(session.clone(), count)
-            .inspect_err(|error| sink_warn!(sink, "cannot set up the throttle: {error:?}"))?;
-        Ok(Self { session, pool })
+        let count = cpus.saturating_mul(4).saturating_add(32);
+        let pool = Pool::new(session.clone(), count).inspect_err(refuse)?;
+        sessions.push(session.clone(), GFP_KERNEL)?;
+        Ok(Self {
+            session,
+            ring_count: 0,
+            pool,
+            shared: shared.clone(),
+            _hook,
+        })
     }
 
     pub(super) fn reader(&self) -> &Process {
@@ -137,7 +164,7 @@ impl SessionGuard {
 
     /// `view` is for a sink that writes straight into the ring, and so cannot share its head.
     pub(super) fn add_ring(
-        &self,
+        &mut self,
         sink: &SinkInfo,
         (ring, mapping): (Ring, Mapping<'_>),
         view: Option<Arc<RingView>>,
@@ -151,6 +178,7 @@ impl SessionGuard {
         }
         (self.session.rings.add(&queue))
             .inspect_err(|_| self.session.shared_head.remove(&queue))?;
+        self.ring_count = self.ring_count.saturating_add(1);
         Ok(RingState {
             queue,
             session: self.session.clone(),
@@ -160,8 +188,12 @@ impl SessionGuard {
     }
 
     /// Forgets `ring` if it is one of this session's. Returns whether any ring is left.
-    pub(super) fn remove_ring(&self, ring: &RingState) -> bool {
-        self.session.shared_head.remove(&ring.queue);
-        self.session.rings.remove(&ring.queue)
+    pub(super) fn remove_ring(&mut self, ring: &RingState) -> bool {
+        if Arc::ptr_eq(&ring.session, &self.session) {
+            self.session.shared_head.remove(&ring.queue);
+            self.session.rings.remove(&ring.queue);
+            self.ring_count = self.ring_count.saturating_sub(1);
+        }
+        self.ring_count > 0
     }
 }

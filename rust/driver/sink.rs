@@ -81,6 +81,9 @@ pub(super) trait Attributes: Sized + 'static {
     /// Returns the name of its watermark interrupt, if it has one.
     fn watermark(&self) -> Option<&'static str>;
 
+    /// Returns the size of the smallest ring that it takes, other than for snapshots.
+    fn min_ring(&self) -> usize;
+
     /// Has every stream and every throttled task look at the settings again.
     fn settings_changed(&self);
 
@@ -101,6 +104,9 @@ pub(super) trait Attributes: Sized + 'static {
         name: Some(c_str!("flow")),
         attributes: &[
             Attribute::ro(c_str!("mode"), |this| Value::Word(this.mode())),
+            Attribute::ro(c_str!("min_ring_kb"), |this| {
+                Value::Number(this.min_ring() as u64 >> 10)
+            }),
             setting!("throttle", Setting::Throttle),
             setting!("throttle_timeout_ms", Setting::ThrottleTimeoutMs),
             setting!("drain_period_us", Setting::DrainPeriodUs),
@@ -123,6 +129,7 @@ pub(super) trait Attributes: Sized + 'static {
             counter!(bus_errors),
             counter!(forced_switches),
             counter!(perf_throttles),
+            counter!(suspends),
             counter!(diversions),
             counter!(internal_errors),
             counter!(throttles),

@@ -10,26 +10,36 @@ use super::{
 };
 use crate::{
     logic::{
-        primitives::Irq,
+        primitives::{Event as _, Irq},
         session::Session,
         sink,
         stream::{Stop, Stream},
         throttle::Waiter,
     },
     os::{
+        compat::AtomicFlag,
         coresight::{EventOps, Refusal},
         cpu_call::{self, WithCalls},
         event::{Event, Events},
         irq,
         irqs_off::IrqsOff,
         percpu::PerCpu,
+        suspend::{self, Disabled},
         sync::Linux,
     },
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{atomic::Relaxed, Arc, Mutex},
+    time::{delay::fsleep, Delta},
+};
 
 /// A CPU's end of a sink, on the kernel.
 pub(super) trait CpuSink: for<'a> sink::Sink<ThisCpu<'a>> + Send + 'static {
+    /// Whether it, or a link on the way to it, can lose power in a system suspend while this CPU runs.
+    const IS_OFF_IN_SUSPEND: bool = false;
+
     /// Called before a stream starts on `ring`, and with `None` once it has stopped.
     fn set_ring(&mut self, _ring: Option<&RingState>) {}
 }
@@ -45,6 +55,10 @@ pub(super) struct Table<S> {
     cpus: PerCpu<Local<S>>,
     pub(super) events: Arc<Events<RingState>>,
     irq: Arc<dyn Irq + Send + Sync>,
+    is_suspending: AtomicFlag,
+    is_suspended: AtomicFlag,
+    /// The events that are disabled for a system suspend.
+    suspended: Pin<KBox<Mutex<KVec<Disabled>>>>,
 }
 
 /// The streams into the sinks between which an event can move: one ETR, or all the TRBEs.
@@ -63,8 +77,14 @@ pub(super) fn new<S: CpuSink>(
             refusal: None,
         })
     })?;
-    let events = Events::new()?;
-    WithCalls::new(Table { cpus, events, irq })
+    WithCalls::new(Table {
+        cpus,
+        events: Events::new()?,
+        irq,
+        is_suspending: AtomicFlag::new(false),
+        is_suspended: AtomicFlag::new(false),
+        suspended: KBox::pin_init(new_mutex!(KVec::new()), GFP_KERNEL)?,
+    })
 }
 
 impl<S: CpuSink> Streams<S> {
@@ -76,6 +96,36 @@ impl<S: CpuSink> Streams<S> {
     /// Has the stream of `cpu` polled.
     pub(super) fn kick(&self, cpu: u32) {
         IrqsOff::with(|irqs_off| self.calls().send_ipi(irqs_off, cpu as usize));
+    }
+
+    /// Stops the streams that a system suspend would otherwise find running.
+    pub(super) fn suspend(&self) -> Result {
+        self.is_suspending.store(true, Relaxed);
+        let disabled = self.events.disable_cpu_wide();
+        self.is_suspending.store(false, Relaxed);
+        *self.suspended.lock() = disabled?;
+        self.is_suspended.store(S::IS_OFF_IN_SUSPEND, Relaxed);
+        if self.events.is_tracing_current() {
+            // This is the one task that is not frozen. Its event stops as it sleeps, and is refused.
+            fsleep(Delta::from_millis(1));
+        }
+        Ok(())
+    }
+
+    /// Starts them again.
+    pub(super) fn resume(&self) {
+        self.is_suspended.store(false, Relaxed);
+        let disabled = core::mem::take(&mut *self.suspended.lock());
+        drop(disabled);
+    }
+
+    /// Lends `f` this CPU's stream, in the idle task.
+    pub(super) fn with_stream(
+        &self,
+        irqs_off: &IrqsOff,
+        f: impl FnOnce(&mut Stream<S>, &ThisCpu<'_>),
+    ) {
+        self.enter_running(irqs_off, |stream, _, cpu| f(stream, cpu));
     }
 
     fn enter<R>(
@@ -107,6 +157,10 @@ impl<S: CpuSink> Streams<S> {
 }
 
 impl<S: CpuSink> EventOps<RingState> for Streams<S> {
+    fn is_suspended(&self) -> bool {
+        self.is_suspended.load(Relaxed)
+    }
+
     fn source_starting(&self, irqs_off: &IrqsOff, event: &Event<RingState>) {
         self.enter(irqs_off, Some(event), |stream, _, cpu| {
             stream.sink.set_ring(Some(event.data()));
@@ -115,8 +169,15 @@ impl<S: CpuSink> EventOps<RingState> for Streams<S> {
     }
 
     fn source_stopped(&self, irqs_off: &IrqsOff, event: &Event<RingState>, why: Stop) {
+        let ring = event.ring();
+        let is_suspend = self.is_suspending.load(Relaxed) && !ring.task_bound;
+        let why = match is_suspend && (ring.traces_kernel || !suspend::keeps_cpus()) {
+            true if why == Stop::Orderly => Stop::Suspend,
+            _ => why,
+        };
         self.enter(irqs_off, Some(event), |stream, _, cpu| {
             stream.stop(cpu, why);
+            self.irq.release();
             stream.sink.set_ring(None);
         });
     }
@@ -136,6 +197,7 @@ impl<S: CpuSink> cpu_call::Handler for Table<S> {
             match refusal.take() {
                 Some(Refusal::SourceInUse) => sink_warn!(cpu.sink, "this CPU is being traced through sysfs: write 0 to its source's enable_source"),
                 Some(Refusal::ForeignRing) => sink_warn!(cpu.sink, "this sink was busy, claimed, unpowered or out of memory when the ring was mapped: try again, or name a sink, as in cs_etm/@tmc_etr0/"),
+                Some(Refusal::Suspended) => sink_warn!(cpu.sink, "a task cannot be traced while it suspends the system: suspend from outside the recording"),
                 None => {}
             }
             stream.poll(cpu);

@@ -4,6 +4,7 @@
 
 use super::{
     session::{self, RingState, SessionGuard},
+    shared::Shared,
     sink::{sink_warn, Attributes, SinkInfo},
     streams::{self, CpuSink, Streams},
 };
@@ -19,6 +20,7 @@ use crate::{
         self,
         compat::{self, cpu_pm, AtomicFlag},
         coresight::{self, EventOps, Place, SinkDevice},
+        cpu_call::Calls,
         event,
         hotplug::{self, Hotplug},
         irq::{self, Line},
@@ -32,7 +34,7 @@ use crate::{
 };
 use kernel::{
     c_str,
-    cpu::CpuId,
+    cpu::{nr_cpu_ids, CpuId},
     device::Device,
     new_mutex, of, platform,
     prelude::*,
@@ -52,6 +54,7 @@ impl CpuSink for TrbeSink<TraceBuffer> {
 /// What all the TRBEs share, since a task takes its ring from one to the next.
 #[pin_data]
 struct Common {
+    shared: Arc<Shared>,
     streams: Arc<TrbeStreams>,
     #[pin]
     sessions: Mutex<KVec<SessionGuard>>,
@@ -80,6 +83,12 @@ impl TrbeDevice {
             }),
         ],
     };
+
+    /// A task may take its ring to any other TRBE.
+    fn min_ring_for(&self, overwrite: bool) -> usize {
+        let overruns = self.common.overruns.load(Relaxed);
+        trbe::geometry::<TraceBuffer>(&self.caps, overruns).min_ring(overwrite)
+    }
 }
 
 impl Attributes for TrbeDevice {
@@ -89,6 +98,10 @@ impl Attributes for TrbeDevice {
 
     fn watermark(&self) -> Option<&'static str> {
         self.caps.has_watermark().then_some("trigger")
+    }
+
+    fn min_ring(&self) -> usize {
+        self.min_ring_for(false)
     }
 
     fn settings_changed(&self) {
@@ -109,9 +122,7 @@ impl coresight::SinkOps for TrbeDevice {
         ring: Ring,
         mapping: Mapping<'_>,
     ) -> Result<RingState> {
-        let worst =
-            trbe::geometry::<TraceBuffer>(self.caps.align, self.common.overruns.load(Relaxed));
-        session::check(&self.sink, ring, worst.min_ring(ring.overwrite))?;
+        session::check(&self.sink, ring, self.min_ring_for(ring.overwrite))?;
         let view = RingView::new(mapping.pages).inspect_err(|_| {
             let (size, cure) = (ring.size >> 10, "use a smaller one");
             sink_warn!(self.sink, "no memory to map a ring of {size} KiB: {cure}");
@@ -119,10 +130,14 @@ impl coresight::SinkOps for TrbeDevice {
         let view = Some(Arc::new(view, GFP_KERNEL)?);
 
         let mut sessions = self.common.sessions.lock();
-        if let Some(own) = sessions.iter().find(|other| other.reader().is_current()) {
+        if let Some(own) = sessions
+            .iter_mut()
+            .find(|other| other.reader().is_current())
+        {
             return own.add_ring(&self.sink, (ring, mapping), view);
         }
-        let guard = SessionGuard::new(&self.sink, self.common.streams.clone())?;
+        let (streams, cpus) = (self.common.streams.clone(), nr_cpu_ids() as usize);
+        let mut guard = SessionGuard::new(&self.common.shared, &self.sink, streams, cpus)?;
         let ring = guard.add_ring(&self.sink, (ring, mapping), view)?;
         sessions.push(guard, GFP_KERNEL)?;
         Ok(ring)
@@ -148,6 +163,10 @@ impl cpu_pm::Handler for TrbeStreams {
 
     fn events(&self) -> &event::Events<RingState> {
         &self.events
+    }
+
+    fn timers(&self) -> &Calls {
+        self.calls()
     }
 
     fn save(&self, irqs_off: &IrqsOff) {
@@ -243,6 +262,19 @@ pub(crate) struct TrbeDriver {
     _cpus: hotplug::Registration<Cpus>,
     _power: cpu_pm::Registration<TrbeStreams>,
     _interrupt: irq::Registration<TrbeStreams>,
+    streams: Arc<TrbeStreams>,
+}
+
+impl os::bus::Driver for TrbeDriver {
+    type Shared = Shared;
+
+    fn suspend(&self) -> Result {
+        self.streams.suspend()
+    }
+
+    fn resume(&self) {
+        self.streams.resume();
+    }
 }
 
 impl os::platform::Driver for TrbeDriver {
@@ -251,7 +283,7 @@ impl os::platform::Driver for TrbeDriver {
     /// What the kernel makes of the TRBE interrupt in ACPI's MADT.
     const NAMES: &'static [DeviceId] = &[DeviceId::new(c_str!("arm,trbe"))];
 
-    fn probe(device: &platform::Device) -> Result<Self> {
+    fn probe(shared: &Arc<Shared>, device: &platform::Device) -> Result<Self> {
         let parent: &Device = device.as_ref();
         if os::trbe::has_page_table_isolation() {
             dev_err!(parent, "TRBE cannot reach kernel memory under page table isolation: boot with kpti=0, if this CPU is safe without\n");
@@ -274,8 +306,10 @@ impl os::platform::Driver for TrbeDriver {
         let interrupt = irq::Registration::new(line.clone(), streams.clone())
             .inspect_err(|error| dev_err!(parent, "cannot request the interrupt: {error:?}\n"))?;
         let power = cpu_pm::Registration::new(streams.clone())?;
+        let for_sinks = streams.clone();
         let common = pin_init!(Common {
-            streams,
+            shared: shared.clone(),
+            streams: for_sinks,
             sessions <- new_mutex!(KVec::new()),
             overruns: AtomicFlag::new(false),
         });
@@ -289,6 +323,7 @@ impl os::platform::Driver for TrbeDriver {
             _cpus: hotplug::Registration::new(c_str!("coresight/sluice:online"), cpus)?,
             _power: power,
             _interrupt: interrupt,
+            streams,
         })
     }
 }

@@ -101,7 +101,7 @@ impl hrtimer::Handler for Rings {
 
 impl WatchedRings {
     /// Begins a session that has no ring yet.
-    pub(super) fn empty() -> Result<Pin<KBox<Self>>> {
+    pub(super) fn empty() -> Result<Arc<Self>> {
         let locked = Locked {
             watcher: Watcher::default(),
             rings: RingList::new(),
@@ -110,7 +110,7 @@ impl WatchedRings {
             session: Session::new(),
             locked: new_raw_lock!(locked, "sluice_watcher")?,
         };
-        KBox::pin_init(Self::new(rings), GFP_KERNEL)
+        Arc::pin_init(Self::new(rings), GFP_KERNEL)
     }
 
     pub(super) fn add(&self, ring: &Arc<RingQueue>) -> Result {
@@ -119,14 +119,10 @@ impl WatchedRings {
         Ok(())
     }
 
-    /// Forgets `ring` and releases its tasks, if it is one of these. Returns whether any is left.
-    pub(super) fn remove(&self, ring: &RingQueue) -> bool {
-        let (node, is_empty) =
-            self.with(|Locked { rings, .. }| (rings.remove_node(&ring.key()), rings.is_empty()));
-        if node.is_some() {
-            ring.sleepers.close();
-        }
-        !is_empty
+    /// Forgets `ring`, and releases its tasks.
+    pub(super) fn remove(&self, ring: &RingQueue) {
+        drop(self.with(|locked| locked.rings.remove_node(&ring.key())));
+        ring.sleepers.close();
     }
 
     /// Sleeps until it is worth looking at `ring` again.

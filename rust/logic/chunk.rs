@@ -17,6 +17,8 @@ pub(crate) enum Loss {
     ForcedSwitch,
     /// perf stopped the event under a running program.
     PerfThrottle,
+    /// The event was stopped for a system suspend, through which it had code to trace.
+    Suspend,
     /// An ETF on the way to the sink was someone else's sink, and kept the trace.
     Diverted,
     /// One of the driver's own invariants did not hold.

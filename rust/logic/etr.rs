@@ -224,9 +224,11 @@ where
             cx.pause_source();
             self.check_source(cx, cx.resume_source());
         }
-        if after.owns_irq && !irq.is_local(cx.caller == Caller::Poll) {
-            level.irq_at = None;
-        }
+        let will_come = match after.owns_irq {
+            true => irq.is_local(cx.caller == Caller::Poll),
+            false => irq.release(),
+        };
+        level.irq_at = level.irq_at.filter(|_| will_come);
         if after.unmask_irq {
             irq.acknowledge();
             irq.unmask();
@@ -280,6 +282,10 @@ where
 
     fn set_producing(&mut self, cx: &Context<'_, E>, is_producing: bool) {
         (self.etr).locked(cx.env, |state| state.set_producing(cx, is_producing));
+    }
+
+    fn note_stall(&mut self, cx: &Context<'_, E>) {
+        self.check_source(cx, false);
     }
 
     fn switch(&mut self, cx: &Context<'_, E>, force: bool) {

@@ -2,6 +2,7 @@
 
 //! Register sequences. They know nothing of perf, of rings or of other CPUs.
 
+pub(crate) mod claim;
 pub(crate) mod cti;
 pub(crate) mod port;
 pub(crate) mod tmc;

@@ -143,6 +143,12 @@ pub(crate) trait Irq {
     /// Returns whether it comes to this CPU. With `may_move`, it is first routed here if it can be.
     fn is_local(&self, may_move: bool) -> bool;
 
+    /// Notes that this CPU no longer owns it. Returns whether it still comes, which it does not if
+    /// each CPU has its own.
+    fn release(&self) -> bool {
+        true
+    }
+
     /// Masks it, from its handler.
     fn mask(&self);
 

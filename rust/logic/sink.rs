@@ -34,6 +34,9 @@ pub(crate) trait Sink<E: Env> {
     /// only the syncs of throttled tasks that woke to look at their ring.
     fn set_producing(&mut self, cx: &Context<'_, E>, is_producing: bool);
 
+    /// Has the chunk flagged, because the source did not start in time.
+    fn note_stall(&mut self, cx: &Context<'_, E>);
+
     /// Ends the chunk and starts the next. With `force`, that may cost trace of a CPU that does
     /// not answer. After a TRUNCATED record the source is removed, and stays paused.
     fn switch(&mut self, cx: &Context<'_, E>, force: bool);

@@ -41,6 +41,7 @@ pub(crate) struct Stats {
     pub(crate) bus_errors: u64,
     pub(crate) forced_switches: u64,
     pub(crate) perf_throttles: u64,
+    pub(crate) suspends: u64,
     pub(crate) diversions: u64,
     pub(crate) internal_errors: u64,
     pub(crate) throttles: u64,
@@ -73,6 +74,7 @@ impl Stats {
                     Loss::BusError => add(&mut self.bus_errors, 1),
                     Loss::ForcedSwitch => add(&mut self.forced_switches, 1),
                     Loss::PerfThrottle => add(&mut self.perf_throttles, 1),
+                    Loss::Suspend => add(&mut self.suspends, 1),
                     Loss::Diverted => add(&mut self.diversions, 1),
                     Loss::Bug => add(&mut self.internal_errors, 1),
                     Loss::RingFull => {}

@@ -52,6 +52,8 @@ pub(crate) enum Stop {
     Orderly,
     /// A sampling event in its group interrupts too often. The task runs on.
     PerfThrottle,
+    /// The system suspends, and code that it traces runs meanwhile or afterwards.
+    Suspend,
 }
 
 /// The stream of one CPU. Only that CPU touches it.
@@ -63,6 +65,8 @@ pub(crate) struct Stream<S> {
     data_pace: DataPace,
     /// What a stop has left for the next poll to log.
     unlogged: Option<Advice>,
+    /// It is off, with its source paused, while its event runs on.
+    is_powered_down: bool,
 }
 
 impl<S> Stream<S> {
@@ -74,6 +78,7 @@ impl<S> Stream<S> {
             timer: Timer::default(),
             data_pace: DataPace::default(),
             unlogged: None,
+            is_powered_down: false,
         }
     }
 
@@ -102,13 +107,16 @@ impl<S> Stream<S> {
     where
         S: Sink<E>,
     {
+        self.power_up(env);
         let Some(cx) = self.context(env, Caller::Perf) else {
             return;
         };
-        let leaves_gap = why == Stop::PerfThrottle;
-        if leaves_gap {
-            cx.report_loss(Loss::PerfThrottle, 0);
-        }
+        let loss = match why {
+            Stop::Orderly => None,
+            Stop::PerfThrottle => Some(Loss::PerfThrottle),
+            Stop::Suspend => Some(Loss::Suspend),
+        };
+        let leaves_gap = loss.inspect(|&cause| cx.report_loss(cause, 0)).is_some();
         let had_ring = cx.event.handle().is_some();
         self.sink.stop(&cx, leaves_gap);
         if self.state != State::Running && had_ring {
@@ -119,14 +127,56 @@ impl<S> Stream<S> {
                 output::wake_reader(&cx, &S::FILLER);
             }
         }
-        if leaves_gap {
+        if why == Stop::PerfThrottle {
             // perf leaves the handle open in this one case.
             cx.event.end(0, Flags::default());
         }
         self.turn_off(env);
         self.unlogged = self.unlogged.or_else(|| diversion(&cx));
-        // The other kind of stop may come from an NMI, which cannot start a timer.
-        if self.unlogged.is_some() && why == Stop::Orderly {
+        // That kind of stop may come from an NMI, which cannot start a timer.
+        if self.unlogged.is_some() && why != Stop::PerfThrottle {
+            self.poll_soon(env);
+        }
+    }
+
+    /// Leaves the sink, as the CPU is about to lose power in idle. It is slow to wake from that, so
+    /// nobody must wait for it or interrupt it.
+    pub(crate) fn power_down<E: Env>(&mut self, env: &E)
+    where
+        S: Sink<E>,
+    {
+        let Some(cx) = self.context(env, Caller::Perf) else {
+            return;
+        };
+        cx.event.pause_source();
+        self.sink.stop(&cx, false);
+        output::reopen(&cx);
+        self.turn_off(env);
+        self.is_powered_down = cx.event.handle().is_some();
+        // If the power-down is called off, this may be all that comes before user code.
+        env.hook_scheduler(self.is_powered_down);
+    }
+
+    /// Undoes [`Stream::power_down`], if that is yet to be done. The source must have been restored.
+    pub(crate) fn power_up<E: Env>(&mut self, env: &E)
+    where
+        S: Sink<E>,
+    {
+        if !core::mem::take(&mut self.is_powered_down) {
+            return;
+        }
+        self.start(env);
+        if let Some(cx) = self
+            .context(env, Caller::Perf)
+            .filter(|cx| !cx.resume_source())
+        {
+            self.sink.note_stall(&cx);
+        }
+    }
+
+    /// The same once this CPU takes interrupts, for a source that may not have been restored yet.
+    pub(crate) fn power_up_soon(&mut self, env: &impl Env) {
+        if self.is_powered_down {
             self.poll_soon(env);
         }
     }
@@ -149,6 +199,7 @@ impl<S> Stream<S> {
     where
         S: Sink<E>,
     {
+        self.power_up(env);
         let entered = env.now();
         if let Some(advice) = self.unlogged.take() {
             env.log(advice);

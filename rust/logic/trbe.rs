@@ -6,7 +6,10 @@ use super::{
     budget::{self, Level},
     chunk::{Fill, Loss},
     context::{Caller, Context, Env},
-    hw::{port::TrbePort, trbe::Trbe},
+    hw::{
+        port::TrbePort,
+        trbe::{Caps, Trbe},
+    },
     in_place::{self, Geometry},
     irq::IrqState,
     output,
@@ -43,11 +46,12 @@ pub(crate) struct TrbeSink<P> {
     irq: IrqState,
 }
 
-/// Returns where a TRBE with this alignment can write. `overruns` says that it has that erratum.
-pub(crate) fn geometry<P: TrbePort>(align: usize, overruns: bool) -> Geometry {
+/// Returns where a TRBE with these `caps` can write. `overruns` says that it has that erratum, which
+/// is described in whole pages.
+pub(crate) fn geometry<P: TrbePort>(caps: &Caps, overruns: bool) -> Geometry {
     Geometry {
-        align,
-        page: P::PAGE,
+        align: caps.align,
+        page: if overruns { P::PAGE } else { caps.granule },
         overrun: if overruns { P::PAGE } else { 0 },
     }
 }
@@ -65,7 +69,7 @@ impl<P: TrbePort> TrbeSink<P> {
 
     fn geometry(&self) -> Geometry {
         let caps = self.trbe.caps();
-        geometry::<P>(caps.align, caps.errata.overruns)
+        geometry::<P>(&caps, caps.errata.overruns)
     }
 
     fn start_chunk(&mut self, cx: &Context<'_, impl Env>) {
@@ -170,6 +174,10 @@ impl<E: Env, P: TrbePort> Sink<E> for TrbeSink<P> {
 
     fn set_producing(&mut self, _cx: &Context<'_, E>, is_producing: bool) {
         self.chunk.is_kept |= is_producing;
+    }
+
+    fn note_stall(&mut self, _cx: &Context<'_, E>) {
+        self.chunk.has_stalled = true;
     }
 
     /// Enabling a TRBE brings no sync, but resuming its source does.

@@ -8,14 +8,13 @@ use super::{
     mmio::{Registers, PART_MASK},
     try_collect,
 };
-use core::{marker::PhantomData, mem::offset_of};
+use core::mem::offset_of;
 use kernel::{
     device::{self, property::FwNode},
     error::{from_result, to_result},
     io::Resource,
     prelude::*,
-    sync::aref::ARef,
-    types::Opaque,
+    sync::{aref::ARef, Arc},
 };
 
 /// A part that a driver takes.
@@ -38,16 +37,17 @@ impl DeviceId {
 }
 
 /// A driver of AMBA devices. Its devices cannot be unbound through sysfs.
-pub(crate) trait Driver: Send + Sync + Sized + 'static {
+pub(crate) trait Driver: bus::Driver {
     /// The parts that it takes, followed by [`DeviceId::END`].
     const IDS: &'static [DeviceId];
 
     /// Binds the device with these `registers` and this first `interrupt`. It is powered during
     /// this call, but maybe not when `Self` is dropped.
-    fn probe(registers: Registers, interrupt: Option<Line>) -> Result<Self>;
-
-    /// Stops the device before a reboot.
-    fn shutdown(&self) {}
+    fn probe(
+        shared: &Arc<Self::Shared>,
+        registers: Registers,
+        interrupt: Option<Line>,
+    ) -> Result<Self>;
 }
 
 /// The registration of `T` with the bus. The `kernel` crate's adapters have another shape in each
@@ -56,7 +56,9 @@ pub(crate) trait Driver: Send + Sync + Sized + 'static {
 /// # Invariants
 ///
 /// The driver is registered.
-pub(crate) struct Registration<T>(Pin<KBox<Opaque<ffi::amba_driver>>>, PhantomData<T>);
+pub(crate) struct Registration<T: Driver>(Pin<KBox<Described<T>>>);
+
+type Described<T> = bus::Described<ffi::amba_driver, T>;
 
 // SAFETY: The driver can be unregistered on any CPU, and `T` is `Send`.
 unsafe impl<T: Driver> Send for Registration<T> {}
@@ -65,22 +67,20 @@ unsafe impl<T: Driver> Sync for Registration<T> {}
 
 impl<T: Driver> Registration<T> {
     /// Registers `T` as `name`, and probes the devices that it matches.
-    pub(crate) fn new(name: &'static CStr) -> Result<Self> {
+    pub(crate) fn new(name: &'static CStr, shared: Arc<T::Shared>) -> Result<Self> {
         T::IDS.last().filter(|id| id.0.mask == 0).ok_or(EINVAL)?;
-        let driver = ffi::amba_driver {
-            drv: bus::driver(name),
+        let described = Described::new(name, shared, |drv| ffi::amba_driver {
+            drv,
             id_table: T::IDS.as_ptr().cast(),
             probe: Some(Self::probe),
             remove: Some(Self::remove),
             shutdown: Some(Self::shutdown),
             ..Default::default()
-        };
-        let driver = KBox::pin(Opaque::new(driver), GFP_KERNEL)?;
-        // SAFETY: It stays in place until `drop`, and all that it points to is static. The table
-        // has an end.
-        to_result(unsafe { ffi::sluice_amba_driver_register(driver.get()) })?;
+        })?;
+        // SAFETY: It stays in place until `drop`, with all that it points to. The table has an end.
+        to_result(unsafe { ffi::sluice_amba_driver_register(described.driver.get()) })?;
         // INVARIANT: Registered above.
-        Ok(Self(driver, PhantomData))
+        Ok(Self(described))
     }
 
     /// # Safety
@@ -91,7 +91,14 @@ impl<T: Driver> Registration<T> {
         // INVARIANT: It is on the AMBA bus.
         let device = Device(unsafe { device::Device::get_device(&raw mut (*raw).dev) });
         from_result(|| {
-            let data = T::probe(device.map()?, device.interrupt(0))?;
+            // SAFETY: During its probe, a device has the driver of `T`.
+            let shared = unsafe {
+                let driver = (*device.raw()).driver;
+                Described::<T>::shared(driver.byte_sub(offset_of!(ffi::amba_driver, drv)).cast())
+            };
+            let registers = device.map()?;
+            let _clocked = registers.power_up()?;
+            let data = T::probe(shared, registers, device.interrupt(0))?;
             // SAFETY: This is its probe. The bus hands a successful one a runtime PM reference, to
             // keep or to drop.
             unsafe {
@@ -123,10 +130,10 @@ impl<T: Driver> Registration<T> {
     }
 }
 
-impl<T> Drop for Registration<T> {
+impl<T: Driver> Drop for Registration<T> {
     fn drop(&mut self) {
         // SAFETY: By the type invariant, the driver is registered.
-        unsafe { ffi::amba_driver_unregister(self.0.get()) }
+        unsafe { ffi::amba_driver_unregister(self.0.driver.get()) }
     }
 }
 
@@ -136,7 +143,7 @@ impl<T> Drop for Registration<T> {
 ///
 /// The device is the `dev` field of a `struct amba_device`.
 #[derive(Clone)]
-pub(crate) struct Device(ARef<device::Device>);
+pub(crate) struct Device(pub(super) ARef<device::Device>);
 
 impl Device {
     /// Lists the devices on the bus that firmware describes as `compatible`.
@@ -164,7 +171,7 @@ impl Device {
     }
 
     /// Maps the registers of a device that is bound to this module.
-    pub(super) fn map(&self) -> Result<Registers> {
+    fn map(&self) -> Result<Registers> {
         let raw = self.raw_amba();
         // SAFETY: The device is live. Its resource and its ID were set before any driver could
         // match it. A `Resource` is a `struct resource`.
@@ -180,6 +187,12 @@ impl Device {
         let numbers = unsafe { (*self.raw_amba()).irq };
         let number = *numbers.get(index)?;
         (number != 0).then(|| Line::new(number))
+    }
+
+    /// Returns the CPU that firmware says that it belongs to.
+    pub(crate) fn cpu(&self) -> Option<u32> {
+        // SAFETY: The device is live.
+        u32::try_from(unsafe { ffi::coresight_get_cpu(self.raw()) }).ok()
     }
 
     /// Returns the firmware's description of the device.

@@ -3,7 +3,13 @@
 //! The devices on a bus, and the data that a driver keeps for one.
 
 use super::{compat::this_module, ffi};
-use kernel::{device::Device, error::to_result, prelude::*, sync::aref::ARef};
+use kernel::{
+    device::Device,
+    error::{from_result, to_result},
+    prelude::*,
+    sync::{aref::ARef, Arc},
+    types::Opaque,
+};
 
 type Devices = KVec<ARef<Device>>;
 
@@ -62,13 +68,91 @@ unsafe extern "C" fn visit(device: *mut ffi::device, found: *mut c_void) -> c_in
     (found.push(device, GFP_KERNEL)).map_or(ENOMEM.to_errno(), |()| 0)
 }
 
-/// Describes a driver whose devices cannot be unbound through sysfs. A CoreSight path pins the
-/// module and the device, but not the binding between them.
-pub(super) fn driver(name: &'static CStr) -> ffi::device_driver {
-    ffi::device_driver {
-        name: name.as_char_ptr(),
-        suppress_bind_attrs: true,
-        ..Default::default()
+/// What a driver does for a bound device, on either bus.
+pub(crate) trait Driver: Send + Sync + Sized + 'static {
+    /// What each probe is given.
+    type Shared: Send + Sync;
+
+    /// Called once tasks are frozen, and before any power domain goes off.
+    fn suspend(&self) -> Result {
+        Ok(())
+    }
+
+    /// Called after each such call that succeeded, once the power is back.
+    fn resume(&self) {}
+
+    /// Stops the device before a reboot.
+    fn shutdown(&self) {}
+}
+
+/// A bus's description `D` of the driver `T`, and what that points to.
+#[repr(C)]
+pub(super) struct Described<D, T: Driver> {
+    pub(super) driver: Opaque<D>,
+    power: Opaque<ffi::dev_pm_ops>,
+    shared: Arc<T::Shared>,
+}
+
+impl<D, T: Driver> Described<D, T> {
+    /// `describe` is given the part that all buses have. Its devices cannot be unbound through
+    /// sysfs: a CoreSight path pins the module and the device, but not the binding between them.
+    pub(super) fn new(
+        name: &'static CStr,
+        shared: Arc<T::Shared>,
+        describe: impl FnOnce(ffi::device_driver) -> D,
+    ) -> Result<Pin<KBox<Self>>> {
+        let power = ffi::dev_pm_ops {
+            suspend_late: Some(Self::suspend),
+            freeze_late: Some(Self::suspend),
+            poweroff_late: Some(Self::suspend),
+            resume_early: Some(Self::resume),
+            thaw_early: Some(Self::resume),
+            restore_early: Some(Self::resume),
+            ..Default::default()
+        };
+        let (driver, power) = (Opaque::uninit(), Opaque::new(power));
+        let this = KBox::pin(
+            Self {
+                driver,
+                power,
+                shared,
+            },
+            GFP_KERNEL,
+        )?;
+        let common = ffi::device_driver {
+            name: name.as_char_ptr(),
+            suppress_bind_attrs: true,
+            pm: this.power.get(),
+            ..Default::default()
+        };
+        // SAFETY: Nobody else can reach it yet.
+        unsafe { this.driver.get().write(describe(common)) };
+        Ok(this)
+    }
+
+    /// # Safety
+    ///
+    /// `driver` must be that of a `Self` that stays registered throughout `'a`.
+    pub(super) unsafe fn shared<'a>(driver: *mut D) -> &'a Arc<T::Shared> {
+        // SAFETY: The caller guarantees it, and the description comes first.
+        unsafe { &(*driver.cast::<Self>()).shared }
+    }
+
+    /// # Safety
+    ///
+    /// Only for the PM core to call, which keeps probes and unbinding away.
+    unsafe extern "C" fn suspend(device: *mut ffi::device) -> c_int {
+        // SAFETY: The device is bound to the driver of `T`.
+        from_result(|| unsafe { drvdata::<T>(device) }.suspend().map(|()| 0))
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Described::suspend`].
+    unsafe extern "C" fn resume(device: *mut ffi::device) -> c_int {
+        // SAFETY: The device is bound to the driver of `T`.
+        unsafe { drvdata::<T>(device) }.resume();
+        0
     }
 }
 
@@ -86,7 +170,7 @@ pub(super) unsafe fn set_drvdata<T>(device: *mut ffi::device, data: T) -> Result
 
 /// # Safety
 ///
-/// `device` must be locked throughout `'a`, and its probe must have stored a `T`.
+/// `device` must stay bound throughout `'a`, and its probe must have stored a `T`.
 pub(super) unsafe fn drvdata<'a, T>(device: *mut ffi::device) -> &'a T {
     // SAFETY: The caller guarantees it.
     unsafe { &*(*device).driver_data.cast() }

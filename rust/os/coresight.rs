@@ -14,7 +14,7 @@ use ffi::coresight_platform_data as PlatformData;
 use kernel::{
     cpu::CpuId,
     device::{property::FwNode, Device},
-    error::{from_err_ptr, to_result},
+    error::from_err_ptr,
     prelude::*,
     str::CString,
     sync::{
@@ -44,25 +44,13 @@ pub(crate) fn leave_device_name() {
     unsafe { ffi::sluice_leave_device_name() }
 }
 
-/// Turns on the trace bus clock of the device behind `registers` for as long as it is bound.
-/// Returns its rate in Hz, or 0 if firmware describes none.
-pub(crate) fn enable_clocks(registers: &Registers) -> Result<u64> {
-    let device = registers.raw_device();
-    let (mut bus, mut trace) = (core::ptr::null_mut(), core::ptr::null_mut());
-    // SAFETY: The device is live, and both pointers are writable.
-    to_result(unsafe { ffi::coresight_get_enable_clocks(device, &mut bus, &mut trace) })?;
-    // SAFETY: The clock is null or enabled.
-    Ok(unsafe { ffi::sluice_clk_get_rate(trace) } as u64)
-}
-
-/// Counts the devices that `filter` accepts, among those that firmware says that the probing device
-/// behind `registers` has an output to.
-pub(crate) fn count_outputs(registers: &Registers, filter: fn(&FwNode) -> bool) -> Result<usize> {
+/// Lists the devices that firmware says that the probing device behind `registers` has an output to.
+pub(crate) fn outputs(registers: &Registers) -> Result<KVec<ARef<FwNode>>> {
     // SAFETY: The device is live.
     let data = from_err_ptr(unsafe { ffi::coresight_get_platform_data(registers.raw_device()) })?;
     // SAFETY: The platform data is new, and is not used again.
-    let outputs = unsafe { take_outputs(&*data) };
-    Ok(outputs.filter(|node| filter(node)).count())
+    let mut outputs = unsafe { take_outputs(&*data) };
+    super::try_collect(outputs.by_ref().map(Ok)).inspect_err(|_| outputs.for_each(drop))
 }
 
 /// Takes the references that `data` holds to the far ends of its outputs. Its memory goes when its

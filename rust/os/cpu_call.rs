@@ -3,7 +3,7 @@
 //! Runs one callback on a CPU: from its hrtimer, from an IPI, or as a task leaves its scheduler.
 //!
 //! The `kernel` crate's hrtimer can only be cancelled by waiting for it, and it has no cross-CPU
-//! call and no tracepoint probe.
+//! call.
 
 use super::{
     compat::{synchronize_rcu, AtomicFlag, HRTIMER_NORESTART},
@@ -15,7 +15,6 @@ use core::ops::Deref;
 use kernel::{
     container_of,
     cpu::{nr_cpu_ids, CpuId},
-    error::to_result,
     prelude::*,
     sync::{
         atomic::{Acquire, Atomic, Full, Relaxed},
@@ -40,13 +39,44 @@ struct CallData {
     timer: Opaque<ffi::hrtimer>,
     /// Set by whoever may submit `ipi`, until its callback starts.
     ipi_pending: AtomicFlag,
-    hooked: Atomic<u32>,
+    /// Set while `timer` must be left alone. `work` then starts it, for `deferred_ns` unless that is 0.
+    is_deferring: AtomicFlag,
+    deferred_ns: Atomic<u64>,
+    work: Opaque<ffi::irq_work>,
+    /// Calls [`Handler::task_arrived`] of `owner`.
+    task_arrived: unsafe fn(*const c_void),
     cpu: u32,
     /// The [`WithCalls`] that this is part of.
     owner: *const c_void,
 }
 
 impl CallData {
+    fn start_timer(&self, expiry_ns: u64) {
+        let is_deferring = self.is_deferring.load(Relaxed);
+        (self.deferred_ns).store(if is_deferring { expiry_ns } else { 0 }, Relaxed);
+        let expiry = i64::try_from(expiry_ns).unwrap_or(i64::MAX);
+        // SAFETY: Both are set up, and their owner waits for them. Starting the timer from its own
+        // callback is allowed, since that does not ask for a restart.
+        unsafe {
+            match is_deferring {
+                true => _ = ffi::irq_work_queue(self.work.get()),
+                false => ffi::hrtimer_start_range_ns(self.timer.get(), expiry, 0, MODE),
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only as the function of the `work` of a slot.
+    unsafe extern "C" fn start_deferred_timer(work: *mut ffi::irq_work) {
+        // SAFETY: The work is that of a slot, which `drop` keeps until this has returned.
+        let slot = unsafe { &*container_of!(Opaque::cast_from(work), Self, work) };
+        match slot.deferred_ns.load(Relaxed) {
+            0 => {}
+            expiry_ns => slot.start_timer(expiry_ns),
+        }
+    }
+
     fn send_ipi(&self) {
         if self.ipi_pending.xchg(true, Full) {
             return;
@@ -73,19 +103,28 @@ unsafe impl Sync for Calls {}
 impl Calls {
     /// Asks for it on this CPU at `expiry_ns` of `CLOCK_MONOTONIC`, in place of any earlier request.
     pub(crate) fn start_timer(&self, _irqs_off: &IrqsOff, expiry_ns: u64) {
-        if let Some(slot) = self.own() {
-            let expiry = i64::try_from(expiry_ns).unwrap_or(i64::MAX);
-            // SAFETY: The timer is set up, and its owner cancels it. Starting it from its own
-            // callback is allowed, since that does not ask for a restart.
-            unsafe { ffi::hrtimer_start_range_ns(slot.timer.get(), expiry, 0, MODE) }
-        }
+        self.own().inspect(|slot| slot.start_timer(expiry_ns));
+    }
+
+    /// Runs `f` where this CPU's clock event device may be shut down, as it is around deep idle.
+    /// Any change of the CPU's first hrtimer could then stall them all, so it is put off or left out.
+    pub(crate) fn with_timer_deferred(&self, _irqs_off: &IrqsOff, f: impl FnOnce()) {
+        let defer = |on| {
+            self.own()
+                .inspect(|slot| slot.is_deferring.store(on, Relaxed))
+        };
+        defer(true);
+        f();
+        defer(false);
     }
 
     /// Withdraws that request, except in an NMI, which may have interrupted the timer core.
     pub(crate) fn cancel_timer(&self, _irqs_off: &IrqsOff) {
         // SAFETY: The timer is set up.
         unsafe {
-            if let Some(slot) = self.own().filter(|_| !ffi::sluice_in_nmi()) {
+            let may_cancel =
+                |slot: &&CallData| !slot.is_deferring.load(Relaxed) && !ffi::sluice_in_nmi();
+            if let Some(slot) = self.own().filter(may_cancel) {
                 ffi::hrtimer_try_to_cancel(slot.timer.get());
             }
         }
@@ -96,10 +135,15 @@ impl Calls {
         self.0.get(cpu).inspect(|slot| slot.send_ipi());
     }
 
-    /// Sets whether it runs in each task that leaves this CPU's scheduler, with preemption off.
+    /// Sets whether it runs in each task that leaves this CPU's scheduler, in place of any other.
+    /// That takes a [`Hooked`](super::sched_hook::Hooked).
     pub(crate) fn hook_scheduler(&self, _irqs_off: &IrqsOff, on: bool) {
-        self.own()
-            .inspect(|slot| slot.hooked.store(on.into(), Relaxed));
+        let slot = self
+            .own()
+            .filter(|_| on)
+            .map_or(core::ptr::null(), core::ptr::from_ref);
+        // SAFETY: Interrupts are off. The owner of the slot takes it out before that is freed.
+        unsafe { ffi::sluice_set_hooked(slot.cast()) }
     }
 
     fn own(&self) -> Option<&CallData> {
@@ -110,6 +154,10 @@ impl Calls {
     fn cancel_all(&self) -> bool {
         let mut any = false;
         for slot in &self.0 {
+            // SAFETY: The CPU is a possible one.
+            any |= unsafe { ffi::sluice_unhook(slot.cpu, core::ptr::from_ref(slot).cast()) };
+            // SAFETY: The work is set up.
+            unsafe { ffi::irq_work_sync(slot.work.get()) };
             // SAFETY: The timer is set up.
             any |= unsafe { ffi::hrtimer_cancel(slot.timer.get()) } != 0;
             while slot.ipi_pending.load(Acquire) {
@@ -124,12 +172,11 @@ impl Calls {
 /// A `T` with its [`Calls`]. It must be dropped where sleeping is allowed.
 pub(crate) struct WithCalls<T: Handler> {
     calls: Calls,
-    has_probe: AtomicFlag,
     inner: T,
 }
 
 impl<T: Handler> WithCalls<T> {
-    /// This takes the CPU hotplug lock, so it cannot be done while a ring is being mapped.
+    /// Gives `inner` its calls.
     pub(crate) fn new(inner: T) -> Result<Arc<Self>> {
         let place = UniqueArc::<Self>::new_uninit(GFP_KERNEL)?;
         let mut slots = KVec::with_capacity(nr_cpu_ids() as usize, GFP_KERNEL)?;
@@ -138,7 +185,10 @@ impl<T: Handler> WithCalls<T> {
                 ipi: Opaque::zeroed(),
                 timer: Opaque::zeroed(),
                 ipi_pending: AtomicFlag::new(false),
-                hooked: Atomic::new(0),
+                is_deferring: AtomicFlag::new(false),
+                deferred_ns: Atomic::new(0),
+                work: Opaque::zeroed(),
+                task_arrived: Self::task_arrived,
                 cpu,
                 owner: place.as_ptr().cast(),
             };
@@ -150,28 +200,20 @@ impl<T: Handler> WithCalls<T> {
                 (*slot.ipi.get()).func = Some(Self::ipi_arrived);
                 (*slot.ipi.get()).info = core::ptr::from_ref(slot).cast_mut().cast();
                 ffi::hrtimer_setup(slot.timer.get(), Some(Self::timer_expired), CLOCK, MODE);
+                ffi::sluice_init_hard_irq_work(
+                    slot.work.get(),
+                    Some(CallData::start_deferred_timer),
+                );
             }
         }
         // INVARIANT: The slots were set up above, and this is where they expect their owner.
-        let this = Arc::from(place.write(Self {
-            calls: Calls(slots),
-            has_probe: AtomicFlag::new(false),
-            inner,
-        }));
-        // SAFETY: The probe's data is the `Self` that it expects, which `drop` keeps until no probe
-        // can be running.
-        to_result(unsafe { ffi::sluice_register_sched_exit(Some(Self::scheduled), this.data()) })?;
-        this.has_probe.store(true, Relaxed);
-        Ok(this)
+        let calls = Calls(slots);
+        Ok(Arc::from(place.write(Self { calls, inner })))
     }
 
     /// Returns the ways to ask for the callback.
     pub(crate) fn calls(&self) -> &Calls {
         &self.calls
-    }
-
-    fn data(&self) -> *mut c_void {
-        core::ptr::from_ref(self).cast_mut().cast()
     }
 
     /// # Safety
@@ -214,17 +256,21 @@ impl<T: Handler> WithCalls<T> {
 
     /// # Safety
     ///
-    /// Only as the probe that [`WithCalls::new`] registers.
-    unsafe extern "C" fn scheduled(data: *mut c_void, _is_switch: bool) {
-        // SAFETY: `data` is a live `Self`.
-        let this = unsafe { &*data.cast::<Self>() };
-        // This runs at every task switch in the system, where `Atomic::load` would be a call to C.
-        let is_hooked = this.calls.own().is_some_and(|slot| {
-            // SAFETY: The word is live. To the kernel's memory model this is a relaxed load.
-            unsafe { slot.hooked.as_ptr().read_volatile() != 0 }
-        });
-        if is_hooked {
-            IrqsOff::with(|irqs_off| T::task_arrived(this, irqs_off));
+    /// `owner` must be a live `Self`.
+    unsafe fn task_arrived(owner: *const c_void) {
+        // SAFETY: The caller guarantees it.
+        IrqsOff::with(|irqs_off| T::task_arrived(unsafe { &*owner.cast() }, irqs_off));
+    }
+}
+
+/// # Safety
+///
+/// Only as the probe of the tracepoint at the scheduler's exit, which runs with preemption off.
+pub(super) unsafe extern "C" fn scheduled(_data: *mut c_void, _is_switch: bool) {
+    // SAFETY: A slot that is hooked is live, and its owner waits a grace period after unhooking it.
+    unsafe {
+        if let Some(slot) = ffi::sluice_hooked().cast::<CallData>().as_ref() {
+            (slot.task_arrived)(slot.owner);
         }
     }
 }
@@ -239,11 +285,7 @@ impl<T: Handler> Deref for WithCalls<T> {
 
 impl<T: Handler> Drop for WithCalls<T> {
     fn drop(&mut self) {
-        if self.has_probe.load(Relaxed) {
-            // SAFETY: It is registered with this data.
-            unsafe { ffi::sluice_unregister_sched_exit(Some(Self::scheduled), self.data()) };
-        }
-        // A callback that is still running may ask again. It has interrupts off, so a grace period
+        // A callback that is still running may ask again. It cannot be preempted, so a grace period
         // outlasts it.
         self.calls.cancel_all();
         loop {

@@ -1,47 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! A cross trigger interface that is bound to this module.
-//!
-//! Which CTIs are needed is known only once an ETR has been identified. So the CTI driver matches
-//! no device, and the ETR's probe attaches it to those on its route. The binding keeps
-//! `coresight-cti` off them, and has the bus look after their clocks and power domains.
 
 use super::{
-    amba, ffi,
-    irq::Line,
+    amba::{self, DeviceId},
+    helper::{Helpers, Kind, Reservation},
     mmio::{Powered, Registers},
 };
 use crate::logic::hw::port::{ReadRegs, Regs};
-use kernel::{c_str, error::to_result, prelude::*, sync::Arc};
-
-/// The name to register [`CtiDriver`] under.
-pub(crate) const DRIVER_NAME: &CStr = c_str!("coresight-sluice-cti");
+use kernel::{c_str, prelude::*, sync::Arc};
 
 /// What firmware calls a CTI.
 pub(crate) const COMPATIBLE: &CStr = c_str!("arm,coresight-cti");
-
-/// The driver of the CTIs that [`Cti::attach`] takes. It must outlive them.
-pub(crate) struct CtiDriver;
-
-impl amba::Driver for CtiDriver {
-    const IDS: &'static [amba::DeviceId] = &[amba::DeviceId::END];
-
-    fn probe(_: Registers, _: Option<Line>) -> Result<Self> {
-        Ok(Self)
-    }
-}
-
-/// # Invariants
-///
-/// The device is bound to [`CtiDriver`].
-struct Attached(amba::Device);
-
-impl Drop for Attached {
-    fn drop(&mut self) {
-        // SAFETY: The device is live, and the binding is ours.
-        unsafe { ffi::device_release_driver(self.0.raw()) }
-    }
-}
 
 /// A CTI. The fields are dropped in order.
 ///
@@ -49,32 +19,42 @@ impl Drop for Attached {
 ///
 /// The registers are those of a CTI.
 pub(crate) struct Cti {
-    registers: Registers,
-    _attached: Attached,
+    registers: Arc<Registers>,
+    _reservation: Reservation<Self>,
+}
+
+impl Kind for Cti {
+    const DRIVER: &'static CStr = c_str!("coresight-sluice-cti");
+
+    /// Those of SoC-400, Cortex-A53, Cortex-A73, Cortex-A35 and SoC-600.
+    const IDS: &'static [DeviceId] = &[
+        DeviceId::new(0x000b_b906),
+        DeviceId::new(0x000b_b9a8),
+        DeviceId::new(0x000b_b9aa),
+        DeviceId::new(0x000b_b9da),
+        DeviceId::new(0x000b_b9ed),
+        DeviceId::END,
+    ];
 }
 
 impl Cti {
-    /// Binds `device`. Fails with `EBUSY` if it has a driver.
-    pub(crate) fn attach(device: &amba::Device) -> Result<Arc<Self>> {
-        if !device.is_compatible(COMPATIBLE) {
-            return Err(ENODEV);
+    /// Reserves `device`. Fails with `EBUSY` if it has a driver.
+    pub(crate) fn reserve(
+        helpers: &Arc<Helpers>,
+        device: &amba::Device,
+    ) -> Result<Reservation<Self>> {
+        match device.is_compatible(COMPATIBLE) {
+            true => Reservation::new(helpers, &device.0),
+            false => Err(ENODEV),
         }
-        // SAFETY: The name is terminated and the bus is static. The driver belongs to this module,
-        // which registers it before the ETR driver and unregisters it after.
-        unsafe {
-            let driver = ffi::driver_find(DRIVER_NAME.as_char_ptr(), &raw const ffi::amba_bustype);
-            if driver.is_null() {
-                return Err(ENODEV);
-            }
-            to_result(ffi::device_driver_attach(driver, device.raw()))?;
-        }
-        // INVARIANT: Bound above.
-        let _attached = Attached(device.clone());
-        let registers = device.map()?;
-        // INVARIANT: Checked above.
+    }
+
+    /// Fails with `EAGAIN` if the device is not ready.
+    pub(crate) fn new(reservation: Reservation<Self>) -> Result<Arc<Self>> {
+        // INVARIANT: `reserve` makes no reservation for anything else.
         let cti = Self {
-            registers,
-            _attached,
+            registers: reservation.registers().ok_or(EAGAIN)?.clone(),
+            _reservation: reservation,
         };
         Ok(Arc::new(cti, GFP_KERNEL)?)
     }

@@ -2,9 +2,19 @@
 
 //! Cacheable memory that a device writes and the CPU reads.
 
-use super::{bus, ffi};
+use super::{bus, ffi, mmio::Registers};
 use core::{ops::Range, slice};
-use kernel::{device::Device, prelude::*, sync::aref::ARef};
+use kernel::{
+    device::Device, error::to_result, prelude::*, sync::aref::ARef, transmute::FromBytes,
+};
+
+/// Says how wide an address the device behind `registers` can put on the bus.
+pub(super) fn set_address_bits(registers: &Registers, bits: u32) -> Result {
+    let mask = u64::MAX.checked_shr(u64::BITS.saturating_sub(bits));
+    // SAFETY: The device is live. Nobody else can be allocating for it, because that takes its
+    // registers, which the caller owns.
+    to_result(unsafe { ffi::dma_set_mask_and_coherent(registers.raw_device(), mask.unwrap_or(0)) })
+}
 
 /// One contiguous piece of memory for trace.
 ///
@@ -92,20 +102,20 @@ impl Drop for DmaBuf {
 /// # Invariants
 ///
 /// `entries` and `address` are a coherent allocation for `device`.
-pub(super) struct DmaTable {
+pub(super) struct DmaTable<T> {
     device: ARef<Device>,
-    entries: *mut [u32],
+    entries: *mut [T],
     pub(super) address: ffi::dma_addr_t,
 }
 
 // SAFETY: The allocation can be used and freed on any CPU.
-unsafe impl Send for DmaTable {}
+unsafe impl<T: Send> Send for DmaTable<T> {}
 // SAFETY: Shared access does not touch the memory.
-unsafe impl Sync for DmaTable {}
+unsafe impl<T: Sync> Sync for DmaTable<T> {}
 
-impl DmaTable {
+impl<T: FromBytes> DmaTable<T> {
     pub(super) fn new(device: &Device, len: usize) -> Result<Self> {
-        let (size, mut address) = (len.checked_mul(size_of::<u32>()).ok_or(ENOMEM)?, 0);
+        let (size, mut address) = (len.checked_mul(size_of::<T>()).ok_or(ENOMEM)?, 0);
         // SAFETY: The device is live, and `address` is writable.
         let memory = unsafe {
             ffi::dma_alloc_attrs(bus::raw(device), size, &mut address, ffi::GFP_KERNEL, 0)
@@ -121,15 +131,18 @@ impl DmaTable {
         })
     }
 
-    pub(super) fn entries(&mut self) -> &mut [u32] {
+    pub(super) fn entries(&mut self) -> &mut [T] {
         // SAFETY: The allocation is zeroed and ours, and the device only reads it.
         unsafe { &mut *self.entries }
     }
 }
 
-impl Drop for DmaTable {
+impl<T> Drop for DmaTable<T> {
     fn drop(&mut self) {
-        let (device, size) = (bus::raw(&self.device), size_of_val(self.entries()));
+        let (device, size) = (
+            bus::raw(&self.device),
+            self.entries.len().wrapping_mul(size_of::<T>()),
+        );
         // SAFETY: By the type invariant, the allocation is ours.
         unsafe { ffi::dma_free_attrs(device, size, self.entries.cast(), self.address, 0) }
     }

@@ -1,15 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An `etr_buf`: a buffer for an ETR. One for a capture through sysfs can be scattered.
+//! An `etr_buf`: a buffer for an ETR. One for a capture through sysfs can be scattered, and one
+//! behind a CATU always is.
 
 use super::{
+    catu::{self, Catu},
     dma::{DmaBuf, DmaTable},
     ffi,
     mmio::Registers,
 };
 use crate::logic::hw::port::TmcBuffer;
 use core::ops::Range;
-use kernel::{page::PAGE_SIZE, prelude::*};
+use kernel::{device::Device, page::PAGE_SIZE, prelude::*, sync::Arc};
 
 /// The ETR's own pages, whatever the kernel's are.
 const ETR_PAGE: usize = 4096;
@@ -24,11 +26,32 @@ const LINK: u32 = 3;
 ///
 /// # Invariants
 ///
-/// Each piece has `piece_size` bytes. Without a table there is one; otherwise the table lists all.
+/// Each piece has `piece_size` bytes. Without a table there is at most one; otherwise the table
+/// lists all.
+#[derive(Default)]
 pub(crate) struct EtrBuf {
     pieces: KVVec<DmaBuf>,
     piece_size: usize,
-    table: Option<DmaTable>,
+    table: Option<Table>,
+}
+
+enum Table {
+    Etr(DmaTable<u32>),
+    Catu(DmaTable<u64>),
+}
+
+/// An ETR's way to memory.
+#[derive(Clone)]
+pub(crate) struct Memory {
+    pub(crate) etr: Arc<Registers>,
+    pub(crate) catu: Option<Arc<Catu>>,
+}
+
+impl Memory {
+    /// Returns the device whose writes reach memory.
+    fn device(&self) -> &Device {
+        (self.catu.as_deref()).map_or(self.etr.device(), Catu::device)
+    }
 }
 
 /// Returns the table entry for the page at `address`, which must fit in 40 bits.
@@ -37,10 +60,10 @@ fn entry(address: u64, kind: u32) -> Result<u32> {
 }
 
 impl EtrBuf {
-    fn new(etr: &Registers, count: usize, piece_size: usize) -> Result<Self> {
+    fn new(memory: &Memory, count: usize, piece_size: usize) -> Result<Self> {
         let mut pieces = KVVec::with_capacity(count, GFP_KERNEL)?;
         for _ in 0..count {
-            pieces.push(DmaBuf::new(etr.device(), piece_size)?, GFP_KERNEL)?;
+            pieces.push(DmaBuf::new(memory.device(), piece_size)?, GFP_KERNEL)?;
         }
         Ok(Self {
             pieces,
@@ -49,22 +72,38 @@ impl EtrBuf {
         })
     }
 
-    /// Allocates `size` bytes in one piece.
-    pub(crate) fn contiguous(etr: &Registers, size: usize) -> Result<Self> {
-        Self::new(etr, 1, size)
+    /// Allocates `size` bytes that the ETR sees in one piece.
+    pub(crate) fn contiguous(memory: &Memory, size: usize) -> Result<Self> {
+        let Some(catu) = &memory.catu else {
+            return Self::new(memory, 1, size);
+        };
+        let mut this = Self::new(memory, size / PAGE_SIZE, PAGE_SIZE)?;
+        // INVARIANT: They list all.
+        this.table = Some(Table::Catu(
+            catu.tables(this.size() / catu::PAGE, this.small_pages())?,
+        ));
+        Ok(this)
+    }
+
+    /// Returns the address of each 4 KiB, in a buffer whose pieces are pages.
+    #[allow(clippy::disallowed_methods, reason = "the step is a constant")]
+    fn small_pages(&self) -> impl Iterator<Item = u64> + '_ {
+        (self.pieces.iter().map(DmaBuf::address))
+            .flat_map(|start| (start..start.saturating_add(PAGE_SIZE as u64)).step_by(ETR_PAGE))
     }
 
     /// Allocates `size` bytes a page at a time, for an ETR that can scatter.
     #[allow(clippy::disallowed_methods, reason = "with constant arguments")]
-    pub(crate) fn scattered(etr: &Registers, size: usize) -> Result<Self> {
-        let mut this = Self::new(etr, size / PAGE_SIZE, PAGE_SIZE)?;
+    pub(crate) fn scattered(memory: &Memory, size: usize) -> Result<Self> {
+        if memory.catu.is_some() {
+            return Self::contiguous(memory, size);
+        }
+        let mut this = Self::new(memory, size / PAGE_SIZE, PAGE_SIZE)?;
         // The last slot of each table links to the next.
         let tables = (this.size() / ETR_PAGE).div_ceil(ENTRIES_PER_TABLE - 1);
         let entries = tables.saturating_mul(ENTRIES_PER_TABLE);
-        let mut table = DmaTable::new(etr.device(), entries)?;
-        let mut addresses = (this.pieces.iter().map(DmaBuf::address))
-            .flat_map(|start| (start..start.saturating_add(PAGE_SIZE as u64)).step_by(ETR_PAGE))
-            .peekable();
+        let mut table = DmaTable::new(memory.device(), entries)?;
+        let mut addresses = this.small_pages().peekable();
         let mut next = table.address;
         for slot in table.entries() {
             next = next.wrapping_add(size_of::<u32>() as u64);
@@ -79,8 +118,9 @@ impl EtrBuf {
             }
             *slot = entry(address, NORMAL)?;
         }
+        drop(addresses);
         // INVARIANT: Listed above.
-        this.table = Some(table);
+        this.table = Some(Table::Etr(table));
         Ok(this)
     }
 
@@ -89,31 +129,43 @@ impl EtrBuf {
         self.pieces.len().saturating_mul(self.piece_size)
     }
 
-    pub(super) fn is_for(&self, etr: &Registers) -> bool {
-        (self.pieces.first()).is_some_and(|piece| core::ptr::eq(piece.device(), etr.device()))
+    /// An empty one is for any ETR, and none starts on it.
+    pub(super) fn is_for(&self, memory: &Memory) -> bool {
+        (self.pieces.first()).is_none_or(|piece| core::ptr::eq(piece.device(), memory.device()))
     }
 
     pub(super) fn is_scattered(&self) -> bool {
-        self.table.is_some()
+        matches!(self.table, Some(Table::Etr(_)))
+    }
+
+    pub(super) fn catu_tables(&self) -> Option<&DmaTable<u64>> {
+        match &self.table {
+            Some(Table::Catu(tables)) => Some(tables),
+            _ => None,
+        }
     }
 
     /// Returns the value for the ETR's base address register.
     pub(super) fn base(&self) -> ffi::dma_addr_t {
-        self.table
-            .as_ref()
-            .map_or(self.first_byte(), |table| table.address)
+        match &self.table {
+            Some(Table::Etr(table)) => table.address,
+            _ => self.first_byte(),
+        }
     }
 
     /// Returns the address at which the ETR starts to write.
     pub(super) fn first_byte(&self) -> ffi::dma_addr_t {
-        self.pieces.first().map_or(0, DmaBuf::address)
+        match self.catu_tables() {
+            Some(_) => catu::INPUT_ADDRESS.into(),
+            None => self.pieces.first().map_or(0, DmaBuf::address),
+        }
     }
 
     /// Returns the offset that the ETR's write pointer stands for.
     pub(super) fn offset_of(&self, pointer: u64) -> Option<usize> {
-        if let [only] = &*self.pieces {
-            let offset = usize::try_from(pointer.checked_sub(only.address())?).ok();
-            return offset.filter(|&offset| offset <= self.piece_size);
+        if !self.is_scattered() {
+            let offset = usize::try_from(pointer.checked_sub(self.first_byte())?).ok();
+            return offset.filter(|&offset| offset <= self.size());
         }
         self.pieces.iter().enumerate().find_map(|(index, piece)| {
             let offset = usize::try_from(pointer.checked_sub(piece.address())?).ok()?;

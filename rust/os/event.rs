@@ -28,6 +28,8 @@ pub(super) fn perf_flags(flags: Flags) -> u64 {
 pub(super) struct AuxBuffer<D> {
     pub(super) pages: *const *mut c_void,
     pub(super) ring: Ring,
+    /// The event that mapped it and, if that is known, its file. Either may be gone.
+    pub(super) owner: (*mut ffi::perf_event, *mut ffi::file),
     pub(super) sources: KVec<Source>,
     pub(super) data: D,
 }
@@ -62,6 +64,12 @@ pub(crate) struct Event<D> {
 unsafe impl<D: Send + Sync> Send for Event<D> {}
 
 impl<D> Event<D> {
+    pub(super) fn is_source_saved(&self) -> bool {
+        // SAFETY: By the type invariant, this is its CPU, interrupts are off and it is on a path.
+        let is_saved = |source: &Source| unsafe { source.is_saved() };
+        self.buffer.sources.get(self.source).is_some_and(is_saved)
+    }
+
     /// Returns the driver's data for the ring.
     pub(crate) fn data(&self) -> &D {
         &self.buffer.data

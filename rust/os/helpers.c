@@ -4,24 +4,27 @@
  * needs. Nothing here decides anything.
  */
 
+#include <linux/acpi.h>
 #include <linux/clk.h>
 #include <linux/freezer.h>
 #include <linux/irq.h>
 #include <linux/kmemleak.h>
 #include <linux/kvm_host.h>
 #include <linux/module.h>
-#include <linux/pm_qos.h>
 #include <linux/pm_runtime.h>
 #include <linux/ratelimit.h>
 #include <linux/sched/rt.h>
 #include <linux/sched/signal.h>
+#include <linux/suspend.h>
 #include <linux/swait.h>
+#include <linux/tracepoint.h>
 
 #include "sluice_bindings.h"
 
 MODULE_VERSION(SLUICE_VERSION);
 
 static DEFINE_XARRAY(ring_table);
+static DEFINE_PER_CPU(const void *, hooked);
 
 void sluice_raw_spin_lock_init(raw_spinlock_t *lock, const char *name,
 			       struct lock_class_key *key)
@@ -61,6 +64,26 @@ void sluice_ring_table_erase(unsigned long index, void *entry)
 void *sluice_ring_table_load(unsigned long index)
 {
 	return xa_load(&ring_table, index);
+}
+
+const void *sluice_hooked(void)
+{
+	return __this_cpu_read(hooked);
+}
+
+void sluice_set_hooked(const void *slot)
+{
+	__this_cpu_write(hooked, slot);
+}
+
+bool sluice_unhook(unsigned int cpu, const void *slot)
+{
+	return cmpxchg(per_cpu_ptr(&hooked, cpu), slot, NULL) == slot;
+}
+
+void sluice_tracepoint_synchronize(void)
+{
+	tracepoint_synchronize_unregister();
 }
 
 struct perf_buffer *sluice_event_rb(const struct perf_event *event)
@@ -214,19 +237,24 @@ void sluice_pm_runtime_put(struct device *dev)
 	pm_runtime_put(dev);
 }
 
-void *sluice_cpu_latency_add(s32 microseconds)
+bool sluice_is_suspending_to_idle(void)
 {
-	struct pm_qos_request *request = kzalloc(sizeof(*request), GFP_KERNEL);
-
-	if (request)
-		cpu_latency_qos_add_request(request, microseconds);
-	return request;
+	return pm_suspend_target_state == PM_SUSPEND_TO_IDLE;
 }
 
-void sluice_cpu_latency_remove(void *request)
+struct clk *sluice_clk_get_optional(struct device *dev, const char *name)
 {
-	cpu_latency_qos_remove_request(request);
-	kfree(request);
+	return clk_get_optional(dev, name);
+}
+
+int sluice_clk_prepare_enable(struct clk *clk)
+{
+	return clk_prepare_enable(clk);
+}
+
+void sluice_clk_disable_unprepare(struct clk *clk)
+{
+	clk_disable_unprepare(clk);
 }
 
 unsigned long sluice_clk_get_rate(struct clk *clk)
@@ -266,9 +294,19 @@ void sluice_disable_percpu_irq_everywhere(unsigned long irq, const struct cpumas
 	on_each_cpu_mask(cpus, disable_own_percpu_irq, (void *)irq, true);
 }
 
+void sluice_call_on_cpu(unsigned int cpu, smp_call_func_t func, void *info)
+{
+	smp_call_function_single(cpu, func, info, true);
+}
+
 bool sluice_in_interrupt(void)
 {
 	return in_interrupt();
+}
+
+void sluice_init_hard_irq_work(struct irq_work *work, void (*func)(struct irq_work *))
+{
+	*work = IRQ_WORK_INIT_HARD(func);
 }
 
 bool sluice_in_nmi(void)
@@ -356,14 +394,14 @@ void sluice_kmemleak_not_leak(const void *object)
 }
 
 /* A data ring that is mapped read-only overwrites its records, and has no tails. */
-struct vm_area_struct *sluice_find_data_ring(const struct perf_event *event)
+struct vm_area_struct *sluice_find_data_ring(const struct perf_event *event, bool has_tails)
 {
 	VMA_ITERATOR(vmi, current->mm, 0);
 	struct vm_area_struct *vma;
 
 	for_each_vma(vmi, vma)
 		if (vma->vm_file && vma->vm_file->private_data == event && !vma->vm_pgoff &&
-		    (vma->vm_flags & VM_WRITE))
+		    ((vma->vm_flags & VM_WRITE) || !has_tails))
 			return vma;
 	return NULL;
 }
@@ -461,6 +499,11 @@ bool sluice_kernel_unmapped_at_el0(void)
 	return arm64_kernel_unmapped_at_el0();
 }
 
+bool sluice_system_supports_4kb_granule(void)
+{
+	return system_supports_4kb_granule();
+}
+
 void sluice_kvm_enable_trbe(void)
 {
 	kvm_enable_trbe();
@@ -495,6 +538,17 @@ void *sluice_alloc_percpu_pointer(void *value)
 		for_each_possible_cpu(cpu)
 			*per_cpu_ptr(pointers, cpu) = value;
 	return (__force void *)pointers;
+}
+
+void sluice_cpumask_copy_possible(struct cpumask *cpus)
+{
+	cpumask_copy(cpus, cpu_possible_mask);
+}
+
+bool sluice_device_is(struct device *dev, const char *compatible, const char *hid)
+{
+	return device_is_compatible(dev, compatible) ||
+	       (has_acpi_companion(dev) && acpi_dev_hid_uid_match(ACPI_COMPANION(dev), hid, NULL));
 }
 
 void sluice_device_lock(struct device *dev)

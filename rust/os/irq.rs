@@ -75,6 +75,24 @@ impl Line {
         })
     }
 
+    /// Takes it for a per-CPU interrupt that every CPU has. Fails with `EINVAL` if it is not one.
+    pub(crate) fn on_every_cpu(self) -> Result<Self> {
+        let cpus = CpumaskVar::new_zero(GFP_KERNEL)?;
+        // SAFETY: The first function checks the number, and `cpus` is writable.
+        unsafe {
+            if !ffi::sluice_irq_is_percpu_devid(self.number) {
+                return Err(EINVAL);
+            }
+            ffi::sluice_cpumask_copy_possible(cpus.as_raw());
+        }
+        // INVARIANT: Checked above.
+        let cpus = Some(cpus);
+        Ok(Self {
+            cpus,
+            ..Self::new(self.number)
+        })
+    }
+
     /// Returns whether firmware says that `cpu` can take it.
     pub(crate) fn reaches(&self, cpu: CpuId) -> bool {
         self.cpus.as_ref().is_none_or(|cpus| cpus.test(cpu))

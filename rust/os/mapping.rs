@@ -28,13 +28,23 @@ impl Mapping<'_> {
         }
     }
 
+    /// Returns the event's file, or null if the reader has not mapped the data ring through that.
+    pub(super) fn file(&self) -> *mut ffi::file {
+        // SAFETY: By the type invariant, the lock keeps the areas as they are.
+        unsafe {
+            let area = ffi::sluice_find_data_ring(self.event, false);
+            area.as_ref()
+                .map_or(core::ptr::null_mut(), |area| area.vm_file)
+        }
+    }
+
     /// Finds the page in which the reader keeps its tails. perf's way to it is private, but the
     /// reader has had to map it in order to ask for an AUX area.
     pub(crate) fn user_page(&self) -> Option<MmapPage> {
         // SAFETY: By the type invariant, the lock keeps the areas and their files as they are.
         // perf maps the whole of a data ring at once, and holds its pages while that lasts.
         unsafe {
-            let area = ffi::sluice_find_data_ring(self.event);
+            let area = ffi::sluice_find_data_ring(self.event, true);
             let page = NonNull::new(area).map(|_| ffi::sluice_first_page(area))?;
             let page = NonNull::new(page)?;
             ffi::sluice_get_page(page.as_ptr());

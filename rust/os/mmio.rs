@@ -7,13 +7,13 @@ use crate::logic::hw::port::ReadRegs;
 use kernel::{
     c_str,
     device::Device,
-    error::to_result,
+    error::{from_err_ptr, to_result},
     io::{
         resource::{self, Flags},
         Resource,
     },
     prelude::*,
-    sync::aref::ARef,
+    sync::{aref::ARef, Arc},
 };
 
 /// Every CoreSight component has this much register space.
@@ -37,6 +37,7 @@ pub(crate) struct Registers {
     // Dropped first, because it points into the device's resource.
     _region: resource::Region,
     device: ARef<Device>,
+    trace_clock: Arc<Clock>,
     part: u32,
     base: *mut c_void,
 }
@@ -66,6 +67,7 @@ impl Registers {
         );
         let region = memory.request_region(memory.start(), SIZE as u64, name, flags);
         let region = region.ok_or(EBUSY)?;
+        let trace_clock = Arc::new(Clock::get(device, c_str!("atclk"))?, GFP_KERNEL)?;
         // SAFETY: The range is device memory.
         let base = unsafe { ffi::ioremap(region.start(), SIZE) };
         if base.is_null() {
@@ -74,15 +76,24 @@ impl Registers {
         // INVARIANT: Reserved and mapped above.
         let mut registers = Self {
             device: device.into(),
+            trace_clock,
             part: 0,
             base,
             _region: region,
         };
-        registers.part = part.unwrap_or_else(|| {
-            let byte = |offset| registers.read(offset) as u8;
-            u32::from_le_bytes([byte(PIDR0), byte(PIDR0 + 4), byte(PIDR0 + 8), 0]) & PART_MASK
-        });
+        registers.part = part.unwrap_or_else(|| registers.read_part());
         Ok(registers)
+    }
+
+    pub(super) fn read_part(&self) -> u32 {
+        let byte = |offset| self.read(offset) as u8;
+        u32::from_le_bytes([byte(PIDR0), byte(PIDR0 + 4), byte(PIDR0 + 8), 0]) & PART_MASK
+    }
+
+    /// Returns the rate of the trace bus's clock in Hz, or 0 if firmware describes none.
+    pub(crate) fn trace_clock_rate(&self) -> u64 {
+        // SAFETY: By its type invariant, the clock is null or live.
+        unsafe { ffi::sluice_clk_get_rate(self.trace_clock.0) as u64 }
     }
 
     /// Returns the designer and part number.
@@ -90,9 +101,14 @@ impl Registers {
         self.part
     }
 
-    /// Keeps the device powered.
+    /// Keeps the device powered, and its trace clock running.
     pub(crate) fn power_up(&self) -> Result<Powered> {
-        Powered::new(&self.device)
+        let mut powered = Powered::new(&self.device)?;
+        // SAFETY: By its type invariant, the clock is null or live.
+        to_result(unsafe { ffi::sluice_clk_prepare_enable(self.trace_clock.0) })?;
+        // INVARIANT: Enabled above.
+        powered.clock = Some(self.trace_clock.clone());
+        Ok(powered)
     }
 
     /// Writes the register at `offset`, if there is such an offset, after all earlier writes to
@@ -146,25 +162,67 @@ impl Drop for Registers {
     }
 }
 
+/// A clock that firmware need not describe. That of the `kernel` crate is not `Send` in every series.
+///
+/// # Invariants
+///
+/// The pointer is null, or a counted reference.
+struct Clock(*mut ffi::clk);
+
+// SAFETY: A clock locks itself.
+unsafe impl Send for Clock {}
+// SAFETY: As above.
+unsafe impl Sync for Clock {}
+
+impl Clock {
+    fn get(device: &Device, name: &CStr) -> Result<Self> {
+        // SAFETY: The device is live, and the name is terminated.
+        let clock = unsafe { ffi::sluice_clk_get_optional(bus::raw(device), name.as_char_ptr()) };
+        from_err_ptr(clock).map(Self)
+    }
+}
+
+impl Drop for Clock {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant, it is null or ours.
+        unsafe { ffi::clk_put(self.0) }
+    }
+}
+
 /// Keeps a device powered.
 ///
 /// # Invariants
 ///
-/// It holds one runtime PM reference.
-pub(crate) struct Powered(pub(super) ARef<Device>);
+/// It holds one runtime PM reference, and has enabled `clock` once.
+pub(crate) struct Powered {
+    device: ARef<Device>,
+    clock: Option<Arc<Clock>>,
+}
 
 impl Powered {
     pub(super) fn new(device: &Device) -> Result<Self> {
-        // SAFETY: The device is live.
-        to_result(unsafe { ffi::sluice_pm_runtime_resume_and_get(bus::raw(device)) })?;
-        // INVARIANT: Taken above.
-        Ok(Self(device.into()))
+        // SAFETY: The device is live, and the reference is taken before it is adopted.
+        unsafe {
+            to_result(ffi::sluice_pm_runtime_resume_and_get(bus::raw(device)))?;
+            Ok(Self::adopt(device))
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The caller must give up a runtime PM reference to `device`.
+    pub(super) unsafe fn adopt(device: &Device) -> Self {
+        let (device, clock) = (device.into(), None);
+        Self { device, clock }
     }
 }
 
 impl Drop for Powered {
     fn drop(&mut self) {
-        // SAFETY: The device is live, and by the type invariant the reference is ours.
-        unsafe { ffi::sluice_pm_runtime_put(bus::raw(&self.0)) }
+        // SAFETY: The device is live, and by the type invariant both references are ours.
+        unsafe {
+            (self.clock.iter()).for_each(|clock| ffi::sluice_clk_disable_unprepare(clock.0));
+            ffi::sluice_pm_runtime_put(bus::raw(&self.device))
+        }
     }
 }

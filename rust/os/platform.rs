@@ -8,13 +8,13 @@ use super::{
     mmio::{Powered, Registers},
     try_collect,
 };
-use core::{marker::PhantomData, mem::MaybeUninit};
+use core::mem::{offset_of, MaybeUninit};
 use kernel::{
     acpi,
     error::{from_result, to_result},
     of, platform,
     prelude::*,
-    types::Opaque,
+    sync::Arc,
 };
 
 pub(super) fn raw(device: &platform::Device) -> *mut ffi::platform_device {
@@ -22,12 +22,15 @@ pub(super) fn raw(device: &platform::Device) -> *mut ffi::platform_device {
 }
 
 /// Probes `device` as the AMBA bus would, which turns on its runtime PM until it is unbound.
-pub(crate) fn probe_as_amba<T: amba::Driver>(device: &platform::Device) -> Result<T> {
+pub(crate) fn probe_as_amba<T: amba::Driver>(
+    shared: &Arc<T::Shared>,
+    device: &platform::Device,
+) -> Result<T> {
     let base = bus::raw(device.as_ref());
     // SAFETY: The device is live.
     unsafe { ffi::sluice_pm_runtime_get_noresume(base) };
-    // INVARIANT: Taken above.
-    let _powered = Powered(device.as_ref().into());
+    // SAFETY: Taken above.
+    let _powered = unsafe { Powered::adopt(device.as_ref()) };
     // SAFETY: The device is live and has a driver.
     to_result(unsafe { ffi::sluice_devm_pm_runtime_set_active_enabled(base) })?;
     let memory = device.resource_by_index(0).ok_or(ENXIO)?;
@@ -35,7 +38,8 @@ pub(crate) fn probe_as_amba<T: amba::Driver>(device: &platform::Device) -> Resul
     let registers = unsafe { Registers::map(device.as_ref(), memory, None) }?;
     // SAFETY: The device is live.
     let number = unsafe { ffi::platform_get_irq_optional(raw(device), 0) };
-    T::probe(registers, u32::try_from(number).ok().map(Line::new))
+    let _clocked = registers.power_up()?;
+    T::probe(shared, registers, u32::try_from(number).ok().map(Line::new))
 }
 
 /// The name of a device that has no firmware node.
@@ -59,7 +63,7 @@ impl DeviceId {
 }
 
 /// A driver of platform devices. Its devices cannot be unbound through sysfs.
-pub(crate) trait Driver: Send + Sync + Sized + 'static {
+pub(crate) trait Driver: bus::Driver {
     /// The devices that it takes in a device tree.
     const OF_IDS: &'static [of::DeviceId] = &[];
     /// Those in ACPI.
@@ -68,10 +72,7 @@ pub(crate) trait Driver: Send + Sync + Sized + 'static {
     const NAMES: &'static [DeviceId] = &[];
 
     /// Binds `device`.
-    fn probe(device: &platform::Device) -> Result<Self>;
-
-    /// Stops the device before a reboot.
-    fn shutdown(&self) {}
+    fn probe(shared: &Arc<Self::Shared>, device: &platform::Device) -> Result<Self>;
 }
 
 /// Returns a copy of `ids` that ends in zeroes, as the bus wants it.
@@ -89,13 +90,14 @@ fn table<Id>(ids: &[Id]) -> Result<KVec<MaybeUninit<Id>>> {
 /// # Invariants
 ///
 /// The driver is registered, and points to the tables.
-pub(crate) struct Registration<T> {
-    driver: Pin<KBox<Opaque<ffi::platform_driver>>>,
+pub(crate) struct Registration<T: Driver> {
+    described: Pin<KBox<Described<T>>>,
     _of_ids: KVec<MaybeUninit<of::DeviceId>>,
     _acpi_ids: KVec<MaybeUninit<acpi::DeviceId>>,
     _names: KVec<MaybeUninit<DeviceId>>,
-    _data: PhantomData<T>,
 }
+
+type Described<T> = bus::Described<ffi::platform_driver, T>;
 
 // SAFETY: The driver can be unregistered on any CPU, and `T` is `Send`.
 unsafe impl<T: Driver> Send for Registration<T> {}
@@ -104,31 +106,29 @@ unsafe impl<T: Driver> Sync for Registration<T> {}
 
 impl<T: Driver> Registration<T> {
     /// Registers `T` as `name`, and probes the devices that it matches.
-    pub(crate) fn new(name: &'static CStr) -> Result<Self> {
+    pub(crate) fn new(name: &'static CStr, shared: Arc<T::Shared>) -> Result<Self> {
         let (_of_ids, _acpi_ids, _names) =
             (table(T::OF_IDS)?, table(T::ACPI_IDS)?, table(T::NAMES)?);
-        let driver = ffi::platform_driver {
+        let described = Described::new(name, shared, |common| ffi::platform_driver {
             driver: ffi::device_driver {
                 of_match_table: _of_ids.as_ptr().cast(),
                 acpi_match_table: _acpi_ids.as_ptr().cast(),
-                ..bus::driver(name)
+                ..common
             },
             id_table: _names.as_ptr().cast(),
             probe: Some(Self::probe),
             remove: Some(Self::remove),
             shutdown: Some(Self::shutdown),
             ..Default::default()
-        };
-        let driver = KBox::pin(Opaque::new(driver), GFP_KERNEL)?;
+        })?;
         // SAFETY: It and its tables stay in place until `drop`. Each kind of ID is transparent.
-        to_result(unsafe { ffi::sluice_platform_driver_register(driver.get()) })?;
+        to_result(unsafe { ffi::sluice_platform_driver_register(described.driver.get()) })?;
         // INVARIANT: Registered above.
         Ok(Self {
-            driver,
+            described,
             _of_ids,
             _acpi_ids,
             _names,
-            _data: PhantomData,
         })
     }
 
@@ -136,8 +136,16 @@ impl<T: Driver> Registration<T> {
     ///
     /// Only for the bus to call, as the `probe` of the driver of `T`.
     unsafe extern "C" fn probe(raw: *mut ffi::platform_device) -> c_int {
-        // SAFETY: The bus passes a live device, which is what a `platform::Device` is.
-        let bind = || unsafe { bus::set_drvdata(&raw mut (*raw).dev, T::probe(&*raw.cast())?) };
+        // SAFETY: The bus passes a live device, which is what a `platform::Device` is. During its
+        // probe, it has the driver of `T`.
+        let bind = || unsafe {
+            let driver = (*raw)
+                .dev
+                .driver
+                .byte_sub(offset_of!(ffi::platform_driver, driver));
+            let data = T::probe(Described::<T>::shared(driver.cast()), &*raw.cast())?;
+            bus::set_drvdata(&raw mut (*raw).dev, data)
+        };
         from_result(|| bind().map(|()| 0))
     }
 
@@ -158,9 +166,9 @@ impl<T: Driver> Registration<T> {
     }
 }
 
-impl<T> Drop for Registration<T> {
+impl<T: Driver> Drop for Registration<T> {
     fn drop(&mut self) {
         // SAFETY: By the type invariant, the driver is registered.
-        unsafe { ffi::platform_driver_unregister(self.driver.get()) }
+        unsafe { ffi::platform_driver_unregister(self.described.driver.get()) }
     }
 }

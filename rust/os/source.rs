@@ -9,6 +9,10 @@ use kernel::{device::Device, prelude::*, sync::aref::ARef};
 /// The status register of an ETMv4 or an ETE, the only per-CPU sources on arm64.
 const TRCSTATR: u32 = 0x00c;
 const TRCSTATR_IDLE: u32 = 1 << 0;
+const TRCOSLSR: u32 = 0x304;
+const TRCOSLSR_LOCKED: u32 = 1 << 1;
+/// These are 0 if it has no OS lock.
+const TRCOSLSR_MODEL: u32 = 0b1_1001;
 
 /// Returns the `struct coresight_device` that `device` is part of, if it is on that bus.
 pub(super) fn csdev(device: &Device) -> *mut ffi::coresight_device {
@@ -24,7 +28,9 @@ pub(super) fn csdev(device: &Device) -> *mut ffi::coresight_device {
 pub(super) struct Source {
     device: ARef<Device>,
     pub(super) cpu: c_int,
-    /// Those on its way to the sink that it was listed for.
+    /// Whether links lead from it to the sink that it was listed for.
+    pub(super) has_route: bool,
+    /// Those on that way.
     etfs: KVec<Etf>,
 }
 
@@ -51,9 +57,17 @@ impl Source {
             if let Some(cpu) = own.filter(|&own| cpu.is_none_or(|cpu| cpu == own)) {
                 let mut etfs = KVec::new();
                 // SAFETY: The source is on the bus, and the caller guarantees the rest.
-                unsafe { Etf::find(raw, sink, &mut etfs) }?;
+                let has_route = unsafe { Etf::find(raw, sink, &mut etfs) }?;
                 // INVARIANT: Checked above.
-                sources.push(Self { device, cpu, etfs }, GFP_KERNEL)?;
+                sources.push(
+                    Self {
+                        device,
+                        cpu,
+                        has_route,
+                        etfs,
+                    },
+                    GFP_KERNEL,
+                )?;
             }
         }
         sources.sort_unstable_by_key(|source| source.cpu);
@@ -86,6 +100,21 @@ impl Source {
             // A system register shows a change only after a context synchronisation.
             core::arch::asm!("isb", options(nostack, preserves_flags));
             ffi::sluice_csdev_read32(&raw mut (*raw).access, TRCSTATR) & TRCSTATR_IDLE != 0
+        }
+    }
+
+    /// Returns whether its driver has saved it for a power-down. A pause makes it idle too, but only
+    /// a save sets the OS lock.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Source::is_idle`].
+    pub(super) unsafe fn is_saved(&self) -> bool {
+        // SAFETY: As there.
+        unsafe {
+            let status =
+                || ffi::sluice_csdev_read32(&raw mut (*csdev(&self.device)).access, TRCOSLSR);
+            self.is_idle() && (status() & TRCOSLSR_LOCKED != 0 || status() & TRCOSLSR_MODEL == 0)
         }
     }
 

@@ -11,7 +11,7 @@ use core::cell::UnsafeCell;
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Full},
+        atomic::{Acquire, Atomic, Full, Release},
         LockClassKey,
     },
     types::Opaque,
@@ -63,6 +63,48 @@ impl<T> RawLock<T> {
             ffi::sluice_raw_spin_unlock(lock.get());
             result
         }
+    }
+}
+
+/// A value that is set at most once, and read without a lock. Not every `kernel` crate has one.
+///
+/// # Invariants
+///
+/// Only who takes `state` from `UNSET` writes the value, and nobody does once it is `SET`.
+pub(crate) struct SetOnce<T> {
+    state: Atomic<u32>,
+    value: UnsafeCell<Option<T>>,
+}
+
+// SAFETY: One CPU sets the value, and then any can share it.
+unsafe impl<T: Send + Sync> Sync for SetOnce<T> {}
+
+impl<T> SetOnce<T> {
+    const UNSET: u32 = 0;
+    const SETTING: u32 = 1;
+    const SET: u32 = 2;
+
+    /// Creates one that is not set.
+    pub(crate) fn new() -> Self {
+        Self {
+            state: Atomic::new(Self::UNSET),
+            value: UnsafeCell::new(None),
+        }
+    }
+
+    /// Sets it, unless it has been.
+    pub(crate) fn set(&self, value: T) {
+        if self.state.cmpxchg(Self::UNSET, Self::SETTING, Full).is_ok() {
+            // SAFETY: By the type invariant, nobody else writes it, and nobody reads it yet.
+            unsafe { *self.value.get() = Some(value) };
+            self.state.store(Self::SET, Release);
+        }
+    }
+
+    /// Returns the value, if it has been set.
+    pub(crate) fn get(&self) -> Option<&T> {
+        // SAFETY: By the type invariant, it no longer changes.
+        (self.state.load(Acquire) == Self::SET).then(|| unsafe { &*self.value.get() }.as_ref())?
     }
 }
 

@@ -2,11 +2,15 @@
 
 //! The part of an ETR that can corrupt memory: its buffer, and the registers that aim it at that.
 
-use super::{etr_buf::EtrBuf, ffi, log, mmio::Registers};
+use super::{
+    dma,
+    etr_buf::{EtrBuf, Memory},
+    log,
+};
 use crate::logic::hw::port::{ReadRegs, Regs, TmcPort};
 use crate::logic::hw::tmc::regs::*;
 use core::mem::ManuallyDrop;
-use kernel::{error::to_result, prelude::*, sync::Arc};
+use kernel::prelude::*;
 
 // The registers that aim it at memory, which the logic does not know.
 const RSZ: usize = 0x004;
@@ -30,36 +34,26 @@ pub(crate) const SOC400: u32 = 0x000b_b961;
 ///
 /// The registers are those of an ETR. It writes only while `may_write` is set, and only to `buffer`.
 pub(crate) struct EtrPort {
-    registers: Arc<Registers>,
+    memory: Memory,
     buffer: ManuallyDrop<EtrBuf>,
     may_write: bool,
 }
 
 impl EtrPort {
-    /// Takes the ETR behind `registers`, which has `address_bits`, and gives it a buffer of `size`.
-    pub(crate) fn new(registers: Registers, address_bits: u32, size: usize) -> Result<Self> {
+    /// Takes the ETR of `memory`, which has `address_bits`. Its buffer is empty.
+    pub(crate) fn new(memory: Memory, address_bits: u32) -> Result<Self> {
+        let registers = &*memory.etr;
         // A trace sink of the kind "buffer", in the configuration "ETR".
         if registers.read(DEVTYPE) != 0x21 || registers.read(DEVID) & DEVID_TYPE != DEVID_TYPE_ETR {
             return Err(ENODEV);
         }
-        let mask = u64::MAX.checked_shr(u64::BITS.saturating_sub(address_bits));
-        // SAFETY: The device is live. Nobody else can be allocating for it, because that takes its
-        // registers, which we own.
-        to_result(unsafe {
-            ffi::dma_set_mask_and_coherent(registers.raw_device(), mask.unwrap_or(0))
-        })?;
-        let registers = Arc::new(registers, GFP_KERNEL)?;
+        dma::set_address_bits(registers, address_bits)?;
         // INVARIANT: Checked above, and the ETR does not know the buffer.
         Ok(Self {
-            buffer: ManuallyDrop::new(EtrBuf::contiguous(&registers, size)?),
-            registers,
+            memory,
+            buffer: ManuallyDrop::default(),
             may_write: false,
         })
-    }
-
-    /// Returns its registers.
-    pub(crate) fn registers(&self) -> &Arc<Registers> {
-        &self.registers
     }
 }
 
@@ -71,7 +65,7 @@ impl TmcPort for EtrPort {
     }
 
     fn exchange(&mut self, other: &mut EtrBuf) -> bool {
-        let is_safe = !self.may_write && other.is_for(&self.registers);
+        let is_safe = !self.may_write && other.is_for(&self.memory);
         if is_safe {
             core::mem::swap(&mut *self.buffer, other);
         }
@@ -79,8 +73,15 @@ impl TmcPort for EtrPort {
     }
 
     fn enable(&mut self, rewind: bool) {
-        let registers = &*self.registers;
+        let registers = &*self.memory.etr;
         let (base, first) = (self.buffer.base(), self.buffer.first_byte());
+        let translation = self.memory.catu.as_ref().zip(self.buffer.catu_tables());
+        // SAFETY: The ETR is disabled, and the tables map only the one buffer.
+        let is_mapped = translation.is_none_or(|(catu, tables)| unsafe { catu.translate(tables) });
+        if !is_mapped || self.buffer.size() == 0 {
+            // To the logic, that is an ETR that has stopped by itself.
+            return;
+        }
         self.may_write = true;
         // SAFETY: Every address is that of the one buffer, and the size is its size in words. The
         // ETR is told whether the base is that of a table; `release` takes that back.
@@ -105,20 +106,22 @@ impl TmcPort for EtrPort {
 
     fn disable(&mut self) {
         // SAFETY: This can only end the ETR's writes.
-        unsafe { self.registers.write(CTL, 0) }
+        unsafe { self.memory.etr.write(CTL, 0) }
     }
 
     fn release(&mut self) -> Option<usize> {
-        let read = |offset| self.registers.read(offset);
+        let read = |offset| self.memory.etr.read(offset);
         if read(CTL) & CTL_CAPTURE != 0 || read(STS) & STS_READY == 0 {
             return None;
         }
         let pointer = (u64::from(read(RWPHI)) << 32) | u64::from(read(RWP));
         // INVARIANT: A disabled and ready ETR has no write in flight, and only `enable`, which aims
         // it anew, starts it again.
-        self.may_write = false;
+        if core::mem::take(&mut self.may_write) {
+            self.memory.catu.iter().for_each(|catu| catu.turn_off());
+        }
         if self.buffer.is_scattered() {
-            self.write(AXICTL, self.registers.read(AXICTL));
+            self.write(AXICTL, self.memory.etr.read(AXICTL));
         }
         self.buffer.offset_of(pointer)
     }
@@ -126,7 +129,7 @@ impl TmcPort for EtrPort {
 
 impl ReadRegs for EtrPort {
     fn read(&self, offset: usize) -> u32 {
-        self.registers.read(offset)
+        self.memory.etr.read(offset)
     }
 }
 
@@ -139,14 +142,14 @@ impl Regs for EtrPort {
             _ => return log::warn_once("a write to the ETR was refused"),
         };
         // SAFETY: None of these starts the ETR or changes the range that it writes to.
-        unsafe { self.registers.write(offset, value) }
+        unsafe { self.memory.etr.write(offset, value) }
     }
 }
 
 impl Drop for EtrPort {
     fn drop(&mut self) {
         if self.may_write {
-            let device = self.registers.device();
+            let device = self.memory.etr.device();
             dev_warn!(device, "the ETR never stopped: leaking its buffer\n");
         } else {
             // SAFETY: The ETR does not write to it, and the field is not used again.

@@ -35,6 +35,7 @@ fn name(cause: Loss) -> &'static CStr {
         Loss::RingFull => c_str!("ring_full"),
         Loss::ForcedSwitch => c_str!("forced_switch"),
         Loss::PerfThrottle => c_str!("perf_throttle"),
+        Loss::Suspend => c_str!("suspend"),
         Loss::Diverted => c_str!("diverted"),
         Loss::Bug => c_str!("internal_error"),
     }

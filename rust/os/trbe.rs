@@ -76,6 +76,8 @@ impl Drop for Exclusive {
 pub(crate) struct TraceBuffer {
     cpu: u32,
     usable: bool,
+    /// What its limit must be a multiple of.
+    granule: usize,
     view: Option<Arc<RingView>>,
     enabled: bool,
     _all: Arc<Exclusive>,
@@ -89,10 +91,16 @@ impl TraceBuffer {
             return Err(EBUSY);
         }
         let all = Arc::new(Exclusive, GFP_KERNEL)?;
+        // SAFETY: The function has no requirement.
+        let granule = match unsafe { ffi::sluice_system_supports_4kb_granule() } {
+            true => kernel::sizes::SZ_4K,
+            false => PAGE_SIZE,
+        };
         // INVARIANT: Each number is given out once.
         Ok((0..nr_cpu_ids()).map(move |cpu| Self {
             cpu,
             usable: false,
+            granule,
             view: None,
             enabled: false,
             _all: all.clone(),
@@ -111,7 +119,7 @@ impl TraceBuffer {
         };
         // INVARIANT: Checked above.
         self.usable = trbidr & TRBIDR_OWNED == 0;
-        Some(Caps::probe(trbidr, midr))
+        Some(Caps::probe(trbidr, midr, self.granule))
     }
 
     /// Changes the memory that the TRBE may write to, unless it is enabled. `view` must not be the
@@ -134,7 +142,9 @@ impl TrbePort for TraceBuffer {
 
     fn enable(&mut self, window: Range<usize>, modes: u64) -> bool {
         let fits = |view: &&Arc<RingView>| {
-            window.end % PAGE_SIZE == 0 && window.start < window.end && window.end < view.len()
+            window.end & self.granule.wrapping_sub(1) == 0
+                && window.start < window.end
+                && window.end <= view.len().saturating_sub(PAGE_SIZE)
         };
         let Some(base) = self.view.as_ref().filter(fits).map(|view| view.address()) else {
             return false;

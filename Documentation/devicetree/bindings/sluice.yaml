@@ -34,7 +34,8 @@ properties:
   interrupts:
     description:
       On an ETR, the buffer interrupt. On a CTI, the interrupts that its trigger
-      outputs drive. Each must be a level-sensitive SPI; a PPI is not supported.
+      outputs drive. Each must be level-sensitive. The CTI of a CPU may have a
+      PPI, which must then be the same for every CPU. All others are SPIs.
     minItems: 1
     maxItems: 9
 

@@ -2,7 +2,7 @@
 
 //! Capture through sysfs: the ETR runs round one buffer, which `/dev/tmc_etrN` then reads.
 
-use super::state::Etr;
+use super::{hold::Hold, state::Etr};
 use crate::{
     driver::sink::{sink_warn, SinkInfo},
     logic::{
@@ -10,7 +10,10 @@ use crate::{
         hw::port::TmcPort,
         sysfs_capture::{Layout, Options},
     },
-    os::{clock::Monotonic, coresight::Claim, etr_buf::EtrBuf, mmio::Registers},
+    os::{
+        clock::Monotonic,
+        etr_buf::{EtrBuf, Memory},
+    },
 };
 use kernel::{prelude::*, sync::Arc};
 
@@ -21,7 +24,7 @@ pub(super) struct Capture {
     pub(super) options: Options,
     /// How many sources feed it. The ETR runs while there are any and the file is closed.
     sources: usize,
-    claim: Option<Claim>,
+    pub(super) hold: Option<Hold>,
     /// The ETR's own buffer, while it has the capture's.
     displaced: Option<EtrBuf>,
     /// What the last run left, until it has been read.
@@ -36,7 +39,7 @@ impl Capture {
             sink,
             options,
             sources: 0,
-            claim: None,
+            hold: None,
             displaced: None,
             finished: None,
             is_open: false,
@@ -49,8 +52,8 @@ impl Capture {
 
     pub(super) fn add_source(
         &mut self,
-        registers: &Registers,
-        claim: impl FnOnce() -> Result<Claim>,
+        memory: &Memory,
+        hold: impl FnOnce() -> Result<Hold>,
     ) -> Result {
         if self.sources == 0 {
             if self.is_open {
@@ -61,12 +64,12 @@ impl Capture {
                 );
                 return Err(EBUSY);
             }
-            let claim = claim()?;
+            let hold = hold()?;
             self.reclaim_buffer()?;
             // Freed first: there may not be contiguous memory for two.
             self.finished = None;
-            self.start(self.allocate(registers)?)?;
-            self.claim = Some(claim);
+            self.start(self.allocate(memory)?)?;
+            self.hold = Some(hold);
         }
         self.sources = self.sources.saturating_add(1);
         Ok(())
@@ -78,7 +81,7 @@ impl Capture {
             if !self.is_open {
                 self.finished = self.stop_and_report();
             }
-            self.claim = None;
+            self.hold = None;
         }
     }
 
@@ -114,10 +117,10 @@ impl Capture {
         Ok(())
     }
 
-    fn allocate(&self, registers: &Registers) -> Result<EtrBuf> {
+    fn allocate(&self, memory: &Memory) -> Result<EtrBuf> {
         let size = self.options.buffer_size as usize;
-        let contiguous = |_| EtrBuf::contiguous(registers, size);
-        let scattered = |_| EtrBuf::scattered(registers, size);
+        let contiguous = |_| EtrBuf::contiguous(memory, size);
+        let scattered = |_| EtrBuf::scattered(memory, size);
         match self.options.layout {
             Layout::Scattered => scattered(ENOMEM).or_else(contiguous),
             _ if self.options.may_scatter => contiguous(ENOMEM).or_else(scattered),

@@ -3,31 +3,36 @@
 //! The CoreSight device of an ETR. It serves one session at a time, or a capture through sysfs.
 
 use super::{
+    bound_route::{Connected, NoRoute},
     capture::Capture,
-    route::{Connected, NoRoute},
-    state::Etr,
+    hold::Hold,
+    state::{Etr, LentBuffers},
     watermark::Watermark,
 };
 use crate::{
     driver::{
         session::{self, RingState, SessionGuard},
+        shared::Shared,
         sink::{sink_warn, Attributes, SinkInfo},
         streams::{CpuSink, Streams},
     },
     logic::{
         budget,
         chunk::Extent,
+        context::Env,
         etr::EtrSink,
         ring::Ring,
         sysfs_capture::{self, Options},
     },
     os::{
-        coresight::{self, Claim, EventOps, SinkDevice},
+        compat::cpu_pm,
+        coresight::{self, EventOps, SinkDevice},
+        cpu_call::Calls,
         device_file::Contents,
-        etr_buf::EtrBuf,
+        etr_buf::{EtrBuf, Memory},
+        event::Events,
+        irqs_off::IrqsOff,
         mapping::Mapping,
-        mmio::Registers,
-        qos::CpuLatencyRequest,
         sysfs::Group,
         task::Thread,
     },
@@ -44,21 +49,49 @@ use kernel::{
 /// workqueue.
 const BUSY_TIMEOUT_MS: u32 = 500;
 
-/// An idle CPU with a CPU-wide event must answer an IPI well within the time that a switch waits.
-const MAX_WAKE_LATENCY_US: i32 = 100;
-
 pub(super) type EtrStreams = Streams<EtrSink<Arc<Etr>, EtrBuf>>;
 
-impl CpuSink for EtrSink<Arc<Etr>, EtrBuf> {}
+impl CpuSink for EtrSink<Arc<Etr>, EtrBuf> {
+    const IS_OFF_IN_SUSPEND: bool = true;
+}
+
+impl cpu_pm::Handler for EtrStreams {
+    type Data = RingState;
+
+    fn events(&self) -> &Events<RingState> {
+        &self.events
+    }
+
+    fn timers(&self) -> &Calls {
+        self.calls()
+    }
+
+    fn enter(&self, irqs_off: &IrqsOff) {
+        self.with_stream(irqs_off, |stream, cpu| {
+            stream.power_down(cpu);
+            cpu.irq().release();
+        });
+    }
+
+    fn abort(&self, irqs_off: &IrqsOff) {
+        self.with_stream(irqs_off, |stream, cpu| stream.power_up_soon(cpu));
+    }
+
+    fn exit(&self, irqs_off: &IrqsOff) {
+        self.with_stream(irqs_off, |stream, cpu| stream.power_up(cpu));
+    }
+}
 
 /// The session that has the sink, and what is claimed for it. The fields are dropped in order.
 struct Claimed {
-    _route: Option<Connected>,
+    route: Option<Connected>,
     guard: SessionGuard,
     /// The thread that its newest ring follows, if that is not one CPU's.
     thread: Option<Thread>,
-    latency: Option<CpuLatencyRequest>,
-    _claim: Claim,
+    /// Only a CPU-wide event runs on an idle CPU.
+    idle: Option<cpu_pm::Registration<EtrStreams>>,
+    _buffers: Option<LentBuffers>,
+    hold: Hold,
 }
 
 impl Claimed {
@@ -84,11 +117,12 @@ impl Unpin for Users {}
 
 #[pin_data]
 pub(super) struct EtrDevice {
-    etr: Arc<Etr>,
+    shared: Arc<Shared>,
+    pub(super) etr: Arc<Etr>,
     sink: Arc<SinkInfo>,
-    streams: Arc<EtrStreams>,
+    pub(super) streams: Arc<EtrStreams>,
     watermark: Arc<Watermark>,
-    pub(super) registers: Arc<Registers>,
+    pub(super) memory: Memory,
     #[pin]
     pub(super) users: Mutex<Users>,
     #[pin]
@@ -97,32 +131,40 @@ pub(super) struct EtrDevice {
 
 impl EtrDevice {
     pub(super) fn new(
-        etr: Arc<Etr>,
+        shared: &Arc<Shared>,
+        (etr, memory): (Arc<Etr>, Memory),
         sink: Arc<SinkInfo>,
         streams: Arc<EtrStreams>,
         watermark: Arc<Watermark>,
         options: Options,
     ) -> Result<Arc<Self>> {
-        let registers = etr.with(|etr| etr.tmc.port().registers().clone());
         let users = Users {
             session: None,
             capture: Capture::new(etr.clone(), sink.clone(), options),
         };
         let device = pin_init!(Self {
+            shared: shared.clone(),
             etr,
             sink,
             streams,
             watermark,
-            registers,
+            memory,
             users <- new_mutex!(users),
             released <- new_condvar!(),
         });
         Arc::pin_init(device, GFP_KERNEL)
     }
 
-    fn claim(&self, device: SinkDevice<'_>) -> Result<Claim> {
-        let why = "claimed by an external debugger: detach it first";
-        (device.claim()).inspect_err(|_| sink_warn!(self.sink, "{why}"))
+    /// Claims and wires again what a system suspend may have powered down.
+    pub(super) fn renew(&self) {
+        let Users { session, capture } = &mut *self.users.lock();
+        capture.hold.iter().for_each(Hold::renew);
+        if let Some(claimed) = session {
+            claimed.hold.renew();
+            if let Some(Err(why)) = claimed.route.as_mut().map(Connected::renew) {
+                sink_warn!(self.sink, "no interrupt after the suspend: {}", why.0);
+            }
+        }
     }
 
     /// Waits briefly for the sink to have no session, other than one that `may_share` with us.
@@ -157,21 +199,30 @@ impl EtrDevice {
         }
     }
 
-    fn begin_session(&self, device: SinkDevice<'_>, capture: &mut Capture) -> Result<Claimed> {
-        let guard = SessionGuard::new(&self.sink, self.streams.clone())?;
-        let claim = self.claim(device)?;
+    fn begin_session(
+        &self,
+        device: SinkDevice<'_>,
+        mapping: Mapping<'_>,
+        capture: &mut Capture,
+    ) -> Result<Claimed> {
+        let (streams, cpus) = (self.streams.clone(), device.count_sources(mapping)?);
+        let guard = SessionGuard::new(&self.shared, &self.sink, streams, cpus)?;
+        let hold = Hold::new(device, &self.memory, &self.sink)?;
         capture.reclaim_buffer()?;
-        let wants_irq = self.watermark.line.is_ok() && !self.sink.settings().forces_timer();
+        let buffers = LentBuffers::new(&self.etr, &self.memory)
+            .inspect_err(|_| sink_warn!(self.sink, "no memory for two buffers of 2 MiB"))?;
+        let wants_irq = self.watermark.exists() && !self.sink.settings().forces_timer();
         let log = |why: &NoRoute| sink_warn!(self.sink, "timer mode: {}", why.0);
         let connected = wants_irq.then(|| self.watermark.connect().inspect_err(log).ok());
         let connected = connected.flatten();
         self.etr.with(|etr| etr.begin_session(connected.is_some()));
         Ok(Claimed {
             guard,
-            _route: connected.flatten(),
+            route: connected.flatten(),
             thread: None,
-            latency: None,
-            _claim: claim,
+            idle: None,
+            _buffers: buffers,
+            hold,
         })
     }
 }
@@ -183,6 +234,10 @@ impl Attributes for EtrDevice {
 
     fn watermark(&self) -> Option<&'static str> {
         self.watermark.name()
+    }
+
+    fn min_ring(&self) -> usize {
+        budget::MIN_RING
     }
 
     fn settings_changed(&self) {
@@ -207,8 +262,6 @@ impl coresight::SinkOps for EtrDevice {
         mapping: Mapping<'_>,
     ) -> Result<RingState> {
         session::check(&self.sink, ring, budget::MIN_RING)?;
-        let latency = (!ring.task_bound).then(|| CpuLatencyRequest::new(MAX_WAKE_LATENCY_US));
-        let latency = latency.transpose()?;
         let thread = mapping.thread();
         let users = &mut *self.wait_for_turn(|claimed| claimed.can_take(thread.as_ref()))?;
         if users.capture.has_sink() {
@@ -219,10 +272,12 @@ impl coresight::SinkOps for EtrDevice {
         let mut new = None;
         let claimed = match &mut users.session {
             Some(claimed) => claimed,
-            None => new.insert(self.begin_session(device, &mut users.capture)?),
+            None => new.insert(self.begin_session(device, mapping, &mut users.capture)?),
         };
+        if !ring.task_bound && claimed.idle.is_none() {
+            claimed.idle = Some(cpu_pm::Registration::new(self.streams.clone())?);
+        }
         let ring = claimed.guard.add_ring(&self.sink, (ring, mapping), None)?;
-        claimed.latency = claimed.latency.take().or(latency);
         claimed.thread = thread;
         users.session = users.session.take().or(new);
         Ok(ring)
@@ -241,7 +296,7 @@ impl coresight::SinkOps for EtrDevice {
 
     fn sysfs_source_starting(&self, device: SinkDevice<'_>) -> Result {
         let capture = &mut self.wait_for_turn(|_| false)?.capture;
-        capture.add_source(&self.registers, || self.claim(device))
+        capture.add_source(&self.memory, || Hold::new(device, &self.memory, &self.sink))
     }
 
     fn sysfs_source_stopped(&self) {

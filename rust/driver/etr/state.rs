@@ -8,9 +8,8 @@ use crate::{
         hw::tmc,
     },
     os::{
-        etr_buf::EtrBuf,
+        etr_buf::{EtrBuf, Memory},
         irqs_off::IrqsOff,
-        mmio::Registers,
         sync::{new_raw_lock, Linux},
         tmc::EtrPort,
     },
@@ -25,18 +24,45 @@ type Members = KVec<Option<Member>>;
 pub(super) type Etr = etr::Etr<Linux, EtrPort, Members>;
 
 impl Etr {
-    /// Takes the ETR behind `registers`, and gives it its buffers.
-    pub(super) fn allocate(registers: Registers, caps: tmc::Caps) -> Result<Arc<Self>> {
-        let port = EtrPort::new(registers, caps.address_bits, BUFFER_SIZE)?;
-        let spare = EtrBuf::contiguous(port.registers(), BUFFER_SIZE)?;
+    /// Takes the ETR of `memory`. It gets its buffers now if they must be contiguous, since later
+    /// there may be no such memory.
+    pub(super) fn allocate(memory: &Memory, caps: tmc::Caps) -> Result<Arc<Self>> {
+        let port = EtrPort::new(memory.clone(), caps.address_bits)?;
         let members = KVec::from_elem(None, nr_cpu_ids() as usize, GFP_KERNEL)?;
-        let state = State::new(tmc::Tmc::new(port, caps), spare, members);
+        let state = State::new(tmc::Tmc::new(port, caps), EtrBuf::default(), members);
         let etr = Self::new(new_raw_lock!(state, "sluice_etr")?, BUFFER_SIZE);
+        if memory.catu.is_none() {
+            etr.add_buffers(memory)?;
+        }
         Ok(Arc::new(etr, GFP_KERNEL)?)
+    }
+
+    fn add_buffers(&self, memory: &Memory) -> Result {
+        let buffer = || EtrBuf::contiguous(memory, BUFFER_SIZE);
+        let mut buffers = [buffer()?, buffer()?];
+        self.with(|state| state.exchange_buffers(&mut buffers));
+        Ok(())
     }
 
     /// Runs `f` with the ETR locked, from a context that may sleep.
     pub(super) fn with<R>(&self, f: impl FnOnce(&mut State<EtrPort, Members>) -> R) -> R {
         IrqsOff::with(|irqs_off| self.state.with(irqs_off, f))
+    }
+}
+
+/// Lends buffers to an ETR behind a CATU, for one session. A machine may have one for each CPU.
+pub(super) struct LentBuffers(Arc<Etr>);
+
+impl LentBuffers {
+    pub(super) fn new(etr: &Arc<Etr>, memory: &Memory) -> Result<Option<Self>> {
+        let lend = |_| etr.add_buffers(memory).map(|()| Self(etr.clone()));
+        memory.catu.as_ref().map(lend).transpose()
+    }
+}
+
+impl Drop for LentBuffers {
+    fn drop(&mut self) {
+        let mut buffers = Default::default();
+        self.0.with(|state| state.exchange_buffers(&mut buffers));
     }
 }

@@ -18,8 +18,8 @@ macro_rules! register {
 impl EtrDevice {
     /// Shows the register at `offsets`, whose low half comes first if it has two.
     fn show_register(&self, offsets: &[usize]) -> Value {
-        let append = |value: u64, &offset| (value << 32) | u64::from(self.registers.read(offset));
-        match self.registers.power_up() {
+        let append = |value: u64, &offset| (value << 32) | u64::from(self.memory.etr.read(offset));
+        match self.memory.etr.power_up() {
             Ok(_powered) => Value::Hex("0x", offsets.iter().rfold(0, append)),
             Err(error) => Value::Failure(error),
         }

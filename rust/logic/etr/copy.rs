@@ -46,24 +46,24 @@ impl<B: TmcBuffer> Delivery<B> {
 
     /// Copies at most `budget` bytes. After the last it commits the record, and returns true.
     pub(super) fn advance(&mut self, cx: &Context<'_, impl Env>, mut budget: usize) -> bool {
-        for part in self.parts.iter_mut().filter(|part| part.start < part.end) {
+        while let Some(part) = self.parts.iter_mut().find(|part| part.start < part.end) {
+            if budget == 0 {
+                return false;
+            }
             let slice = part.start..part.end.min(part.start.saturating_add(budget));
             let mut read = 0;
-            self.buffer.read(slice.clone(), |bytes| {
+            self.buffer.read(slice, |bytes| {
                 cx.event.write(self.copied, bytes);
                 read = bytes.len();
             });
-            if read != slice.len() {
+            if read == 0 {
                 cx.report_loss(Loss::Bug, 0);
                 (self.len, self.flags.gap) = (0, true);
                 break;
             }
             self.copied = self.copied.saturating_add(read);
             budget = budget.saturating_sub(read);
-            part.start = slice.end;
-            if part.start < part.end {
-                return false;
-            }
+            part.start = part.start.saturating_add(read);
         }
         if self.len > 0 {
             cx.event.write(self.copied, &NULL_FRAME);

@@ -134,6 +134,17 @@ impl<P: TmcPort, S: Slots> State<P, S> {
         (self.has_irq, self.gap, self.timeline) = (has_irq, Gap::None, Timeline::default());
     }
 
+    /// Takes other buffers in exchange for its own, unless the ETR may still write to one.
+    pub(crate) fn exchange_buffers(&mut self, [first, second]: &mut [P::Buffer; 2]) {
+        if let Some(spare) = self
+            .spare
+            .as_mut()
+            .filter(|_| self.tmc.port().exchange(first))
+        {
+            core::mem::swap(spare, second);
+        }
+    }
+
     pub(super) fn join(&mut self, cx: &Context<'_, impl Env>) -> (Level, AfterUnlock) {
         self.quiesce.join(cx.env.id());
         self.timeline.source_started();

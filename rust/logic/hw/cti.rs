@@ -5,7 +5,10 @@
 //! CTIs and their channels are shared with debuggers, and output 0 of a CPU's CTI halts the core.
 //! So this takes only what is provably unused, and puts back all that it changed.
 
-use super::port::{ReadRegs, Regs};
+use super::{
+    claim,
+    port::{ReadRegs, Regs},
+};
 use core::ops::Deref;
 
 const CONTROL: usize = 0x000;
@@ -20,12 +23,6 @@ const CHINSTATUS: usize = 0x138;
 const CHOUTSTATUS: usize = 0x13c;
 /// A bit for each channel that is connected to the matrix.
 const GATE: usize = 0x140;
-const CLAIMSET: usize = 0xfa0;
-const CLAIMCLR: usize = 0xfa4;
-const CLAIM_DEBUGGER: u32 = 1 << 0;
-const CLAIM_SELF_HOSTED: u32 = 1 << 1;
-const LAR: usize = 0xfb0;
-const LAR_KEY: u32 = 0xc5ac_ce55;
 const DEVID: usize = 0xfc8;
 
 /// The most triggers or channels that the registers have room for.
@@ -45,6 +42,7 @@ pub(crate) enum Refused {
 }
 
 /// A trigger of the CTI that `R` points to.
+#[derive(Clone)]
 pub(crate) struct Trigger<R> {
     /// The CTI.
     pub(crate) cti: R,
@@ -60,19 +58,34 @@ pub(crate) struct Route<R> {
     pub(crate) output: Trigger<R>,
 }
 
-/// What [`Route::connect`] changed.
+/// What [`Route::connect`] or [`Trigger::broadcast`] changed.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Wiring {
-    /// The channel, as a mask.
-    channel: u32,
-    input: Saved,
-    output: Saved,
+    pub(crate) input: Mapped,
+    output: Option<Mapped>,
 }
 
+impl Wiring {
+    /// Returns the channel, as a mask.
+    pub(crate) fn channel(&self) -> u32 {
+        self.input.channel
+    }
+}
+
+/// A trigger's place on a channel, and what its CTI was like before.
 #[derive(Clone, Copy, Debug)]
-struct Saved {
+pub(crate) struct Mapped {
+    table: usize,
+    channel: u32,
     control: u32,
     gate: u32,
+}
+
+/// Takes the highest, because what debuggers map on other CTIs is unseen, and they start from 0.
+fn choose(free_channels: u32) -> Result<u32, Refused> {
+    Ok(bit(free_channels
+        .checked_ilog2()
+        .ok_or(Refused::NoChannel)?))
 }
 
 fn bit(number: u32) -> u32 {
@@ -83,10 +96,10 @@ fn mapping(table: usize, trigger: u32) -> usize {
     table.saturating_add((trigger as usize).saturating_mul(4))
 }
 
-impl<R: Deref<Target: Regs>> Trigger<R> {
+impl<R: Deref<Target: Regs + Sized>> Trigger<R> {
     /// Returns the channels that this trigger, which is listed in `table`, could take.
     fn free_channels(&self, table: usize) -> Result<u32, Refused> {
-        if self.cti.read(CLAIMCLR) & CLAIM_DEBUGGER != 0 {
+        if claim::is_debugged(&*self.cti) {
             return Err(Refused::Claimed);
         }
         let devid = self.cti.read(DEVID);
@@ -105,77 +118,87 @@ impl<R: Deref<Target: Regs>> Trigger<R> {
         Ok(channels & !(mapped | self.cti.read(CHINSTATUS) | self.cti.read(CHOUTSTATUS)))
     }
 
-    /// Sets the claim tag. One that is set already is stale, since no other driver is bound.
     fn claim(&self) -> Result<(), Refused> {
-        self.cti.write(LAR, LAR_KEY);
-        self.cti.write(CLAIMSET, CLAIM_SELF_HOSTED);
-        if self.cti.read(CLAIMCLR) & CLAIM_DEBUGGER != 0 {
-            self.disclaim();
-            return Err(Refused::Claimed);
-        }
-        Ok(())
+        claim::claim(&*self.cti)
+            .then_some(())
+            .ok_or(Refused::Claimed)
     }
 
-    fn disclaim(&self) {
-        self.cti.write(LAR, LAR_KEY);
-        self.cti.write(CLAIMCLR, CLAIM_SELF_HOSTED);
-        self.cti.write(LAR, 0);
-    }
-
-    fn map(&self, table: usize, channel: u32, crosses: bool) -> Saved {
-        let saved = Saved {
+    fn map(&self, table: usize, channel: u32, crosses: bool) -> Mapped {
+        let mapped = Mapped {
+            table,
+            channel,
             control: self.cti.read(CONTROL),
             gate: self.cti.read(GATE),
         };
         self.cti.write(mapping(table, self.number), channel);
         let gate = if crosses { channel } else { 0 };
-        self.cti.write(GATE, (saved.gate & !channel) | gate);
-        self.cti.write(CONTROL, saved.control | CONTROL_ENABLE);
-        saved
+        self.cti.write(GATE, (mapped.gate & !channel) | gate);
+        self.cti.write(CONTROL, mapped.control | CONTROL_ENABLE);
+        mapped
     }
 
-    fn unmap(&self, table: usize, channel: u32, saved: Saved) {
+    fn unmap(&self, mapped: Mapped) {
         // The CTI may have been powered down, and so locked, by a system suspend.
-        self.cti.write(LAR, LAR_KEY);
-        self.cti.write(mapping(table, self.number), 0);
-        let others = self.cti.read(GATE) & !channel;
-        self.cti.write(GATE, others | (saved.gate & channel));
-        self.cti.write(CONTROL, saved.control);
+        claim::unlock(&*self.cti);
+        self.cti.write(mapping(mapped.table, self.number), 0);
+        let others = self.cti.read(GATE) & !mapped.channel;
+        self.cti
+            .write(GATE, others | (mapped.gate & mapped.channel));
+        self.cti.write(CONTROL, mapped.control);
+        if mapped.table == OUTEN {
+            self.acknowledge();
+        }
     }
-}
 
-impl<R: Deref<Target: Regs>> Route<R> {
-    /// Claims the CTIs and wires the route, or fails and leaves them as they were.
-    pub(crate) fn connect(&self) -> Result<Wiring, Refused> {
-        let free = self.input.free_channels(INEN)? & self.output.free_channels(OUTEN)?;
-        // The highest, because what debuggers map on other CTIs is unseen, and they start from 0.
-        let channel = bit(free.checked_ilog2().ok_or(Refused::NoChannel)?);
-        self.input.claim()?;
-        self.output.claim().inspect_err(|_| self.input.disclaim())?;
-        // A route within one CTI stays off the matrix, where others may listen.
-        let crosses = !core::ptr::eq(&*self.input.cti, &*self.output.cti);
-        let output = self.output.map(OUTEN, channel, crosses);
-        let input = self.input.map(INEN, channel, crosses);
+    /// Claims the CTI and has this input drive a channel, for outputs that come and go.
+    pub(crate) fn broadcast(&self) -> Result<Wiring, Refused> {
+        let channel = choose(self.free_channels(INEN)?)?;
+        self.claim()?;
         Ok(Wiring {
-            channel,
-            input,
-            output,
+            input: self.map(INEN, channel, true),
+            output: None,
         })
     }
 
-    /// Lowers the output. The CTI ignores this while the input is still high.
+    /// Claims the CTI and has this output follow `channel`, which must be low.
+    pub(crate) fn listen(&self, channel: u32) -> Result<Mapped, Refused> {
+        choose(self.free_channels(OUTEN)? & channel)?;
+        self.claim()?;
+        Ok(self.map(OUTEN, channel, true))
+    }
+
+    /// Undoes either.
+    pub(crate) fn release(&self, mapped: Mapped) {
+        self.unmap(mapped);
+        claim::disclaim(&*self.cti);
+    }
+
+    /// Lowers this output. The CTI ignores that while the cause is still there.
     pub(crate) fn acknowledge(&self) {
-        self.output.cti.write(INTACK, bit(self.output.number));
+        self.cti.write(INTACK, bit(self.number));
         // The write must have arrived before the interrupt is unmasked.
-        self.output.cti.read(TRIGOUTSTATUS);
+        self.cti.read(TRIGOUTSTATUS);
+    }
+}
+
+impl<R: Deref<Target: Regs + Sized>> Route<R> {
+    /// Claims the CTIs and wires the route, or fails and leaves them as they were.
+    pub(crate) fn connect(&self) -> Result<Wiring, Refused> {
+        let channel = choose(self.input.free_channels(INEN)? & self.output.free_channels(OUTEN)?)?;
+        self.input.claim()?;
+        (self.output.claim()).inspect_err(|_| claim::disclaim(&*self.input.cti))?;
+        // A route within one CTI stays off the matrix, where others may listen.
+        let crosses = !core::ptr::eq(&*self.input.cti, &*self.output.cti);
+        let output = Some(self.output.map(OUTEN, channel, crosses));
+        let input = self.input.map(INEN, channel, crosses);
+        Ok(Wiring { input, output })
     }
 
     /// Undoes [`Route::connect`].
     pub(crate) fn disconnect(&self, wiring: Wiring) {
-        self.input.unmap(INEN, wiring.channel, wiring.input);
-        self.output.unmap(OUTEN, wiring.channel, wiring.output);
-        self.acknowledge();
-        self.output.disclaim();
-        self.input.disclaim();
+        self.input.unmap(wiring.input);
+        wiring.output.inspect(|&mapped| self.output.release(mapped));
+        claim::disclaim(&*self.input.cti);
     }
 }

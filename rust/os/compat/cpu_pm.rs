@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Takes a sink in a CPU through a power-down, which only some kernels' CoreSight core does.
+//! Takes a sink through a CPU's power-down, which only some kernels' CoreSight core does.
 //!
 //! The source is saved and restored by a notifier of priority 0, the core's or its driver's. The
 //! sink must be saved after it and restored before it, so this has a notifier on either side.
@@ -9,8 +9,7 @@
 //! back without its settings. So its event is stopped and started instead, as a CPU's PMU does.
 
 use super::synchronize_rcu;
-use crate::logic::primitives::Event as _;
-use crate::os::{event::Events, ffi, irqs_off::IrqsOff, percpu::PerCpu};
+use crate::os::{cpu_call::Calls, event::Events, ffi, irqs_off::IrqsOff, percpu::PerCpu};
 use kernel::{container_of, error::to_result, prelude::*, sync::Arc, types::Opaque};
 
 /// The sinks of all CPUs. Each callback runs on the CPU in question.
@@ -21,11 +20,23 @@ pub(crate) trait Handler: Send + Sync + 'static {
     /// Returns their events.
     fn events(&self) -> &Events<Self::Data>;
 
+    /// Returns their timers.
+    fn timers(&self) -> &Calls;
+
+    /// Called before the source is saved.
+    fn enter(&self, _irqs_off: &IrqsOff) {}
+
     /// Called if the sink has an event, whose source has been saved.
-    fn save(&self, irqs_off: &IrqsOff);
+    fn save(&self, _irqs_off: &IrqsOff) {}
 
     /// Called whether or not it was saved, and whether or not the CPU has lost power.
-    fn restore(&self, irqs_off: &IrqsOff);
+    fn restore(&self, _irqs_off: &IrqsOff) {}
+
+    /// Called if the power-down has failed, perhaps before the source is restored.
+    fn abort(&self, _irqs_off: &IrqsOff) {}
+
+    /// Called once the source has been restored. That may be left out after [`Handler::abort`].
+    fn exit(&self, _irqs_off: &IrqsOff) {}
 }
 
 /// An event that is stopped for a power-down.
@@ -54,10 +65,14 @@ impl<T: Handler> Notifier<T> {
         // power-down to the one after it, which comes even if the power-down fails.
         unsafe {
             let this = &*container_of!(Opaque::cast_from(block), Self, block);
-            IrqsOff::assume(|irqs_off| match (action, this.is_before_source) {
+            let act = |irqs_off: &IrqsOff| match (action, this.is_before_source) {
+                (ffi::SLUICE_CPU_PM_ENTER, true) => this.handler.enter(irqs_off),
                 (ffi::SLUICE_CPU_PM_ENTER, false) => this.save_or_stop(irqs_off),
                 (ffi::SLUICE_CPU_PM_EXIT | ffi::SLUICE_CPU_PM_ENTER_FAILED, true) => {
-                    this.handler.restore(irqs_off)
+                    this.handler.restore(irqs_off);
+                    if action == ffi::SLUICE_CPU_PM_ENTER_FAILED {
+                        this.handler.abort(irqs_off);
+                    }
                 }
                 (ffi::SLUICE_CPU_PM_EXIT | ffi::SLUICE_CPU_PM_ENTER_FAILED, false) => {
                     if let Some(Stopped(event)) =
@@ -65,16 +80,19 @@ impl<T: Handler> Notifier<T> {
                     {
                         ffi::sluice_event_start(event);
                     }
+                    this.handler.exit(irqs_off);
                 }
                 _ => {}
-            });
+            };
+            let timers = this.handler.timers();
+            IrqsOff::assume(|irqs_off| timers.with_timer_deferred(irqs_off, || act(irqs_off)));
         }
         ffi::NOTIFY_OK as c_int
     }
 
     fn save_or_stop(&self, irqs_off: &IrqsOff) {
         let running = self.handler.events().0.with(irqs_off, |slot| {
-            (slot.as_ref()).map(|event| (event.event, event.is_source_idle()))
+            (slot.as_ref()).map(|event| (event.event, event.is_source_saved()))
         });
         match running.flatten() {
             Some((_, true)) => self.handler.save(irqs_off),

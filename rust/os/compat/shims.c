@@ -109,18 +109,17 @@ static struct tracepoint *sched_exit(void)
 	return found;
 }
 
-int sluice_register_sched_exit(void (*probe)(void *data, bool is_switch), void *data)
+int sluice_register_sched_exit(void (*probe)(void *data, bool is_switch))
 {
 	struct tracepoint *tracepoint = sched_exit();
 
 	check_trace_callback_type_sched_exit_tp(probe);
-	return tracepoint ? tracepoint_probe_register(tracepoint, probe, data) : -ENOENT;
+	return tracepoint ? tracepoint_probe_register(tracepoint, probe, NULL) : -ENOENT;
 }
 
-void sluice_unregister_sched_exit(void (*probe)(void *data, bool is_switch), void *data)
+void sluice_unregister_sched_exit(void (*probe)(void *data, bool is_switch))
 {
-	tracepoint_probe_unregister(sched_exit(), probe, data);
-	tracepoint_synchronize_unregister();
+	tracepoint_probe_unregister(sched_exit(), probe, NULL);
 }
 
 /* The members of these two structures have moved into unions. */

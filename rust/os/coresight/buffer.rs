@@ -174,6 +174,7 @@ impl<T: SinkOps> Config<T> {
         let buffer = AuxBuffer {
             pages: mapping.pages.0.as_ptr(),
             ring,
+            owner: (mapping.event, mapping.file()),
             sources,
             data: ops.sink.ring_mapped(device, ring, mapping)?,
         };

@@ -125,6 +125,9 @@ unsafe fn new_event<T: SinkOps>(
     ops: &Drvdata<T>,
     handle: *mut ffi::perf_output_handle,
 ) -> Result<Event<T::Data>, Refusal> {
+    if ops.sink.event_ops().is_suspended() {
+        return Err(Refusal::Suspended);
+    }
     // SAFETY: The PMU driver has opened its handle.
     unsafe {
         let buffer = Config::find(irqs_off, ops, (*handle).rb).ok_or(Refusal::ForeignRing)?;

@@ -8,7 +8,7 @@ use crate::os::{
     ffi::{self, cs_mode_CS_MODE_DISABLED as DISABLED},
     irqs_off::IrqsOff,
     mapping::Mapping,
-    source::csdev,
+    source::{csdev, Source},
     sysfs::Group,
 };
 use kernel::{
@@ -26,10 +26,15 @@ pub(crate) enum Refusal {
     ForeignRing,
     /// Its source is enabled through sysfs.
     SourceInUse,
+    /// The sink is suspended.
+    Suspended,
 }
 
 /// Follows the perf events that trace into a sink, which has a `D` for each ring.
 pub(crate) trait EventOps<D> {
+    /// Returns whether the path to the sink may be without power.
+    fn is_suspended(&self) -> bool;
+
     /// Called when this CPU has a new event, before its source starts.
     fn source_starting(&self, irqs_off: &IrqsOff, event: &Event<D>);
 
@@ -84,6 +89,13 @@ pub(crate) trait SinkOps: Send + Sync + Sized + 'static {
 pub(crate) struct SinkDevice<'a>(pub(super) &'a Device, pub(super) ffi::cs_mode);
 
 impl SinkDevice<'_> {
+    /// Counts the CPUs whose trace can reach it, while a ring is being mapped.
+    pub(crate) fn count_sources(self, _mapping: Mapping<'_>) -> Result<usize> {
+        // SAFETY: By the type invariants, it is registered and the core is setting up a ring.
+        let sources = unsafe { Source::list(csdev(self.0), None) }?;
+        Ok(sources.iter().filter(|source| source.has_route).count())
+    }
+
     /// Puts the sink in that mode, and sets its claim tag. Fails if a debugger holds that.
     pub(crate) fn claim(self) -> Result<Claim> {
         let (raw, mode) = (csdev(self.0), self.1);
@@ -106,6 +118,18 @@ impl SinkDevice<'_> {
 ///
 /// The device is the `dev` field of a CoreSight device that we have claimed.
 pub(crate) struct Claim(ARef<Device>);
+
+impl Claim {
+    /// Sets the tag again, in a device that may have lost power.
+    pub(crate) fn renew(&self) {
+        let raw = csdev(&self.0);
+        // SAFETY: By the type invariant, the device is live and ours.
+        unsafe {
+            ffi::coresight_clear_self_claim_tag(&raw mut (*raw).access);
+            ffi::coresight_claim_device(raw);
+        }
+    }
+}
 
 impl Drop for Claim {
     fn drop(&mut self) {

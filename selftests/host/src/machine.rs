@@ -51,6 +51,9 @@ use crate::{
 /// The most trace that is sent between two looks at the watermark interrupt.
 const SLICE_BYTES: u64 = 512;
 
+/// How far restless tasks may get ahead of an ETR's rate, as the FIFOs on its bus would let them.
+const MAX_OVERDRAFT: u64 = 1024 * MICROSECOND;
+
 /// The least trace that a busy task sends at once, so that changes of ID take a bounded share.
 const BURST_BYTES: u64 = 16;
 
@@ -70,6 +73,8 @@ pub struct Machine {
     neglected_since: Option<Nanos>,
     /// The moves since time last passed.
     moves_at_once: usize,
+    /// What restless tasks have sent ahead of an ETR's rate, in the unit of a CPU's credit.
+    overdraft: u64,
     /// Whether any CPU has moved since all were last checked at rest.
     driver_ran: bool,
 }
@@ -100,6 +105,7 @@ impl Machine {
             pauses: vec![Pause::Done; cpus],
             neglected_since: None,
             moves_at_once: 0,
+            overdraft: 0,
             driver_ran: false,
             world,
             driver,
@@ -216,10 +222,15 @@ impl Machine {
         }
         self.resume(cpu, duty);
         self.moves_at_once += 1;
-        let mut world = self.world();
+        let mut world = self.world.borrow_mut();
         for cpu in 0..self.cpus.len() {
-            if world.setup.restless && self.is_in_user_mode(&world, cpu) {
+            let may_run = world.setup.restless && self.overdraft < MAX_OVERDRAFT;
+            if may_run && self.is_in_user_mode(&world, cpu) {
                 world.execute(cpu, 1, false);
+                if matches!(world.setup.board, Board::Etr { .. }) {
+                    // Each brings a change of ID.
+                    self.overdraft += 2 * packet::SIZE as u64 * MICROSECOND;
+                }
             }
         }
         if world.setup.prompt_reader && world.is_reader_awake() {
@@ -231,7 +242,7 @@ impl Machine {
 
     /// Lets time pass until something happens, or until `limit`.
     pub fn pass_time(&mut self, limit: Nanos) {
-        let mut world = self.world();
+        let mut world = self.world.borrow_mut();
         let has_work = |task: usize| world.tasks[task].work > 0;
         let busy: Vec<_> = (0..self.cpus.len())
             .filter(|&cpu| world.cores[cpu].current.is_some_and(has_work))
@@ -240,7 +251,7 @@ impl Machine {
         let mut time = self.next_event(&world).min(limit) - world.now();
         if !busy.is_empty() {
             time = time.min(SLICE_BYTES * MICROSECOND / world.setup.rate);
-            let credit = time * world.setup.rate;
+            let credit = (time * world.setup.rate).saturating_sub(self.overdraft);
             let share = match world.setup.board {
                 // The rate is that of formatted trace, of which up to an eighth is framing.
                 Board::Etr { .. } => credit * 7 / 8 / busy.len() as u64,
@@ -256,6 +267,7 @@ impl Machine {
                 world.execute(cpu, packets, false);
             }
         }
+        self.overdraft = (self.overdraft).saturating_sub(time.saturating_mul(world.setup.rate));
         world.pass(time);
         drop(world);
         self.moves_at_once = 0;

@@ -53,6 +53,16 @@ pub fn suspend(level: &str) -> Result<()> {
     system::write("/sys/power/state", "freeze")
 }
 
+/// Suspends to idle for a second or two.
+pub fn sleep_until_alarm() -> Result<()> {
+    const ALARM: &str = "/sys/class/rtc/rtc0/wakealarm";
+    skip_unless(fs::exists(ALARM)?, "needs an RTC that can wake the system")?;
+    let _no_sync = Setting::new("/sys/power/sync_on_suspend", 0)?;
+    system::write(ALARM, 0)?;
+    system::write(ALARM, "+2")?;
+    system::write("/sys/power/state", "freeze")
+}
+
 /// Changes the sink's settings at random, and puts them back when dropped.
 pub struct Meddler<'a> {
     rig: &'a Rig<'a>,

@@ -46,6 +46,9 @@ pub struct Options {
     /// The timestamp clock of this board ticks only once in several records
     #[arg(long)]
     pub slow_clock: bool,
+    /// The timestamp clock of this board stands at 0
+    #[arg(long)]
+    pub dead_clock: bool,
     /// This board delays the watermark interrupt by this many microseconds
     #[arg(long, value_name = "US")]
     pub irq_delay: Option<u64>,

@@ -17,10 +17,11 @@ pub enum Driver {
     Stock,
 }
 
-/// An ETR, or all the TRBEs together.
+/// The sink that was named, or all those of its kind together.
 pub struct Sink {
     pub name: String,
     pub directory: PathBuf,
+    is_named: bool,
 }
 
 const DEVICES: &str = "/sys/bus/coresight/devices";
@@ -29,10 +30,12 @@ impl Sink {
     /// Without a name, it is the one that perf picks.
     pub fn new(name: Option<&str>) -> Self {
         let has_trbe = Path::new(DEVICES).join("trbe0").exists();
+        let is_named = name.is_some();
         let name = name.unwrap_or(if has_trbe { "trbe0" } else { "tmc_etr0" });
         Self {
             name: name.to_owned(),
             directory: Path::new(DEVICES).join(name),
+            is_named,
         }
     }
 
@@ -41,13 +44,13 @@ impl Sink {
     }
 
     pub fn directories(&self) -> Result<Vec<PathBuf>> {
-        if !self.is_per_cpu() {
+        if self.is_named && !self.is_per_cpu() {
             return Ok(vec![self.directory.clone()]);
         }
         let devices = fs::read_dir(DEVICES)?.flatten();
-        let trbes =
-            devices.filter(|device| device.file_name().to_string_lossy().starts_with("trbe"));
-        Ok(trbes.map(|device| device.path()).collect())
+        let kind = self.name.trim_end_matches(char::is_numeric);
+        let sinks = devices.filter(|device| device.file_name().to_string_lossy().starts_with(kind));
+        Ok(sinks.map(|device| device.path()).collect())
     }
 
     pub fn driver(&self) -> Option<Driver> {

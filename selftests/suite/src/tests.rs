@@ -13,6 +13,7 @@ mod cures;
 mod described;
 mod faults;
 mod held;
+mod idle;
 mod lifecycle;
 mod loss;
 mod memory;
@@ -102,6 +103,7 @@ pub fn all() -> Vec<Test> {
         reader::tests(),
         capture::tests(),
         described::tests(),
+        idle::tests(),
         upstream::tests(),
         records::tests(),
         faults::tests(),
@@ -151,19 +153,23 @@ mod plans {
         assert!(!planned(QUICK).is_empty());
     }
 
-    /// The lab's shared directory does not survive it.
-    const IMPOSSIBLE: &str = "lifecycle.suspend.devices";
-
     #[test]
     fn the_full_plan_has_each_test_that_debians_kernel_can_run() {
         let debug_only = ["memory.fails", "nmi", "soak"];
         let wanted = |test: &Test| !debug_only.iter().any(|group| test.is_in(group));
-        assert_eq!(left_out(FULL, wanted), [IMPOSSIBLE]);
+        assert_eq!(left_out(FULL, wanted), [""; 0]);
     }
 
     #[test]
     fn the_debug_plan_has_each_test_of_sluice() {
         let wanted = |test: &Test| test.driver != Some(Driver::Stock);
-        assert_eq!(left_out(DEBUG, wanted), [IMPOSSIBLE]);
+        // That kernel has no driver for the RTC, and the others are about speed.
+        let left = [
+            "many_cpus.migrating",
+            "idle.sinks.cost_the_scheduler_nothing",
+            "lifecycle.suspend.by_traced_task",
+            "lifecycle.suspend.to_idle",
+        ];
+        assert_eq!(left_out(DEBUG, wanted), left);
     }
 }

@@ -22,5 +22,6 @@ pub(crate) use sysfs::{DEVICES, PMU};
 
 pub const SLUICE: &str = "coresight_sluice";
 const TMC: &str = "coresight_tmc";
+const CATU: &str = "coresight_catu";
 const CTI: &str = "coresight_cti";
 const TRBE: &str = "coresight_trbe";

@@ -46,6 +46,8 @@ pub(crate) struct Errata {
 pub(crate) struct Caps {
     /// The alignment of the write pointer, a power of two.
     pub(crate) align: usize,
+    /// The alignment of the limit: the CPU's smallest translation granule, whichever is in use.
+    pub(crate) granule: usize,
     /// Whether it updates the access and dirty flags of pages.
     pub(crate) updates_flags: bool,
     /// Its errata.
@@ -54,7 +56,7 @@ pub(crate) struct Caps {
 
 impl Caps {
     /// Identifies a TRBE by `TRBIDR_EL1` and its CPU's `MIDR_EL1`.
-    pub(crate) fn probe(trbidr: u64, midr: u32) -> Result<Self, Unsupported> {
+    pub(crate) fn probe(trbidr: u64, midr: u32, granule: usize) -> Result<Self, Unsupported> {
         if trbidr & TRBIDR_OWNED != 0 {
             return Err(Unsupported::Owned);
         }
@@ -81,6 +83,7 @@ impl Caps {
         };
         Ok(Self {
             align: 1 << (trbidr & TRBIDR_ALIGN),
+            granule,
             updates_flags: trbidr & TRBIDR_UPDATES_FLAGS != 0,
             errata,
         })

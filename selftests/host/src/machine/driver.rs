@@ -39,6 +39,8 @@ pub trait AnyStream {
     fn task_arrived(&mut self, cpu: &ThisCpu<'_>);
     fn interrupt(&mut self, cpu: &ThisCpu<'_>);
     fn peek(&mut self, cpu: &ThisCpu<'_>, waiter: &mut Waiter) -> bool;
+    fn power_down(&mut self, cpu: &ThisCpu<'_>);
+    fn power_up(&mut self, cpu: &ThisCpu<'_>);
     fn power_cycle(&mut self, cpu: &ThisCpu<'_>);
 }
 
@@ -65,6 +67,14 @@ impl<S: End> AnyStream for Stream<S> {
 
     fn peek(&mut self, cpu: &ThisCpu<'_>, waiter: &mut Waiter) -> bool {
         waiter.peek(cpu, self, &cpu.driver.session)
+    }
+
+    fn power_down(&mut self, cpu: &ThisCpu<'_>) {
+        Stream::power_down(self, cpu);
+    }
+
+    fn power_up(&mut self, cpu: &ThisCpu<'_>) {
+        Stream::power_up(self, cpu);
     }
 
     fn power_cycle(&mut self, cpu: &ThisCpu<'_>) {
@@ -136,6 +146,7 @@ pub fn sum(a: Stats, b: Stats) -> Stats {
         bus_errors: a.bus_errors + b.bus_errors,
         forced_switches: a.forced_switches + b.forced_switches,
         perf_throttles: a.perf_throttles + b.perf_throttles,
+        suspends: a.suspends + b.suspends,
         diversions: a.diversions + b.diversions,
         internal_errors: a.internal_errors + b.internal_errors,
         throttles: a.throttles + b.throttles,

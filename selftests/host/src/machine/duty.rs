@@ -7,7 +7,7 @@ use corosensei::CoroutineResult;
 use super::{
     cpu::ThisCpu,
     driver::{AnyStream, Driver},
-    setup::Mode,
+    setup::{Board, Mode},
     stacks,
     task::{Answer, Call, State, Task, Wait},
     world::World,
@@ -233,6 +233,12 @@ impl ThisCpu<'_> {
     /// The source's driver waits for it to go idle before it saves it.
     fn power_cycle(&self) {
         self.world().cores[self.id].powers_down = false;
+        let setup = self.world().setup.clone();
+        if matches!(setup.board, Board::Etr { .. }) && setup.mode == Mode::CpuWide {
+            self.enter_from_perf(|stream| stream.power_down(self));
+            self.enter_from_perf(|stream| stream.power_up(self));
+            return self.enter_running(|_| ());
+        }
         self.pause_source();
         self.world().drain_source(self.id, Nanos::MAX);
         self.enter(|stream| stream.power_cycle(self));

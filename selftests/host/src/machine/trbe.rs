@@ -229,7 +229,7 @@ pub fn probe(world: &Rc<RefCell<World>>, cpu: usize) -> TrbeEnd {
     };
     let world = world.clone();
     let port = Port { world, cpu };
-    let caps = Caps::probe(port.get(IDR), midr).unwrap();
+    let caps = Caps::probe(port.get(IDR), midr, trace_buffer::PAGE).unwrap();
     let mut end = TrbeSink::new(trace_buffer::Port::new(port));
     end.trbe.reset(caps);
     end

@@ -127,10 +127,10 @@ fn the_interrupt_stays_up_until_acknowledged_with_its_cause_gone() {
         assert_eq!([SYSTEM, CPU].map(|cti| rig.read(cti, CLAIMCLR)), [2, 2]);
         assert_eq!(rig.outputs(CPU), 0);
         rig.set_full(true);
-        route.acknowledge();
+        route.output.acknowledge();
         rig.set_full(false);
         assert_eq!(rig.outputs(CPU), IRQ);
-        route.acknowledge();
+        route.output.acknowledge();
         assert_eq!(rig.outputs(CPU), 0);
     });
 }
@@ -217,4 +217,34 @@ fn a_route_needs_a_channel_and_triggers_that_exist() {
     Rig::used(SYSTEM, &[(INEN, 0b1111), (CONTROL, 1)]).assert_refused(Refused::NoChannel);
     let refusal = Rig::new("").route_to(CPU, 8, |route| route.connect().err());
     assert_eq!(refusal, Some(Refused::NoSuchTrigger));
+}
+
+#[test]
+fn an_output_can_come_and_go_while_the_input_broadcasts() {
+    let rig = Rig::new("");
+    let before = rig.registers();
+    rig.route(|Route { input, output }| {
+        let wiring = input.broadcast().unwrap();
+        for _ in 0..2 {
+            let mapped = output.listen(wiring.channel()).unwrap();
+            rig.set_full(true);
+            assert_eq!(rig.outputs(CPU), IRQ);
+            rig.set_full(false);
+            output.release(mapped);
+            rig.set_full(true);
+            assert_eq!((rig.outputs(CPU), rig.read(CPU, CLAIMCLR)), (0, 0));
+            rig.set_full(false);
+        }
+        input.release(wiring.input);
+    });
+    assert_eq!(rig.registers(), before);
+}
+
+#[test]
+fn an_output_does_not_listen_to_a_channel_that_halts_its_core() {
+    let rig = Rig::used(CPU, &[(OUTEN + 4 * HALT_OUTPUT, 0b1000), (CONTROL, 1)]);
+    let before = rig.registers();
+    let refusal = rig.route(|route| route.output.listen(0b1000).err());
+    assert_eq!(refusal, Some(Refused::NoChannel));
+    assert_eq!(rig.registers(), before);
 }

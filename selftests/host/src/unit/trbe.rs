@@ -57,7 +57,7 @@ impl Rig {
         port.0.borrow_mut().head = head;
         port.0.borrow_mut().tail = head - unread;
         let mut trbe = Trbe::new(trace_buffer::Port::new(port.clone()));
-        trbe.reset(Caps::probe(port.get(IDR), midr).unwrap());
+        trbe.reset(Caps::probe(port.get(IDR), midr, PAGE).unwrap());
         let noise = fastrand::Rng::with_seed(1);
         let mut rig = Self {
             trbe,
@@ -71,7 +71,7 @@ impl Rig {
 
     fn start(&mut self) {
         let caps = self.trbe.caps();
-        let geometry = geometry::<trace_buffer::Port<Port>>(caps.align, caps.errata.overruns);
+        let geometry = geometry::<trace_buffer::Port<Port>>(&caps, caps.errata.overruns);
         let window = geometry.window(&RING, &self.port.0.borrow().handle());
         self.window = window.len();
         if !window.is_empty() {
@@ -250,7 +250,7 @@ fn an_early_cortex_a510_is_given_time_to_settle() {
 #[test]
 fn errata_follow_the_model_and_its_revision() {
     let errata = |midr| {
-        let errata = Caps::probe(6, midr).unwrap().errata;
+        let errata = Caps::probe(6, midr, PAGE).unwrap().errata;
         (
             errata.overruns,
             errata.needs_second_flush,
@@ -267,22 +267,35 @@ fn errata_follow_the_model_and_its_revision() {
 
 #[test]
 fn the_id_register_says_whether_it_updates_page_flags() {
-    let updates = |trbidr| Caps::probe(trbidr, NEOVERSE_V2).unwrap().updates_flags;
+    let updates = |trbidr| {
+        Caps::probe(trbidr, NEOVERSE_V2, PAGE)
+            .unwrap()
+            .updates_flags
+    };
     assert_eq!([0x06, 0x26].map(updates), [false, true]);
 }
 
 #[test]
 fn an_unusable_trbe_is_refused() {
-    assert_eq!(Caps::probe(6 | 0x10, NEOVERSE_V2), Err(Unsupported::Owned));
-    assert_eq!(Caps::probe(12, NEOVERSE_V2), Err(Unsupported::Alignment));
-    assert_eq!(Caps::probe(6, CORTEX_A510 | 1), Err(Unsupported::Corrupts));
-    assert_eq!(Caps::probe(11, NEOVERSE_V2).unwrap().align, 2048);
+    assert_eq!(
+        Caps::probe(6 | 0x10, NEOVERSE_V2, PAGE),
+        Err(Unsupported::Owned)
+    );
+    assert_eq!(
+        Caps::probe(12, NEOVERSE_V2, PAGE),
+        Err(Unsupported::Alignment)
+    );
+    assert_eq!(
+        Caps::probe(6, CORTEX_A510 | 1, PAGE),
+        Err(Unsupported::Corrupts)
+    );
+    assert_eq!(Caps::probe(11, NEOVERSE_V2, PAGE).unwrap().align, 2048);
 }
 
 #[test]
 fn a_reset_stops_what_another_kernel_left_running_but_not_a_chunk() {
     let mut rig = Rig::new(NEOVERSE_V2, 0, 0);
-    let caps = Caps::probe(rig.port.get(IDR), NEOVERSE_V2).unwrap();
+    let caps = Caps::probe(rig.port.get(IDR), NEOVERSE_V2, PAGE).unwrap();
     let sent = rig.feed(100);
     rig.trbe.reset(caps);
     assert_eq!(rig.stop(), (None, sent));

@@ -26,8 +26,16 @@ const ROOT: u32 = 0;
 
 const PLAIN: &str = "perf record -e cs_etm//u PROGRAM";
 
+const SYMBOLS: &str = "perf script --itrace=b -F ip,sym";
+const SYSTEM_CALL: &str = "__arm64_sys_write";
+
 /// Each finding, who records, and a line that leaves a `perf.data` with it on any board.
-const MISTAKES: [(&str, u32, &str); 11] = [
+const MISTAKES: [(&str, u32, &str); 12] = [
+    (
+        "no_index",
+        NOBODY,
+        "perf record -e cs_etm//u -o - PROGRAM | perf inject -o perf.data",
+    ),
     ("compressed", NOBODY, "perf record -e cs_etm//u -z PROGRAM"),
     (
         "late_description",
@@ -90,6 +98,8 @@ pub fn tests() -> Vec<Test> {
         Test::new("command.cures.gap", gap),
         Test::new("command.cures.reused_id", reused_id),
         Test::new("command.cures.snapshot_hole", snapshot_hole),
+        Test::new("command.cures.anonymous_code", anonymous_code),
+        Test::new("cures.etr.unknown_clock", unknown_clock),
         Test::new("cures.etr.missing_trace", missing_trace),
         Test::new("cures.etr.kernel_as_guest", kernel_as_guest),
         Test::new("cures.unreachable_cpu", unreachable_cpu),
@@ -101,6 +111,8 @@ pub fn tests() -> Vec<Test> {
             let line = "perf record -e cs_etm//u --per-thread -p PID";
             on_trbes(rig, "threads_merged", line)
         }),
+        Test::new("cures.trbe.kernel_code", kernel_code),
+        Test::new("cures.dead_clock", dead_clock),
         Test::new("cures.old_perf", old_perf),
         Test::new("cures.slow_clock", slow_clock),
         Test::new("cures.source_overflow", source_overflow),
@@ -198,14 +210,24 @@ impl<'a> Shell<'a> {
             let line = rest.split('`').next().unwrap_or(rest);
             output_of(Command::new("sh").args(["-c", &line.replace("sluice", &self.sluice)]))?;
         }
-        let (_, line) = cure.split_once(": ").context("no command line")?;
-        fs::write(&self.watch.output, self.run(&self.with_own_program(line))?)?;
+        let line = self.with_own_program(line_of(cure)?);
+        fs::write(&self.watch.output, self.run(&line)?)?;
         self.run(&format!("{} report --strict >&2", self.sluice))?;
         let data = self.rig.new_file("data");
         fs::copy(self.directory.join("perf.data"), &data)?;
         let checked = self.rig.check(&data, &self.watch.output, &[])?;
         note(&checked);
         Ok(checked)
+    }
+
+    /// Returns how many different lines `perf script` prints with `word` in them.
+    fn count(&self, script: &str, word: &str) -> Result<u64> {
+        // perf would read the gate's pipe in place of perf.data.
+        let lines = self.run(&format!(
+            "true; {script} </dev/null | grep -e '{word}' | sort -u | wc -l"
+        ))?;
+        note(format!("{script}: {}", lines.trim()));
+        Ok(lines.trim().parse()?)
     }
 
     fn expect_cured(&self, cure: &str) -> Result<()> {
@@ -216,6 +238,10 @@ impl<'a> Shell<'a> {
     fn follow(&self, id: &str, line: &str) -> Result<()> {
         self.expect_cured(&self.provoke(id, line)?)
     }
+}
+
+fn line_of(cure: &str) -> Result<&str> {
+    Ok(cure.split_once(": ").context("no command line")?.1)
 }
 
 fn moving() -> Workload {
@@ -291,12 +317,88 @@ fn missing_trace(rig: &Rig) -> Result<()> {
     detached(rig, || shell.follow("missing_trace", PLAIN))
 }
 
-/// The checker does not decode the kernel, so this shows only that `report` is satisfied, and that
-/// the user code is still exact.
+/// The checker does not decode the kernel, so this looks for a system call's function as well.
 fn kernel_as_guest(rig: &Rig) -> Result<()> {
     skip_unless(!rig.sink.is_per_cpu(), "needs a kernel at EL1")?;
     let line = "perf record -e cs_etm// --per-thread PROGRAM";
-    Shell::new(rig, ROOT, &Workload::of(SMALL_RING))?.follow("kernel_as_guest", line)
+    let shell = Shell::new(rig, ROOT, &Workload::of(SMALL_RING / 8))?;
+    let cure = shell.provoke("kernel_as_guest", line)?;
+    ensure!(
+        shell.count(SYMBOLS, SYSTEM_CALL)? == 0,
+        "perf decodes it as it is"
+    );
+    shell.expect_cured(&cure)?;
+    ensure!(shell.count(SYMBOLS, SYSTEM_CALL)? > 0, "that is no cure");
+    Ok(())
+}
+
+/// Another boot would have other code, which hiding /proc stands for.
+fn kernel_code(rig: &Rig) -> Result<()> {
+    skip_unless(rig.sink.is_per_cpu(), "needs a kernel at EL2")?;
+    let shell = Shell::new(rig, ROOT, &Workload::of(SMALL_RING / 8))?;
+    let elsewhere =
+        format!("unshare --mount sh -c 'mount --bind /dev/null /proc/kcore; {SYMBOLS}'");
+    let cure = shell.provoke("kernel_code", "perf record -e cs_etm// PROGRAM")?;
+    ensure!(
+        shell.count(&elsewhere, SYSTEM_CALL)? == 0,
+        "perf decodes it as it is"
+    );
+    shell.run(&format!(
+        "true; rm perf.data; echo go | {}",
+        shell.with_own_program(line_of(&cure)?)
+    ))?;
+    ensure!(shell.count(&elsewhere, SYSTEM_CALL)? > 0, "that is no cure");
+    Ok(())
+}
+
+fn anonymous_code(rig: &Rig) -> Result<()> {
+    let shell = Shell::new(rig, NOBODY, &moving())?;
+    let line = format!(
+        "perf record -e cs_etm//u {}",
+        rig.bring("sluice_jit")?.display()
+    );
+    let cure = shell.provoke("anonymous_code", &line)?;
+    shell.run(&format!("{} report --strict >&2", shell.sluice))?;
+    shell.run(line_of(&cure)?)?;
+    let branches = |file| shell.run(&format!("{SYMBOLS} -i {file} | grep -c jitted; true"));
+    let (before, after) = (branches("perf.data")?, branches("jit.data")?);
+    ensure!(
+        [before.trim(), after.trim()] == ["0", "999"],
+        "{before} and then {after} branches"
+    );
+    Ok(())
+}
+
+fn unknown_clock(rig: &Rig) -> Result<()> {
+    skip_unless(!rig.sink.is_per_cpu(), "needs CPUs before Armv8.4")?;
+    let workload = Workload::of(SMALL_RING / 8)
+        .with("--quiet-us=500")
+        .rounds(8);
+    let shell = Shell::new(rig, NOBODY, &workload.on(&rig.cpus[..1]))?;
+    let cure = shell.provoke("unknown_clock", PLAIN)?;
+    let times = |script: &str| shell.count(&format!("{script} --ns -F time"), ".");
+    ensure!(
+        times(line_of(&cure)?)? > 10 * times("perf script --itrace=b")?,
+        "that is no cure"
+    );
+    Ok(())
+}
+
+fn dead_clock(rig: &Rig) -> Result<()> {
+    skip_unless(rig.options.dead_clock, "needs --dead-clock")?;
+    let shell = Shell::new(
+        rig,
+        NOBODY,
+        &Workload::of(SMALL_RING / 8).on(&rig.cpus[..1]),
+    )?;
+    let cure = shell.provoke("dead_clock", PLAIN)?;
+    let cured = format!("{} -F ip,sym", line_of(&cure)?);
+    ensure!(
+        shell.count(SYMBOLS, "walk")? == 0,
+        "perf decodes it as it is"
+    );
+    ensure!(shell.count(&cured, "walk")? > 0, "that is no cure");
+    Ok(())
 }
 
 fn unreachable_cpu(rig: &Rig) -> Result<()> {

@@ -18,7 +18,7 @@ use crate::ktap::{note, skip_unless};
 use crate::process::{wait_until, Process, TIMEOUT};
 use crate::record::{Outcome, Perf};
 use crate::rig::Rig;
-use crate::system;
+use crate::system::{self, KernelLog};
 use crate::traced::{expect_idle, Traced};
 use crate::workload::Workload;
 use crate::{KIB, MIB};
@@ -37,10 +37,18 @@ pub fn tests() -> Vec<Test> {
         Test::new("lifecycle.exec.reader", reader_execs),
         Test::new("lifecycle.hotplug.task", hotplug),
         Test::new("lifecycle.hotplug.wide", hotplug_under_all_cpus),
-        Test::new("lifecycle.suspend.freezer", |rig| suspend(rig, "freezer")),
+        Test::new("lifecycle.suspend.freezer", |rig| {
+            suspend(rig, || disturb::suspend("freezer"))
+        }),
         Test::new("lifecycle.suspend.devices", |rig| {
             skip_unless(rig.options.suspend_devices, "needs --suspend-devices")?;
-            suspend(rig, "platform")
+            suspend(rig, || disturb::suspend("platform"))
+        }),
+        Test::new("lifecycle.suspend.kernel_code", suspend_under_kernel_trace),
+        Test::new("lifecycle.suspend.by_traced_task", traced_task_suspends),
+        Test::new("lifecycle.suspend.to_idle", |rig| {
+            skip_unless(rig.options.suspend_devices, "needs --suspend-devices")?;
+            suspend(rig, disturb::sleep_until_alarm)
         }),
         Test::new("lifecycle.settings.harmless", |rig| {
             meddled_with(rig, Meddler::new(rig, Meddler::HARMLESS)?)?.expect_complete()
@@ -196,6 +204,7 @@ fn disturbed(
     let count = disturb::throughout(&recording, disturb)?;
     note(format!("disturbed {count} times"));
     ensure!(count >= 2, "that is too few");
+    let _not_waiting = recording.open_gate();
     recording.finish()?.check(&[])
 }
 
@@ -210,7 +219,8 @@ fn hotplug(rig: &Rig) -> Result<()> {
 
 /// perf's core ends a CPU's own event with the CPU, so the walkers stay off those that go.
 fn hotplug_under_all_cpus(rig: &Rig) -> Result<()> {
-    let workload = steady(rig, 0..2)?;
+    // perf writes a header that it cannot read if a CPU comes or goes meanwhile.
+    let workload = steady(rig, 0..2)?.through(["sh", "-c", "\"$@\" && read line", "sh"]);
     let mut cpus = rig.cpus[2..4].iter().cycle();
     let replug = || disturb::replug(*cpus.next().context("no CPU")?);
     let perf = Perf::with_ring(16 * MIB).options("-a");
@@ -218,15 +228,51 @@ fn hotplug_under_all_cpus(rig: &Rig) -> Result<()> {
     expect_recovered(rig)
 }
 
-fn suspend(rig: &Rig, level: &str) -> Result<()> {
+fn suspend(rig: &Rig, how: fn() -> Result<()>) -> Result<()> {
     let workload = steady(rig, 2..4)?;
     for perf in [
         Perf::with_ring(TINY_RING),
         Perf::with_ring(16 * MIB).options("-a"),
     ] {
-        disturbed(rig, &perf, &workload, || disturb::suspend(level))?.expect_complete()?;
+        disturbed(rig, &perf, &workload, how)?.expect_complete()?;
     }
-    Ok(())
+    expect_recovered(rig)
+}
+
+/// That task is not frozen, and runs while an ETR has no power.
+fn traced_task_suspends(rig: &Rig) -> Result<()> {
+    skip_unless(rig.options.suspend_devices, "needs --suspend-devices")?;
+    skip_unless(!rig.sink.is_per_cpu(), "a TRBE is powered with its CPU")?;
+    let script =
+        "echo +2 >/sys/class/rtc/rtc0/wakealarm; echo freeze >/sys/power/state; exec \"$@\"";
+    let workload = Workload::of(4 * SMALL_RING).through(["sh", "-c", script, "sh"]);
+    let log = KernelLog::follow()?;
+    let outcome = Perf::with_ring(SMALL_RING).record(rig, &workload)?;
+    outcome.expect_nothing_invented()?;
+    ensure!(outcome.report.records.truncated > 0, "the gap has no flag");
+    log.expect_line_with(&["cannot be traced while it suspends"])?;
+    expect_recovered(rig)
+}
+
+/// The kernel runs on while the ETR is suspended, which leaves a gap.
+fn suspend_under_kernel_trace(rig: &Rig) -> Result<()> {
+    skip_unless(rig.options.suspend_devices, "needs --suspend-devices")?;
+    skip_unless(!rig.sink.is_per_cpu(), "a TRBE is powered with its CPU")?;
+    let perf = Perf {
+        kernel: true,
+        ..Perf::with_ring(64 * MIB).options("-a")
+    };
+    let workload = Workload::of(4 * SMALL_RING).rounds(2).with("--lockstep");
+    let recording = perf.start(rig, &workload)?;
+    recording.open_gate()?;
+    recording.watch.wait_for_round(1)?;
+    disturb::suspend("platform")?;
+    recording.open_gate()?;
+    recording.open_gate()?;
+    let outcome = recording.finish()?.check(&[])?;
+    outcome.expect_some("suspends")?;
+    outcome.expect_some("partial_records")?;
+    outcome.expect_user_code_complete()
 }
 
 fn meddled_with(rig: &Rig, meddler: Meddler) -> Result<Outcome> {

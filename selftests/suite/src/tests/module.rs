@@ -15,7 +15,7 @@ use crate::process::wait_until;
 use crate::record::{Perf, Reader};
 use crate::rig::Rig;
 use crate::sink::Driver;
-use crate::system::{self, KernelLog};
+use crate::system::{self, KernelLog, Setting};
 use crate::workload::Workload;
 use crate::writers::Writers;
 
@@ -27,6 +27,7 @@ pub fn tests() -> Vec<Test> {
         Test::new("module.busy_while_recording", busy_while_recording),
         Test::new("module.unload_leaves_nothing", unload_leaves_nothing),
         Test::new("module.unload_behind_writers", unload_behind_writers),
+        Test::new("module.unload_with_cpu_offline", unload_with_cpu_offline),
         Test::new("module.loaded_after_stock_cti", loaded_after_stock_cti),
     ]
 }
@@ -176,7 +177,22 @@ fn unload_behind_writers(rig: &Rig) -> Result<()> {
         .expect_complete()
 }
 
-fn modprobe(arguments: &[&str]) -> Result<()> {
+/// That CPU has taken the sink's interrupt, which may be its own.
+fn unload_with_cpu_offline(rig: &Rig) -> Result<()> {
+    rig.need_cpus(2)?;
+    let (cpu, mode) = (rig.last_cpu(), rig.sink.flow("mode")?);
+    let record =
+        || Perf::with_ring(SMALL_RING).record(rig, &Workload::of(4 * SMALL_RING).on(&[cpu]));
+    record()?.expect_complete()?;
+    let offline = Setting::new(format!("/sys/devices/system/cpu/cpu{cpu}/online"), 0)?;
+    unload()?;
+    drop(offline);
+    load(rig)?;
+    ensure!(rig.sink.flow("mode")? == mode, "the interrupt is gone");
+    record()?.expect_complete()
+}
+
+pub fn modprobe(arguments: &[&str]) -> Result<()> {
     let status = Command::new("modprobe").args(arguments).status()?;
     ensure!(status.success(), "modprobe {arguments:?} failed");
     Ok(())

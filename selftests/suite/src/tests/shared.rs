@@ -45,6 +45,7 @@ pub fn tests() -> Vec<Test> {
         Test::new("eight_cpus.migrating", |rig| {
             migrating(rig, 8, &perf(), Reader::Free)?.expect_complete()
         }),
+        Test::new("many_cpus.migrating", many_cpus),
     ]
 }
 
@@ -66,6 +67,16 @@ fn migrating(rig: &Rig, cpus: usize, perf: &Perf, reader: Reader) -> Result<Outc
     let used = outcome.report.decoded.by_cpu.len();
     ensure!(used == cpus, "the decode shows {used} CPUs");
     Ok(outcome)
+}
+
+/// Each CPU's ring is filled twice over.
+fn many_cpus(rig: &Rig) -> Result<()> {
+    rig.need_cpus(32)?;
+    let workload = Workload::of(64 * SMALL_RING).walkers(4).rounds(64);
+    let outcome = perf().record(rig, &workload.with("--migrate").on(&rig.cpus[..32]))?;
+    let used = outcome.report.decoded.by_cpu.len();
+    ensure!(used == 32, "the decode shows {used} CPUs");
+    outcome.expect_complete()
 }
 
 /// Kernel code is never held, and outruns the reader here. That must not cost any user code.

@@ -42,7 +42,7 @@ const NEVER_GOOD: [&str; 8] = [
     "4294967297",
     "18446744073709551617",
 ];
-const COUNTERS: [&str; 17] = [
+const COUNTERS: [&str; 18] = [
     "bytes",
     "records",
     "switches",
@@ -54,6 +54,7 @@ const COUNTERS: [&str; 17] = [
     "bus_errors",
     "forced_switches",
     "perf_throttles",
+    "suspends",
     "diversions",
     "internal_errors",
     "throttles",

@@ -2,12 +2,12 @@
 
 //! What is special about a sink in each CPU that writes straight into the ring.
 
-use std::fs;
 use std::process::Command;
 
 use anyhow::{ensure, Context, Result};
 use sluice_check::records::PARTIAL;
 
+use super::idle::deep_idle;
 use super::throttle::allow_unprivileged_perf;
 use super::{Test, SMALL_RING};
 use crate::damage::Specimen;
@@ -253,16 +253,6 @@ fn late_interrupt(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
-/// How often `cpu` has entered an idle state deeper than WFI.
-fn power_downs(cpu: usize) -> Result<u64> {
-    let usage = format!("/sys/devices/system/cpu/cpu{cpu}/cpuidle/state1/usage");
-    skip_unless(
-        fs::exists(&usage)?,
-        "needs an idle state that powers CPUs down",
-    )?;
-    Ok(system::read(usage)?.parse()?)
-}
-
 fn power_down(rig: &Rig) -> Result<()> {
     let cpu = rig.cpus[1];
     let workload = Workload::of(MIB)
@@ -274,10 +264,10 @@ fn power_down(rig: &Rig) -> Result<()> {
         ..Perf::with_ring(16 * MIB).options("-a")
     };
     let recording = perf.start(rig, &workload)?;
-    let before = power_downs(cpu)?;
+    let before = deep_idle(cpu, "usage")?;
     recording.open_gate()?;
     recording.watch.wait_for_round(workload.rounds)?;
-    let count = power_downs(cpu)? - before;
+    let count = deep_idle(cpu, "usage")? - before;
     note(format!("the CPU was powered down {count} times"));
     ensure!(count >= workload.rounds / 2, "that is too few");
     recording.finish()?.check(&[])?.expect_complete()

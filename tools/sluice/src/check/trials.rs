@@ -7,7 +7,6 @@ use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rustix::param::page_size;
 use serde::Serialize;
 
 use super::event::Record;
@@ -108,11 +107,6 @@ pub fn run(rig: Rig<'_>, code: &'static [u8], time: Duration) -> Result<SinkChec
     trials.all()?;
     trials.result.pass = trials.result.faults.is_empty();
     Ok(trials.result)
-}
-
-fn small_ring() -> usize {
-    // A TRBE can lose two pages to its errata.
-    SMALL_RING.max(4 * page_size())
 }
 
 fn seconds(recording: &Recording) -> Result<f64> {
@@ -228,11 +222,12 @@ impl Trials<'_> {
     fn long_run(&mut self, stage: Stage) -> Result<Option<Fault>> {
         let cpus = if stage == Stage::TwoCpus { 2 } else { 1 };
         let speed = self.result.exact_bytes as f64 / self.decoding.as_secs_f64();
-        let rings = (speed * self.allowance.as_secs_f64()) as u64 / small_ring() as u64;
+        let ring = SMALL_RING.max(self.rig.sink.min_ring().unwrap_or(0) as usize);
+        let rings = (speed * self.allowance.as_secs_f64()) as u64 / ring as u64;
         let rings = rings.clamp(*RINGS_FILLED.start(), *RINGS_FILLED.end());
-        let steps = rings * (small_ring() / 4 / cpus) as u64;
+        let steps = rings * (ring / 4 / cpus) as u64;
         let mut attempt = || {
-            let mut plan = self.plan(cpus, steps, small_ring());
+            let mut plan = self.plan(cpus, steps, ring);
             plan.counts_interrupts = stage == Stage::Watermark;
             self.evidence(&plan)
         };

@@ -67,6 +67,9 @@ pub fn terms_for_old_perf(timestamp: u64) -> String {
     format!("config=0x10000000,timestamp={timestamp},contextid")
 }
 
+/// The size of perf's AUX ring for a user who gives none.
+const UNPRIVILEGED_RING: u64 = 128 << 10;
+
 struct Survey<'a> {
     sysfs: &'a Sysfs,
     sinks: &'a [Sink],
@@ -175,7 +178,8 @@ impl Survey<'_> {
             (
                 ("small_sink", Degrades),
                 small,
-                "the trace reaches no ETR or TRBE, only sinks that Sluice does not drive",
+                "the trace reaches no ETR or TRBE, and Sluice cannot help with an ETF or ETB, which \
+                 holds only a few KiB that must be read out a word at a time",
                 format!("{load}; firmware must describe the ETR"),
             ),
         ] {
@@ -217,8 +221,8 @@ impl Survey<'_> {
         self.add_for(
             ("stock_only", Degrades),
             |sink| sink.is_declined,
-            &format!("{cause}, and Sluice drives no ETR with a CATU or with reserved memory"),
-            "use a ring larger than the run, or remove those from the firmware's description",
+            &format!("{cause}, and Sluice drives no ETR with reserved memory"),
+            "use a ring larger than the run, or remove the memory-region from the firmware's description",
         );
         if let Some(activity) = sysfs.activity() {
             let has_trbe = self.sinks.iter().any(|sink| sink.name.starts_with("trbe"));
@@ -245,6 +249,14 @@ impl Survey<'_> {
             |sink| is_timed(sink) && sink.flow.get("drain_period_us") > Some(&0),
             "only a timer drains it, and a burst can outrun the period that is set",
             &format!("write 0 to /{DEVICES}/SINK/flow/drain_period_us"),
+        );
+        let needed = self.sinks.iter().filter_map(Sink::min_ring).max();
+        let needed = needed.unwrap_or(0) >> 10;
+        self.add_for(
+            ("min_ring", Note),
+            |sink| sink.min_ring() > Some(UNPRIVILEGED_RING),
+            &format!("it needs a ring of {needed} KiB, and perf's default is smaller but for root"),
+            &format!("record with -m,{needed}K"),
         );
         self.add_for(
             ("timer_mode", Note),
@@ -291,6 +303,11 @@ impl Survey<'_> {
                 "perf_throttles",
                 "perf has stopped the trace because an event in its group sampled too often",
                 "lengthen that event's period, or raise kernel.perf_event_max_sample_rate",
+            ),
+            (
+                "suspends",
+                "a system suspend has left a gap in a recording",
+                "trace only user code and suspend to idle, or keep the system awake",
             ),
             (
                 "flush_timeouts",

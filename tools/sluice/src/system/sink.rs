@@ -53,11 +53,9 @@ impl Sink {
                 .collect()
         };
         let mode = sysfs.read(format!("{DEVICES}/{name}/flow/mode"));
-        let output = sysfs.target(format!("{DEVICES}/{name}/connections/out:0"));
         let keeps_crash_trace = sysfs.has(format!("{DEVICES}/{name}/../of_node/memory-region"));
         Self {
-            is_declined: name.starts_with("tmc_etr")
-                && (output.is_some_and(|device| device.starts_with("catu")) || keeps_crash_trace),
+            is_declined: name.starts_with("tmc_etr") && keeps_crash_trace,
             driver: if mode.is_some() {
                 Driver::Sluice
             } else {
@@ -72,6 +70,11 @@ impl Sink {
 
     pub(crate) fn is_etr(&self) -> bool {
         self.stock_module() == Some(TMC)
+    }
+
+    /// The smallest ring that it takes, in bytes, if it says.
+    pub(crate) fn min_ring(&self) -> Option<u64> {
+        self.flow.get("min_ring_kb").map(|kib| kib << 10)
     }
 
     pub(crate) fn file(&self, name: &str) -> String {

@@ -14,17 +14,21 @@ use std::time::{Duration, Instant};
 use anyhow::{anyhow, ensure, Context, Result};
 use serde::Serialize;
 
-use super::{Device, Driver, Sink, Sysfs, CTI, SLUICE, TMC, TRBE};
+use super::{Device, Driver, Sink, Sysfs, CATU, CTI, SLUICE, TMC, TRBE};
 
-/// The bus drivers of the stock modules. An ETR looks for its CTIs, so they come first.
-const STOCK_DRIVERS: [&str; 4] = [
+/// The bus drivers of the stock modules. An ETR looks for its helpers, so they come first.
+const STOCK_DRIVERS: [&str; 6] = [
+    "coresight-catu",
+    "coresight-catu-platform",
     "coresight-cti",
     "coresight-tmc",
     "coresight-tmc-platform",
     "arm_trbe",
 ];
 const OUR_CTI_DRIVER: &str = "coresight-sluice-cti";
-const OUR_DRIVERS: [&str; 3] = [
+const OUR_CATU_DRIVER: &str = "coresight-sluice-catu";
+const OUR_DRIVERS: [&str; 4] = [
+    OUR_CATU_DRIVER,
     OUR_CTI_DRIVER,
     "coresight-sluice-etr",
     "coresight-sluice-trbe",
@@ -149,8 +153,10 @@ impl Swap<'_> {
         }
         let ours = sinks.iter().filter(|sink| sink.driver == Driver::Sluice);
         let mut heirs: Vec<_> = ours.filter_map(Sink::stock_module).collect();
-        if !self.sysfs.bound_to(OUR_CTI_DRIVER).is_empty() && self.kernel.find(CTI).is_ok() {
-            heirs.push(CTI);
+        for (driver, module) in [(OUR_CTI_DRIVER, CTI), (OUR_CATU_DRIVER, CATU)] {
+            if !self.sysfs.bound_to(driver).is_empty() && self.kernel.find(module).is_ok() {
+                heirs.push(module);
+            }
         }
         let unload = vec![Step::Unload(SLUICE.into())];
         let steps = if heirs.is_empty() {
@@ -164,11 +170,11 @@ impl Swap<'_> {
     /// Unloads the stock modules, takes the `middle` steps, and loads them again, with `more`.
     fn around_stock(&self, middle: Vec<Step>, more: &[&str]) -> Vec<Step> {
         let mut modules = Vec::new();
-        for module in [TMC, CTI, TRBE] {
+        for module in [TMC, CATU, CTI, TRBE] {
             if self.sysfs.is_loaded(module) || more.contains(&module) {
                 modules.push(module.to_owned());
-                // Such as the CATU's driver.
-                modules.extend(self.sysfs.holders(module));
+                let holders = self.sysfs.holders(module).into_iter();
+                modules.extend(holders.filter(|holder| holder != CATU));
             }
         }
         let loaded = modules

@@ -137,9 +137,29 @@ fn attach_is_no_cure_for_an_etr_that_sluice_declines() {
     board.write(&format!("{DEVICES}/tmc_etr1/enable_sink"), "0");
     expect(&board, &root(), &[("stock_driver", Degrades, "tmc_etr1")]);
     board.link(&format!("{DEVICES}/tmc_etr1/connections/out:0"), "catu0");
+    expect(&board, &root(), &[("stock_driver", Degrades, "tmc_etr1")]);
+    board.remove(&format!("{DEVICES}/tmc_etr1"));
+    board.write("sys/devices/etr1/tmc_etr1/enable_sink", "0");
+    board.write("sys/devices/etr1/of_node/memory-region", "");
+    board.link(
+        &format!("{DEVICES}/tmc_etr1"),
+        "../../../devices/etr1/tmc_etr1",
+    );
     expect(&board, &root(), &[("stock_only", Degrades, "tmc_etr1")]);
     assert!(!board.swap().attach(false).unwrap().changed);
     assert_eq!(board.calls.get(), 0);
+}
+
+#[test]
+fn a_sink_that_refuses_the_default_ring_gives_the_size() {
+    let board = Board::booted(&ALL);
+    let file = format!("{DEVICES}/trbe1/flow/min_ring_kb");
+    board.write(&file, "128");
+    expect(&board, &root(), &[]);
+    board.write(&file, "256");
+    expect(&board, &root(), &[("min_ring", Note, "trbe1")]);
+    let findings = Status::of(&board.sysfs, &root()).findings;
+    assert_eq!(findings[0].cure, "record with -m,256K");
 }
 
 #[test]
