@@ -251,7 +251,7 @@ impl Machine {
         let mut time = self.next_event(&world).min(limit) - world.now();
         if !busy.is_empty() {
             time = time.min(SLICE_BYTES * MICROSECOND / world.setup.rate);
-            let credit = (time * world.setup.rate).saturating_sub(self.overdraft);
+            let credit = time * world.setup.rate - self.repayment(time, world.setup.rate);
             let share = match world.setup.board {
                 // The rate is that of formatted trace, of which up to an eighth is framing.
                 Board::Etr { .. } => credit * 7 / 8 / busy.len() as u64,
@@ -267,11 +267,16 @@ impl Machine {
                 world.execute(cpu, packets, false);
             }
         }
-        self.overdraft = (self.overdraft).saturating_sub(time.saturating_mul(world.setup.rate));
+        self.overdraft -= self.repayment(time, world.setup.rate);
         world.pass(time);
         drop(world);
         self.moves_at_once = 0;
         self.check();
+    }
+
+    /// It takes at most half of the rate, so that the tasks still get through their work.
+    fn repayment(&self, time: Nanos, rate: u64) -> u64 {
+        self.overdraft.min(time.saturating_mul(rate) / 2)
     }
 
     /// Runs for `time`, with the moves in the order that `order` draws.
