@@ -24,6 +24,19 @@ pub fn host_packages(paths: &Paths, names: &str) -> Result<PathBuf> {
     })
 }
 
+/// Returns the unpacked source of the package `name`.
+pub fn source(paths: &Paths, name: &str) -> Result<PathBuf> {
+    let entry = cache::entry(
+        &paths.cache,
+        "source",
+        Key::default().with(name),
+        |dir, step| {
+            Archive::open(dir, &[("deb-src", SUITE)], step)?.unpack_source(name, &dir.join("tree"))
+        },
+    );
+    Ok(entry?.join("tree"))
+}
+
 /// A private apt with fresh indexes and nothing installed. Downloads go when it is dropped.
 pub struct Archive<'a> {
     state: TempDir,

@@ -69,6 +69,8 @@ enum Action {
         #[arg(value_name = "NAME", required = true)]
         names: Vec<String>,
     },
+    /// Print a directory with the source of this Debian package
+    Source { name: String },
     /// Print each series whose source Debian's backports hold
     KernelSeries {
         /// Leave out those before this one
@@ -117,6 +119,7 @@ fn perform(action: Action) -> Result<u8> {
                 archive::host_packages(&paths, &names.join(" "))?.display()
             );
         }
+        Action::Source { name } => println!("{}", archive::source(&paths, &name)?.display()),
         Action::KernelSeries { from } => {
             let step = Step::new(paths.build.join("kernel-series.log"))?;
             let mut versions = upstream_kernel::versions_on_offer(&paths.build, &step)?;
