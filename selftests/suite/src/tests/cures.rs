@@ -26,6 +26,9 @@ const ROOT: u32 = 0;
 
 const PLAIN: &str = "perf record -e cs_etm//u PROGRAM";
 
+/// A full ring gets either flag, depending on whether a last byte fits.
+const FULL: &str = "full_ring|gap";
+
 const SYMBOLS: &str = "perf script --itrace=b -F ip,sym";
 const SYSTEM_CALL: &str = "__arm64_sys_write";
 
@@ -194,12 +197,17 @@ impl<'a> Shell<'a> {
         }
     }
 
-    /// Records with `line`, which must lead to the finding `id`. Returns its cure.
-    fn provoke(&self, id: &str, line: &str) -> Result<String> {
+    /// Records with `line`, which must lead to a finding with one of `ids`. Returns its cure.
+    fn provoke(&self, ids: &str, line: &str) -> Result<String> {
         self.run(line)?;
         let report = self.run(&format!("{} --json report; true", self.sluice))?;
         let report: Value = serde_json::from_str(&report)?;
-        let cure = entry(&report["findings"], "id", id)?["cure"].as_str();
+        let mut found = ids
+            .split('|')
+            .map(|id| entry(&report["findings"], "id", id));
+        let found = found.find_map(Result::ok);
+        let cure =
+            found.with_context(|| format!("no {ids} in {}", report["findings"]))?["cure"].as_str();
         Ok(cure.context("no cure")?.into())
     }
 
@@ -256,14 +264,13 @@ fn unread(workload: Workload) -> Workload {
 
 fn full_ring(rig: &Rig) -> Result<()> {
     let _off = rig.sink.set_flow("throttle", 0)?;
-    Shell::new(rig, NOBODY, &unread(Workload::of(4 * SMALL_RING)))?.follow("full_ring", PLAIN)
+    Shell::new(rig, NOBODY, &unread(Workload::of(4 * SMALL_RING)))?.follow(FULL, PLAIN)
 }
 
 fn throttle_off(rig: &Rig) -> Result<()> {
     let line = "perf record -e cs_etm/config1=0x8000000000000000/u PROGRAM";
     let late = r#"sh -c 'kill -STOP $PPID; (sleep 1; kill -CONT $PPID) & "$@"; wait' sh"#;
-    Shell::new(rig, NOBODY, &Workload::of(4 * SMALL_RING).through([late]))?
-        .follow("full_ring", line)
+    Shell::new(rig, NOBODY, &Workload::of(4 * SMALL_RING).through([late]))?.follow(FULL, line)
 }
 
 fn full_data_ring(rig: &Rig) -> Result<()> {
@@ -314,7 +321,8 @@ fn missing_trace(rig: &Rig) -> Result<()> {
     skip_unless(!rig.sink.is_per_cpu(), "needs a shared sink")?;
     let workload = Workload::of(8 * SMALL_RING).walkers(rig.cpus.len() as u64);
     let shell = Shell::new(rig, ROOT, &workload.with("--spread"))?;
-    detached(rig, || shell.follow("missing_trace", PLAIN))
+    // The stock driver drops a capture or repeats it, depending on which source stops last.
+    detached(rig, || shell.follow("missing_trace|backward_time", PLAIN))
 }
 
 /// The checker does not decode the kernel, so this looks for a system call's function as well.
