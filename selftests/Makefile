@@ -41,7 +41,8 @@ CARGO_TARGET_DIR ?= $(OUTPUT)/target
 RUST_TARGET := aarch64-unknown-linux-gnu
 
 TEST_GEN_PROGS := sluice_selftest
-TEST_GEN_FILES := sluice_workload sluice_events sluice_jit sluice_watermark.so sluice-check
+TEST_GEN_FILES := sluice_workload sluice_events sluice_jit sluice_watermark.so sluice-check \
+	sluice_calls sluice_first.so sluice_second.so
 CFLAGS += -O2 -Wall -Wextra
 
 include $(LIB_MK)
@@ -62,6 +63,17 @@ $(OUTPUT)/sluice_events $(OUTPUT)/sluice_jit: $(OUTPUT)/sluice_%: workload/%.c |
 $(OUTPUT)/sluice_watermark.so: workload/watermark.c | $(OUTPUT)
 	$(call msg,CC,,$@)
 	$(Q)$(LINK.c) -shared -fPIC $< -o $@
+
+# These three make no tail calls but those that they spell out.
+$(OUTPUT)/sluice_calls: CFLAGS := $(filter-out -D_GNU_SOURCE%,$(CFLAGS))
+$(OUTPUT)/sluice_calls: workload/calls.cc | $(OUTPUT)
+	$(call msg,CXX,,$@)
+	$(Q)$(LINK.c) -g -fno-optimize-sibling-calls -pthread $< -lstdc++ -o $@
+
+$(OUTPUT)/sluice_first.so: CFLAGS += -DFIRST
+$(OUTPUT)/sluice_first.so $(OUTPUT)/sluice_second.so: workload/library.c | $(OUTPUT)
+	$(call msg,CC,,$@)
+	$(Q)$(LINK.c) -fno-optimize-sibling-calls -shared -fPIC $< -o $@
 
 $(OUTPUT)/sluice_selftest $(OUTPUT)/sluice-check: $(OUTPUT)/%: cargo | $(OUTPUT)
 	$(Q)cp -u $(CARGO_TARGET_DIR)/$(RUST_TARGET)/release/$(subst _,-,$*) $@

@@ -78,6 +78,17 @@ impl Lab {
         Ok(lab)
     }
 
+    /// Builds `sluice` for the host.
+    pub fn build_command(&self) -> Result<PathBuf> {
+        let words = ["build", "--quiet", "--release", "--package=sluice"];
+        execute(
+            Command::new("cargo")
+                .args(words)
+                .current_dir(&self.checkout),
+        )?;
+        Ok(from_build_root("CARGO_TARGET_DIR")?.join("release/sluice"))
+    }
+
     /// Boots once for each driver that has cases. They must all be of `platform`.
     pub fn measure(
         &self,

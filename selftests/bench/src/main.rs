@@ -3,6 +3,7 @@
 //! Measures Sluice and the stock drivers side by side. See Documentation/benchmark.md.
 
 mod decode;
+mod export;
 mod guest;
 mod host;
 mod measures;
@@ -44,6 +45,9 @@ struct Arguments {
     /// Print each selected recording's instructions by symbol, in place of the figures
     #[arg(long)]
     profile: bool,
+    /// Measure only sluice export, which any other selection leaves out
+    #[arg(long, conflicts_with_all = ["Selection", "no_decode", "profile"])]
+    export: bool,
 }
 
 #[derive(Subcommand)]
@@ -83,6 +87,9 @@ fn benchmark(arguments: &Arguments) -> Result<()> {
         let earlier = load(path).with_context(|| format!("cannot read {}", path.display()))?;
         earlier.samples.into_iter().for_each(|s| results.add(s));
         results.add_timed(earlier.timed);
+        if !earlier.export.is_empty() {
+            results.export = earlier.export;
+        }
     }
     if !arguments.no_run {
         record(arguments, &mut results)?;
@@ -105,12 +112,16 @@ fn benchmark(arguments: &Arguments) -> Result<()> {
 
 fn record(arguments: &Arguments, results: &mut Results) -> Result<()> {
     let plans = Platform::all().map(|platform| (platform, arguments.selection.cases(platform)));
-    let plans: Vec<_> = plans.filter(|(_, cases)| !cases.is_empty()).collect();
+    let plans: Vec<_> = plans
+        .filter(|(_, cases)| !cases.is_empty() && !arguments.export)
+        .collect();
     let mut boots = timed::boots(&arguments.selection);
     // Only the plugin makes profiles.
-    boots.retain(|_| !arguments.profile);
+    boots.retain(|_| !arguments.profile && !arguments.export);
+    let exports =
+        arguments.selection == Selection::default() && !(arguments.profile || arguments.no_decode);
     ensure!(
-        plans.len() + boots.len() > 0,
+        plans.len() + boots.len() > 0 || exports,
         "no recording matches: see --help"
     );
     let (lab, path) = (Lab::build()?, &arguments.json);
@@ -128,6 +139,10 @@ fn record(arguments: &Arguments, results: &mut Results) -> Result<()> {
         results.add_timed(outcomes);
         keep(results)
     })?;
+    if exports {
+        results.export = export::measure(&lab)?;
+        keep(results)?;
+    }
     eprintln!("bench: wrote {}", path.display());
     Ok(())
 }
@@ -135,6 +150,7 @@ fn record(arguments: &Arguments, results: &mut Results) -> Result<()> {
 fn tables(results: &Results) -> Vec<Table> {
     let mut tables = measures::tables(results);
     tables.extend(timed::measures::tables(&results.timed));
+    tables.push(export::table(&results.export));
     tables
 }
 
@@ -147,6 +163,7 @@ fn save(results: &Results, path: &Path) -> Result<()> {
         "tables": tables(results),
         "samples": results.samples,
         "timed": results.timed,
+        "export": results.export,
     });
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     Ok(fs::write(path, serde_json::to_vec_pretty(&json)?)?)

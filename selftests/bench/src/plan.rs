@@ -173,7 +173,7 @@ impl fmt::Display for Case {
 }
 
 /// Each list may be left empty, for all.
-#[derive(Args, Default)]
+#[derive(Args, Default, PartialEq)]
 pub struct Selection {
     /// Only these timings
     #[arg(long, value_delimiter = ',')]

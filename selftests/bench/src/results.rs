@@ -2,6 +2,7 @@
 
 //! What was measured, before any arithmetic.
 
+use crate::export;
 use crate::plan::Case;
 use crate::timed::Outcome;
 use serde::{Deserialize, Serialize};
@@ -50,6 +51,8 @@ pub struct Results {
     pub samples: Vec<Sample>,
     #[serde(default)]
     pub timed: Vec<Outcome>,
+    #[serde(default)]
+    pub export: Vec<export::Outcome>,
 }
 
 impl Results {

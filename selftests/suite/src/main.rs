@@ -21,6 +21,7 @@ mod source;
 mod starve;
 mod system;
 mod tests;
+mod timeline;
 mod traced;
 mod workload;
 mod writers;

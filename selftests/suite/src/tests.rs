@@ -11,6 +11,7 @@ mod choice;
 mod command;
 mod cures;
 mod described;
+mod export;
 mod faults;
 mod held;
 mod idle;
@@ -114,6 +115,7 @@ pub fn all() -> Vec<Test> {
         soak::tests(),
         command::tests(),
         cures::tests(),
+        export::tests(),
         check::tests(),
         module::tests(),
     ];
@@ -162,7 +164,7 @@ mod plans {
 
     #[test]
     fn the_debug_plan_has_each_test_of_sluice() {
-        let wanted = |test: &Test| test.driver != Some(Driver::Stock);
+        let wanted = |test: &Test| test.driver != Some(Driver::Stock) && !test.is_in("export");
         // That kernel has no driver for the RTC, and the others are about speed.
         let left = [
             "many_cpus.migrating",

@@ -33,6 +33,7 @@ complete -c sluice -n "__fish_sluice_needs_command" -f -a "check" -d 'Try Sluice
 complete -c sluice -n "__fish_sluice_needs_command" -f -a "attach" -d 'Swap the stock sink drivers for Sluice'
 complete -c sluice -n "__fish_sluice_needs_command" -f -a "detach" -d 'Give the sinks back to the stock drivers'
 complete -c sluice -n "__fish_sluice_needs_command" -f -a "report" -d 'Say whether a recording is complete, and whether perf will decode it rightly'
+complete -c sluice -n "__fish_sluice_needs_command" -f -a "export" -d 'Write a recording as a timeline of calls, as folded stacks or as a profile for clang'
 complete -c sluice -n "__fish_sluice_using_subcommand status" -l json -d 'Print JSON, one object on each line'
 complete -c sluice -n "__fish_sluice_using_subcommand status" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c sluice -n "__fish_sluice_using_subcommand check" -l bundle -d 'Also write what a bug report needs, and no trace, to this new tar archive' -r -F
@@ -48,3 +49,15 @@ complete -c sluice -n "__fish_sluice_using_subcommand report" -l strict -d 'Exit
 complete -c sluice -n "__fish_sluice_using_subcommand report" -s v -l verbose -d 'Also show the counts that are 0'
 complete -c sluice -n "__fish_sluice_using_subcommand report" -l json -d 'Print JSON, one object on each line'
 complete -c sluice -n "__fish_sluice_using_subcommand report" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c sluice -n "__fish_sluice_using_subcommand export" -l format -d 'What to write' -r -f -a "perfetto\t'A timeline of every call, for Perfetto\'s UI'
+folded\t'Each stack and its instructions, for a flame graph'
+llvm\t'A profile of one program, for clang -fprofile-sample-use'"
+complete -c sluice -n "__fish_sluice_using_subcommand export" -s o -l output -d 'Where to write it [default: standard output]' -r -F
+complete -c sluice -n "__fish_sluice_using_subcommand export" -l around -d 'Keep only the time around this function\'s first call' -r
+complete -c sluice -n "__fish_sluice_using_subcommand export" -l span -d 'How long that time is, with the call in its middle' -r
+complete -c sluice -n "__fish_sluice_using_subcommand export" -l tid -d 'Keep only this thread' -r
+complete -c sluice -n "__fish_sluice_using_subcommand export" -l binary -d 'The program that ran, with its debug information. The llvm format needs it' -r -F
+complete -c sluice -n "__fish_sluice_using_subcommand export" -l symfs -d 'Look for the code in this copy of the recording machine\'s files' -r -f -a "(__fish_complete_directories)"
+complete -c sluice -n "__fish_sluice_using_subcommand export" -l buildid-dir -d 'perf\'s cache of files by build ID [default: ~/.debug]' -r -f -a "(__fish_complete_directories)"
+complete -c sluice -n "__fish_sluice_using_subcommand export" -l json -d 'Print JSON, one object on each line'
+complete -c sluice -n "__fish_sluice_using_subcommand export" -s h -l help -d 'Print help (see more with \'--help\')'

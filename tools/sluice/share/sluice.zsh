@@ -72,6 +72,25 @@ _arguments "${_arguments_options[@]}" : \
 '*::files -- What `perf record -e cs_etm//` wrote, or - for standard input:_files' \
 && ret=0
 ;;
+(export)
+_arguments "${_arguments_options[@]}" : \
+'--format=[What to write]:FORMAT:((perfetto\:"A timeline of every call, for Perfetto'\''s UI"
+folded\:"Each stack and its instructions, for a flame graph"
+llvm\:"A profile of one program, for clang -fprofile-sample-use"))' \
+'-o+[Where to write it \[default\: standard output\]]:OUTPUT:_files' \
+'--output=[Where to write it \[default\: standard output\]]:OUTPUT:_files' \
+'--around=[Keep only the time around this function'\''s first call]:SYMBOL:_default' \
+'--span=[How long that time is, with the call in its middle]:TIME:_default' \
+'--tid=[Keep only this thread]:N:_default' \
+'--binary=[The program that ran, with its debug information. The llvm format needs it]:FILE:_files' \
+'--symfs=[Look for the code in this copy of the recording machine'\''s files]:DIR:_files -/' \
+'--buildid-dir=[perf'\''s cache of files by build ID \[default\: ~/.debug\]]:DIR:_files -/' \
+'--json[Print JSON, one object on each line]' \
+'-h[Print help (see more with '\''--help'\'')]' \
+'--help[Print help (see more with '\''--help'\'')]' \
+'::file -- What `perf record -e cs_etm//` wrote, or - for standard input:_files' \
+&& ret=0
+;;
         esac
     ;;
 esac
@@ -85,6 +104,7 @@ _sluice_commands() {
 'attach:Swap the stock sink drivers for Sluice' \
 'detach:Give the sinks back to the stock drivers' \
 'report:Say whether a recording is complete, and whether perf will decode it rightly' \
+'export:Write a recording as a timeline of calls, as folded stacks or as a profile for clang' \
     )
     _describe -t commands 'sluice commands' commands "$@"
 }
@@ -102,6 +122,11 @@ _sluice__subcmd__check_commands() {
 _sluice__subcmd__detach_commands() {
     local commands; commands=()
     _describe -t commands 'sluice detach commands' commands "$@"
+}
+(( $+functions[_sluice__subcmd__export_commands] )) ||
+_sluice__subcmd__export_commands() {
+    local commands; commands=()
+    _describe -t commands 'sluice export commands' commands "$@"
 }
 (( $+functions[_sluice__subcmd__report_commands] )) ||
 _sluice__subcmd__report_commands() {

@@ -26,8 +26,8 @@ use rustix::process::geteuid;
 use rustix::thread::sched_getaffinity;
 use serde::Serialize;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use sluice_trace::opencsd::OpenCsd;
 
-use crate::report::OpenCsd;
 use crate::system::{self, Busy, Driver, Finding, Severity, Sink, Status, Sysfs, User};
 pub use bundle::Bundle;
 use rig::{Machine, Rig};

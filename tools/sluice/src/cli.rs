@@ -6,6 +6,8 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand, ValueHint};
 
+use crate::export;
+
 /// The exit statuses. clap uses 2, for a bad command line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exit {
@@ -92,4 +94,11 @@ pub enum Action {
         #[arg(short, long)]
         verbose: bool,
     },
+    /// Write a recording as a timeline of calls, as folded stacks or as a profile for clang
+    ///
+    /// Follows every instruction of the trace, on all CPUs, and keeps each thread's stack through
+    /// interrupts, signals and migrations. It reads any recording that report does, and needs the
+    /// programs and libraries that ran. It names each that it cannot find.
+    #[command(after_help = EXIT_STATUS)]
+    Export(export::Options),
 }

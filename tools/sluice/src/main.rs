@@ -9,14 +9,16 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{bail, Context, Result};
+use anyhow::{bail, ensure, Context, Result};
 use clap::{CommandFactory, FromArgMatches};
 use git_version::git_version;
 use serde::Serialize;
 use sluice::check::{Bundle, Check};
 use sluice::cli::{Action, Arguments, Exit};
+use sluice::export;
 use sluice::report::{self, printable, Allowance, Report, Text};
 use sluice::system::{Busy, Kmod, Status, Swap, Swapped, Sysfs, User};
+use sluice_trace::file::is_recording;
 
 /// It is set here, so that neither the library nor the manual pages change with each commit.
 const VERSION: &str = git_version!(
@@ -46,6 +48,7 @@ fn main() -> ExitCode {
         } => report(&files, svg.as_deref(), strict, |report| {
             print(report, Text { report, verbose }, json)
         }),
+        Action::Export(options) => export(&options, json),
     };
     ExitCode::from(outcome.unwrap_or_else(complain) as u8)
 }
@@ -114,6 +117,23 @@ fn swap(
     Ok(Exit::Good)
 }
 
+fn export(options: &export::Options, json: bool) -> Result<Exit> {
+    ensure!(
+        !json
+            || options
+                .output
+                .as_deref()
+                .is_some_and(|path| path != Path::new("-")),
+        "--json prints to standard output, so name a file with -o"
+    );
+    let summary = export::run(options)?;
+    match json {
+        true => print(&summary, "", true)?,
+        false => drop(write!(io::stderr(), "{summary}")),
+    }
+    Ok(Exit::Good)
+}
+
 fn report(
     files: &[PathBuf],
     svg: Option<&Path>,
@@ -122,7 +142,7 @@ fn report(
 ) -> Result<Exit> {
     let name = |path: &Path| printable(&path.to_string_lossy());
     // `--svg perf.data` is an easy slip.
-    if let Some(path) = svg.filter(|path| report::is_recording(path)) {
+    if let Some(path) = svg.filter(|path| is_recording(path)) {
         bail!(
             "{} is a recording: --svg takes the name of the picture to write",
             name(path)

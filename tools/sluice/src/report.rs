@@ -6,19 +6,13 @@
 //! and which tasks there were. The [`audit`] then takes each PERF_RECORD_AUX through OpenCSD on its
 //! own, as perf does. The [`findings`] follow from the two.
 
+mod allowance;
 mod audit;
 mod command;
 mod counts;
-mod event;
-mod features;
 mod findings;
-mod framing;
 mod holes;
-mod input;
-mod layout;
-mod limits;
-mod metadata;
-mod opencsd;
+mod map;
 mod picture;
 mod stream;
 mod survey;
@@ -31,13 +25,11 @@ use std::path::Path;
 
 use anyhow::{ensure, Result};
 use serde::Serialize;
+use sluice_trace::file::Input;
 
+pub use allowance::Allowance;
 pub use counts::Counts;
 pub use findings::{Finding, Severity};
-pub use input::is_recording;
-pub use limits::Allowance;
-pub(crate) use metadata::Unit;
-pub(crate) use opencsd::{Decoder, Follower, OpenCsd};
 pub use picture::Picture;
 pub(crate) use stream::Stream;
 pub use text::{printable, Text};
@@ -73,7 +65,7 @@ pub struct Cpu {
 impl Report {
     /// Its cures ask for no more memory than `allowance`.
     pub fn of(path: &Path, allowance: Allowance) -> Result<Self> {
-        let input = input::Input::open(path)?;
+        let input = Input::open(path)?;
         let survey = survey::Survey::of(&input)?;
         let audit = audit::run(&input, &survey)?;
         ensure!(

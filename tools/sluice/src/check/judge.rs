@@ -6,10 +6,12 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use anyhow::Result;
+use sluice_trace::file::Unit;
+use sluice_trace::opencsd::{Decoder, Follower, OpenCsd};
 
 use super::event::Record;
 use super::walk::{Walk, INSTRUCTION};
-use crate::report::{Counts, Decoder, Follower, OpenCsd, Stream, Unit};
+use crate::report::{Counts, Stream};
 
 /// How the decoded instructions stand to those that ran, from the best to the worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

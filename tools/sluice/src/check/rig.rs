@@ -14,12 +14,12 @@ use indicatif::ProgressBar;
 use rustix::event::{poll, PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::thread::{sched_setaffinity, CpuSet};
+use sluice_trace::file::Unit;
 
 use super::event::{Config, Event, Record};
 use super::interrupts::Interrupts;
 use super::walk::Walk;
 use super::walker::Walker;
-use crate::report::Unit;
 use crate::system::{Sink, Sysfs, PMU};
 
 /// No walk takes a tenth of this on the slowest board.

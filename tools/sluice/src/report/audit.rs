@@ -9,20 +9,16 @@ use std::mem;
 use std::ops::Range;
 
 use anyhow::Result;
+use sluice_trace::etm::is_padding;
+use sluice_trace::file::{self, limits, Aux, Event, Input, Origin, Ring, Sorter};
+use sluice_trace::opencsd::{Decoder, OpenCsd};
 
 use super::counts::Counts;
-use super::event::{Aux, Event, Origin, Ring};
 use super::holes::{History, Holes};
-use super::input::Input;
-use super::opencsd::{Decoder, OpenCsd};
-use super::stream::{is_padding, Stream};
+use super::stream::Stream;
 use super::survey::Survey;
 use super::threads::Threads;
 use super::timeline::Timeline;
-use super::{framing, limits};
-
-/// How many records are kept to be put in order. perf's data rings seldom hold a tenth of that.
-const MOST_WAITING: usize = 1 << 18;
 
 /// What the trace has shown.
 pub struct Outcome {
@@ -77,28 +73,14 @@ pub fn run(input: &Input, survey: &Survey) -> Result<Outcome> {
         },
     };
 
-    // perf reads its rings in turn, so a record may be older than one that it wrote before. It
-    // is never older than those of the round before last.
-    let mut waiting: Vec<Aux> = Vec::new();
-    let mut settled = None;
+    let mut sorter = Sorter::default();
     let mut lost_in_all = (0, 0u64);
-    framing::walk(input, |event| {
+    file::walk(input, |event| {
         match event {
-            Event::Aux(aux) => {
-                waiting.push(aux);
-                if waiting.len() == MOST_WAITING {
-                    waiting.sort_by_key(|aux| aux.origin.time);
-                    (waiting.drain(..MOST_WAITING / 2)).try_for_each(|aux| audit.record(&aux))?;
-                }
-            }
-            Event::Round => {
-                waiting.sort_by_key(|aux| aux.origin.time);
-                let ready = waiting.partition_point(|aux| aux.origin.time <= settled);
-                settled = waiting.last().and_then(|aux| aux.origin.time).max(settled);
-                waiting
-                    .drain(..ready)
-                    .try_for_each(|aux| audit.record(&aux))?;
-            }
+            Event::Aux(aux) => sorter
+                .add(aux.origin.time, aux)
+                .try_for_each(|aux| audit.record(&aux))?,
+            Event::Round => sorter.end_round().try_for_each(|aux| audit.record(&aux))?,
             Event::Lost { origin, records } => {
                 audit.found.timeline.mark(origin.time);
                 let counts = Counts {
@@ -115,8 +97,7 @@ pub fn run(input: &Input, survey: &Survey) -> Result<Outcome> {
         Ok(())
     })?;
     audit.count_unannounced(lost_in_all);
-    waiting.sort_by_key(|aux| aux.origin.time);
-    waiting.iter().try_for_each(|aux| audit.record(aux))?;
+    sorter.finish().try_for_each(|aux| audit.record(&aux))?;
     audit.check_tails()?;
     audit.found.is_from_sluice = audit.ends_as_sluice == Some(true);
     audit.check_starts();
@@ -185,8 +166,8 @@ impl Audit<'_> {
             false => Origins::Sink(self.survey.sources.get(&cpu).map(|source| source.sink)),
         };
         self.count(cpu, time, &Counts::default())?;
-        let located = self.survey.locate(aux);
-        let is_flagged = aux.has(Aux::TRUNCATED | Aux::PARTIAL | Aux::COLLISION);
+        let located = self.survey.rings.locate(aux);
+        let is_flagged = aux.is_flagged();
         let mut counts = Counts {
             records: 1,
             unflagged_records: (!is_flagged).into(),
@@ -207,7 +188,7 @@ impl Audit<'_> {
                 return Ok(());
             }
         } else if aux.size > 0 {
-            let ring = self.survey.ring_of(aux.origin);
+            let ring = self.survey.rings.ring_of(aux.origin);
             let end = aux.offset.saturating_add(aux.size);
             let (covered, _) = self.covered.insert(ring, (end, cpu)).unwrap_or_default();
             limits::RINGS.check(self.covered.len())?;
@@ -232,7 +213,11 @@ impl Audit<'_> {
             self.count(cpu, time, &found)?;
             counts.add(&found);
             for (id, visit) in stream.take_visits() {
-                (self.found.threads).add(id, (self.survey.ring_of(aux.origin), cpu), visit)?;
+                (self.found.threads).add(
+                    id,
+                    (self.survey.rings.ring_of(aux.origin), cpu),
+                    visit,
+                )?;
             }
             for (id, page) in mem::take(&mut stream.pages) {
                 let tasks = &self.survey.tasks;
@@ -241,7 +226,7 @@ impl Audit<'_> {
                 self.found.unmapped.extend(unmapped.map(|pid| (pid, page)));
             }
             // Without times, nothing says in which order the records of different rings belong.
-            if time.is_none() && self.survey.chunks.len() > 1 {
+            if time.is_none() && self.survey.rings.chunks.len() > 1 {
                 stream.last_timestamp = None;
             }
         }
@@ -343,7 +328,7 @@ impl Audit<'_> {
     /// How much trace the file has for `range` of `ring`, which no record covers. Drivers may pad
     /// a ring between records.
     fn trace_in(&self, ring: Ring, range: Range<u64>) -> Result<u64> {
-        let chunks = self.survey.chunks_of(ring);
+        let chunks = self.survey.rings.chunks_of(ring);
         let first = chunks.partition_point(|chunk| chunk.end() <= range.start);
         let mut found = 0;
         for chunk in chunks[first..]
@@ -370,7 +355,13 @@ impl Audit<'_> {
 
     /// Looks for trace after each ring's last record.
     fn check_tails(&mut self) -> Result<()> {
-        for &ring in self.survey.chunks.keys().filter(|_| !self.survey.snapshot) {
+        for &ring in self
+            .survey
+            .rings
+            .chunks
+            .keys()
+            .filter(|_| !self.survey.snapshot)
+        {
             let (end, cpu) = match (self.covered.get(&ring), ring) {
                 (Some(&last), _) => last,
                 (None, Ring::Cpu(cpu)) => (0, cpu),

@@ -6,11 +6,11 @@ mod loss;
 mod misread;
 
 use serde::Serialize;
+use sluice_trace::file::Input;
 
+use super::allowance::Allowance;
 use super::audit::Outcome;
 use super::command::Command;
-use super::input::Input;
-use super::limits::Allowance;
 use super::survey::Survey;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

@@ -8,8 +8,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-
-use super::limits;
+use sluice_trace::file::limits;
 
 /// A trace that should be unbroken.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

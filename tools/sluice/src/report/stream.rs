@@ -6,14 +6,11 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 
-use super::counts::Counts;
-use super::opencsd::{Context, Listener, Packet};
+use sluice_trace::etm::is_padding;
+use sluice_trace::file::ThreadIds;
+use sluice_trace::opencsd::{Context, Listener, Packet};
 
-/// Whether `bytes` are what a sink or its driver fills space with: zeros, Ignore packets, or
-/// frames of the null ID.
-pub fn is_padding(bytes: &[u8]) -> bool {
-    bytes.iter().all(|byte| matches!(byte, 0x00 | 0x01 | 0x70))
-}
+use super::counts::Counts;
 
 /// No more threads or pages are noted for one record, so that it needs bounded memory.
 const MOST_VISITS: usize = 1 << 17;
@@ -28,16 +25,6 @@ pub struct Visit {
     pub levels: [bool; 4],
     /// The first and the last.
     pub timestamps: Option<(u64, u64)>,
-}
-
-/// Where a trace unit keeps the ID of the current thread.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub enum ThreadIds {
-    #[default]
-    Nowhere,
-    ContextId,
-    /// As a kernel at EL2 does.
-    VirtualContextId,
 }
 
 #[derive(Default)]

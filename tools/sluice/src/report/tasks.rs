@@ -7,9 +7,9 @@ use std::iter::successors;
 use std::ops::Range;
 
 use anyhow::Result;
+use sluice_trace::file::{limits, Task};
 
-use super::event::{Map, Task};
-use super::limits;
+use super::map::Map;
 
 /// How many ancestors a process is searched through for the code that it inherited.
 const GENERATIONS: usize = 16;

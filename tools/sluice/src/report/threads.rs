@@ -5,9 +5,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use sluice_trace::file::{limits, Ring};
 
-use super::event::Ring;
-use super::limits;
 use super::stream::Visit;
 use super::tasks::Tasks;
 

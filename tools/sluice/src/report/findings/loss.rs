@@ -217,8 +217,8 @@ impl Case<'_> {
     }
 
     fn rings(&self) -> u64 {
-        match self.survey.is_per_thread() {
-            true => self.survey.chunks.len() as u64,
+        match self.survey.rings.is_per_thread() {
+            true => self.survey.rings.chunks.len() as u64,
             false => self.survey.units.len() as u64,
         }
     }
@@ -229,6 +229,7 @@ impl Case<'_> {
         let [data, aux] = self.survey.command.ring_sizes();
         let sizes = self
             .survey
+            .rings
             .chunks
             .values()
             .flatten()

@@ -6,9 +6,10 @@
 
 use std::collections::BTreeSet;
 
+use sluice_trace::file::ThreadIds;
+
 use super::Severity::{Loss, Misread, Note};
 use super::{amount, list, Case};
-use crate::report::stream::ThreadIds;
 use crate::report::threads::Thread;
 use crate::system::terms_for_old_perf;
 
@@ -21,7 +22,7 @@ impl Case<'_> {
         }
         self.file_format();
         if self.audit.threads.has_code() && !self.audit.is_unreadable {
-            match self.survey.is_per_thread() {
+            match self.survey.rings.is_per_thread() {
                 true => self.thread_rings(),
                 false => self.cpu_rings(),
             }
@@ -115,8 +116,8 @@ impl Case<'_> {
             "record a ring for each CPU: {}",
             self.command().without(&["per-thread"])
         );
-        if survey.chunks.len() > 1 {
-            let threads = amount(survey.chunks.len() as u64, "thread");
+        if survey.rings.chunks.len() > 1 {
+            let threads = amount(survey.rings.chunks.len() as u64, "thread");
             self.add(
                 ("threads_merged", Misread),
                 format!("perf decodes all {threads} of a --per-thread recording as one"),
@@ -154,7 +155,7 @@ impl Case<'_> {
     /// In a CPU's ring, only the context ID tells perf whose code it is.
     fn cpu_rings(&mut self) {
         let (survey, threads) = (self.survey, &self.audit.threads);
-        let is_stranger = |tid: &&u32| **tid != 0 && Some(**tid) != survey.default_tid;
+        let is_stranger = |tid: &&u32| **tid != 0 && Some(**tid) != survey.rings.default_tid;
         let strangers = survey
             .tasks
             .scheduled
@@ -219,7 +220,7 @@ impl Case<'_> {
             .is_some_and(|unit| unit.has_timestamps())
         {
             if let Some(threads) =
-                moved(|thread| thread.has_moved).filter(|_| !survey.is_per_thread())
+                moved(|thread| thread.has_moved).filter(|_| !survey.rings.is_per_thread())
             {
                 let (cause, cure) = self.why_no_timestamps();
                 self.add(

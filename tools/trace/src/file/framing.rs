@@ -18,27 +18,25 @@ const AUXTRACE: u32 = 71;
 const COMPRESSED: u32 = 81;
 const COMPRESSED2: u32 = 83;
 
-/// perf's records shrink some tenfold. A file that goes far beyond could keep a report busy for days.
+/// perf's records shrink some tenfold. A file that goes far beyond could keep a reader busy for days.
 const MOST_RATIO: u64 = 200;
 const LEAST_BUDGET: u64 = 64 << 20;
 
+/// Gives `visit` each record that bears on the trace.
 pub fn walk(input: &Input, mut visit: impl FnMut(Event) -> Result<()>) -> Result<()> {
     let mut layouts = input.layouts.clone();
     let mut inflater = Inflater {
         budget: input.data.end.saturating_mul(MOST_RATIO).max(LEAST_BUDGET),
         ..Inflater::default()
     };
-    let mut body = Vec::new();
+    let mut window = Window::default();
     let mut position = input.data.start;
     while position < input.data.end {
         let start = position;
         let corrupt = || format!("the file is corrupt at byte {start}");
-        let mut header = [0; HEADER_SIZE];
-        input.read_at(start, &mut header)?;
-        let header = parse_header(&header).with_context(corrupt)?;
+        let header = parse_header(window.read(input, start, HEADER_SIZE)?).with_context(corrupt)?;
         let size = usize::from(header.size);
-        body.resize(size - HEADER_SIZE, 0);
-        input.read_at(start + HEADER_SIZE as u64, &mut body)?;
+        let mut body = &window.read(input, start, size)?[HEADER_SIZE..];
         position += size as u64;
 
         let mut events = |header: &PerfEventHeader, body: &[u8]| {
@@ -48,24 +46,24 @@ pub fn walk(input: &Input, mut visit: impl FnMut(Event) -> Result<()>) -> Result
         // Two kinds of record are followed by bytes that their size leaves out.
         match header.type_ {
             AUXTRACE => {
-                let [size] = event::words(&body).with_context(corrupt)?;
-                let chunk = event::parse_chunk(&body, position).with_context(corrupt)?;
+                let [size] = event::words(body).with_context(corrupt)?;
+                let chunk = event::parse_chunk(body, position).with_context(corrupt)?;
                 position = input.section(position, size)?.end;
                 visit(chunk)?;
             }
             HEADER_TRACING_DATA => {
-                let size = body.as_slice().read_u32::<LittleEndian>();
+                let size = body.read_u32::<LittleEndian>();
                 position = input
                     .section(position, size.with_context(corrupt)?.into())?
                     .end;
             }
             HEADER_ATTR => {
-                layouts.add(&body)?;
-                visit(Event::Attributes(&body))?;
+                layouts.add(body)?;
+                visit(Event::Attributes(body))?;
             }
-            COMPRESSED => inflater.feed(&body, &mut events)?,
-            COMPRESSED2 => inflater.feed(unpadded(&body).with_context(corrupt)?, &mut events)?,
-            _ => events(&header, &body)?,
+            COMPRESSED => inflater.feed(body, &mut events)?,
+            COMPRESSED2 => inflater.feed(unpadded(body).with_context(corrupt)?, &mut events)?,
+            _ => events(&header, body)?,
         }
         if matches!(header.type_, COMPRESSED | COMPRESSED2) {
             visit(Event::Compressed)?;
@@ -77,6 +75,26 @@ pub fn walk(input: &Input, mut visit: impl FnMut(Event) -> Result<()>) -> Result
         "the file is cut short: its last compressed record is incomplete"
     );
     Ok(())
+}
+
+/// The part of the file that was read last. Most records are far too small for a read each.
+#[derive(Default)]
+struct Window {
+    start: u64,
+    bytes: Vec<u8>,
+}
+
+impl Window {
+    fn read(&mut self, input: &Input, start: u64, size: usize) -> Result<&[u8]> {
+        const READ_AHEAD: u64 = 8 << 10;
+        if start + size as u64 > self.start + self.bytes.len() as u64 {
+            let ahead = READ_AHEAD.min(input.data.end - start) as usize;
+            self.start = start;
+            self.bytes.resize(size.max(ahead), 0);
+            input.read_at(start, &mut self.bytes)?;
+        }
+        Ok(&self.bytes[(start - self.start) as usize..][..size])
+    }
 }
 
 fn parse_header(bytes: &[u8]) -> Result<PerfEventHeader> {

@@ -5,18 +5,21 @@
 //! `linux-perf-data` would do this and the framing, but it allocates whatever size a damaged file
 //! states, and takes a cut pipe for a whole one. Its record parser is used instead.
 
-use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::ops::Range;
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::{bail, ensure, Context, Result};
 use byteorder::{ByteOrder, LittleEndian};
 use indicatif::{ProgressBar, ProgressStyle};
 
+use super::features::{
+    BUILD_IDS, COMMAND_LINE, CPU_COUNTS, EVENT_NAMES, KERNEL_RELEASE, SCHEDULER_DOMAINS,
+};
 use super::layout::Layouts;
 
 const MAGIC: &[u8; 8] = b"PERFILE2";
@@ -27,28 +30,24 @@ const SECTION_SIZE: u64 = 16;
 /// Far more than the events and IDs of any real recording take.
 const MOST_DESCRIPTION: u64 = 16 << 20;
 
-/// A cure does without a longer section.
-const MOST_FEATURE: u64 = 1 << 20;
+/// A reader does without a longer section.
+const MOST_FEATURE: u64 = 4 << 20;
 
-/// The sections that end a file, by their number.
-pub const CPU_COUNTS: u64 = 7;
-pub const COMMAND_LINE: u64 = 11;
-pub const EVENT_NAMES: u64 = 12;
-pub const SCHEDULER_DOMAINS: u64 = 32;
 const TRACE_INDEX: u64 = 18;
 const FIRST_OF_SIMPLEPERF: u64 = 128;
 
 /// A smaller file is judged in about a second.
 const LARGE: u64 = 16 << 20;
 
+/// An open recording.
 pub struct Input {
     file: File,
     len: u64,
     pub is_pipe: bool,
     /// Where the records lie.
-    pub data: Range<u64>,
+    pub(super) data: Range<u64>,
     /// Empty in pipe mode, where the events are described by records.
-    pub layouts: Layouts,
+    pub(super) layouts: Layouts,
     /// Their `perf_event_attr`, and the sections that tell how it was recorded. These too.
     pub attributes: Vec<Vec<u8>>,
     pub features: Vec<(u64, Vec<u8>)>,
@@ -57,7 +56,7 @@ pub struct Input {
     pub has_index: bool,
     /// It is in a directory, beside a copy of the kernel's code.
     pub has_kcore: bool,
-    trace_read: Cell<u64>,
+    trace_read: AtomicU64,
     progress: ProgressBar,
 }
 
@@ -68,6 +67,7 @@ impl Drop for Input {
 }
 
 impl Input {
+    /// `path` is a file, the directory that `--kcore` makes, or `-` for standard input.
     pub fn open(path: &Path) -> Result<Self> {
         let file = seekable(path)?;
         let len = file.metadata()?.len();
@@ -83,7 +83,7 @@ impl Input {
             is_from_simpleperf: false,
             has_index: false,
             has_kcore: path.join("kcore_dir").is_dir(),
-            trace_read: Cell::new(0),
+            trace_read: AtomicU64::new(0),
             progress: progress_bar(len)?,
         };
         match input.bytes(0, len.min(8))?.as_slice() {
@@ -114,7 +114,8 @@ impl Input {
             let [start, size] = self.words(self.data.end + index * SECTION_SIZE)?;
             self.section(start, size)?;
             match number as u64 {
-                number @ (CPU_COUNTS | COMMAND_LINE | EVENT_NAMES | SCHEDULER_DOMAINS)
+                number @ (BUILD_IDS | KERNEL_RELEASE | CPU_COUNTS | COMMAND_LINE | EVENT_NAMES
+                | SCHEDULER_DOMAINS)
                     if size <= MOST_FEATURE =>
                 {
                     self.features.push((number, self.bytes(start, size)?))
@@ -174,20 +175,25 @@ impl Input {
         // A range costs something even if it is empty.
         let read = self
             .trace_read
-            .get()
+            .load(Relaxed)
             .saturating_add(range.end.saturating_sub(range.start).max(16));
         // Or a small file could ask for years of decoding.
         ensure!(
             read <= 4 * self.len,
             "the file is corrupt: its records claim the same trace again and again"
         );
-        let before = self.trace_read.replace(read);
+        let before = self.trace_read.swap(read, Relaxed);
         for start in range.clone().step_by(BLOCK as usize) {
             let block = self.bytes(start, BLOCK.min(range.end - start))?;
             self.progress.set_position(before + (start - range.start));
             visit(&block);
         }
         Ok(())
+    }
+
+    /// Starts another pass over the trace.
+    pub fn rewind(&self) {
+        self.trace_read.store(0, Relaxed);
     }
 
     fn bytes(&self, start: u64, size: u64) -> Result<Vec<u8>> {

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The records that bear on a trace's completeness.
+//! The records that bear on a trace.
 
 use std::ops::Range;
 
 use anyhow::{Context, Result};
 use byteorder::{LittleEndian, ReadBytesExt};
 
+/// A record of a recording.
 pub enum Event<'a> {
     Aux(Aux),
     Chunk {
@@ -27,16 +28,27 @@ pub enum Event<'a> {
     /// A source is about to start.
     Started(Origin, Task),
     /// A traced task has come to a CPU, or left it.
-    Switched(Task),
-    /// A task has got a name.
-    Named(Task),
+    Switched {
+        task: Task,
+        time: Option<u64>,
+        has_left: bool,
+    },
+    /// perf has found a task running.
+    Found(Task),
+    Named(Task, Name),
     Created {
         task: Task,
-        parent: u32,
-        time: u64,
+        parent: Task,
+        time: Option<u64>,
     },
-    Exited(Task, u64),
-    Mapped(Task, Map),
+    Exited(Task, Option<u64>),
+    Mapped(Task, Mapping),
+    /// In pipe mode, an entry of [`BUILD_IDS`](super::features::BUILD_IDS), without its header.
+    BuildId {
+        misc: u16,
+        body: &'a [u8],
+    },
+    Clock(TimeConversion),
     /// In pipe mode, one of the sections that end a file: its number and its bytes.
     Feature(u64, &'a [u8]),
     /// In pipe mode, the `perf_event_attr` of an event.
@@ -64,50 +76,57 @@ pub struct Origin {
     pub tid: u32,
 }
 
+/// A thread, and its process.
 #[derive(Clone, Copy, Debug)]
 pub struct Task {
     pub pid: u32,
     pub tid: u32,
 }
 
+/// A task's new name.
+#[derive(Clone, Debug)]
+pub struct Name {
+    pub text: String,
+    pub time: Option<u64>,
+    /// It has it from a program that it is about to run.
+    pub is_exec: bool,
+}
+
 /// A mapping of user code.
 #[derive(Clone, Debug)]
-pub struct Map {
+pub struct Mapping {
     pub addresses: Range<u64>,
-    /// When it was made, or 0.
-    pub time: u64,
-    /// A hash of its name and, for a file, of where its start would lie. The vDSO has none.
-    pub contents: Option<u64>,
-    /// A hash of that too.
-    pub build_id: Option<u64>,
-    pub is_anonymous: bool,
-    pub is_vdso: bool,
-    /// How many programs its process had started to run when it was made.
-    pub execs: usize,
-    /// It stays until the next exec.
-    pub is_loader: bool,
+    /// 0 for one that is older than the recording.
+    pub time: Option<u64>,
+    /// Where it starts in its file.
+    pub offset: u64,
+    pub path: Vec<u8>,
+    pub build_id: Option<Vec<u8>>,
 }
 
-impl Map {
-    /// Whether the two have different code, where they overlap.
-    pub fn differs_from(&self, other: &Self) -> bool {
-        let pairs = [
-            self.contents.zip(other.contents),
-            self.build_id.zip(other.build_id),
-        ];
-        pairs.iter().flatten().any(|(own, other)| own != other)
-            && !self.fills_hole_of(other)
-            && !other.fills_hole_of(self)
+impl Mapping {
+    pub fn is_anonymous(&self) -> bool {
+        self.path.starts_with(b"//anon") || self.path.starts_with(b"[anon")
     }
 
-    /// The record of the loader's mapping covers the holes between its segments too.
-    fn fills_hole_of(&self, outer: &Self) -> bool {
-        let (own, around) = (&self.addresses, &outer.addresses);
-        (outer.is_loader && outer.time < self.time && [0, outer.execs].contains(&self.execs))
-            && (around.start < own.start && own.end < around.end)
+    pub fn is_file(&self) -> bool {
+        self.path.starts_with(b"/") && !self.is_anonymous()
+    }
+
+    pub fn is_vdso(&self) -> bool {
+        self.path == b"[vdso]"
     }
 }
 
+/// The time of the records is `zero`, plus the CPU's counter times `factor`, shifted right.
+#[derive(Clone, Copy, Debug)]
+pub struct TimeConversion {
+    pub shift: u64,
+    pub factor: u64,
+    pub zero: u64,
+}
+
+/// Whose AUX ring it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Ring {
     Cpu(u32),
@@ -134,6 +153,11 @@ impl Aux {
 
     pub fn has(&self, flags: u64) -> bool {
         self.flags & flags != 0
+    }
+
+    /// Whether the driver says that trace was lost at one of its edges.
+    pub fn is_flagged(&self) -> bool {
+        self.has(Self::TRUNCATED | Self::PARTIAL | Self::COLLISION)
     }
 }
 

@@ -7,13 +7,21 @@ use std::collections::BTreeMap;
 use anyhow::{bail, ensure, Context, Result};
 use byteorder::{ByteOrder, LittleEndian};
 
-use super::stream::ThreadIds;
-
 const CORESIGHT: u32 = 3;
 const ETMV3: u64 = 0x3030_3030_3030_3030;
 const ETMV4: u64 = 0x4040_4040_4040_4040;
 const ETE: u64 = 0x5050_5050_5050_5050;
 const CORRUPT: &str = "the file is corrupt: cannot read the description of the trace units";
+
+/// Where a trace unit keeps the ID of the current thread.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum ThreadIds {
+    #[default]
+    Nowhere,
+    ContextId,
+    /// As a kernel at EL2 does.
+    VirtualContextId,
+}
 
 /// What a decoder must know of a CPU's trace unit.
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +52,14 @@ impl Unit {
     }
 }
 
+/// A trace unit that has traced, and its sink.
+#[derive(Clone, Copy)]
+pub struct Source {
+    pub unit: Unit,
+    pub sink: u32,
+}
+
+/// What a recording says of its trace units.
 pub struct Metadata {
     /// That of the events which make the trace.
     pub pmu: u32,
@@ -52,6 +68,24 @@ pub struct Metadata {
 }
 
 impl Metadata {
+    /// The error for a recording that has none.
+    pub const MISSING: &str = "it is not a CoreSight recording, or perf inject has replaced its \
+                               trace: record with -e cs_etm//";
+
+    /// By CPU, given the sink and the trace ID that the kernel has `announced` for each. A CPU that
+    /// never traced may be absent.
+    pub fn sources(&self, announced: &BTreeMap<u32, (u32, u8)>) -> BTreeMap<u32, Source> {
+        let source = |(&cpu, &unit): (&u32, &Unit)| {
+            let (sink, trace_id) = match announced.is_empty() {
+                true => (0, unit.trace_id),
+                false => *announced.get(&cpu)?,
+            };
+            let unit = Unit { trace_id, ..unit };
+            Some((cpu, Source { unit, sink }))
+        };
+        self.units.iter().filter_map(source).collect()
+    }
+
     pub fn parse(body: &[u8]) -> Result<Self> {
         let words: Vec<_> = body.chunks_exact(8).map(LittleEndian::read_u64).collect();
         match *words.first().context(CORRUPT)? as u32 {

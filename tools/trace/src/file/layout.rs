@@ -3,7 +3,6 @@
 //! Turns the bytes of a record into an [`Event`].
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use anyhow::{Context, Result};
 use byteorder::{ByteOrder, LittleEndian};
@@ -12,15 +11,18 @@ use linux_perf_event_reader::{
     RawData, RawEventRecord, RecordParseInfo, RecordType, SampleFormat,
 };
 
-use super::event::{words, Aux, Event, Map, Origin, Task};
+use super::event::{words, Aux, Event, Mapping, Name, Origin, Task, TimeConversion};
 use super::limits;
 
+const HEADER_BUILD_ID: RecordType = RecordType(67);
 const FINISHED_ROUND: RecordType = RecordType(68);
 const AUXTRACE_INFO: RecordType = RecordType(70);
+const TIME_CONV: RecordType = RecordType(79);
 const HEADER_FEATURE: RecordType = RecordType(80);
 /// perf also reports as lost the samples that the user's `--filter` dropped, with this in `misc`.
 const FILTERED_BY_BPF: u16 = 1 << 15;
 const MADE_UP: u16 = 1 << 13;
+const SWITCH_OUT: u16 = 1 << 13;
 const PROT_EXEC: u32 = 4;
 
 /// Which fields end the records of each of the recording's events.
@@ -62,30 +64,37 @@ impl Layouts {
         let (kind, data) = (RecordType(header.type_), RawData::from(body));
         let record = RawEventRecord::new(kind, header.misc, data, *self.of(body)?).parse();
         let is_user = CpuMode::from_misc(header.misc) == CpuMode::User;
-        let time = self.common(body)?.timestamp.unwrap_or(0);
+        let time = self.common(body)?.timestamp;
         Ok(Some(
             match record.context("a record is too short for its type")? {
-                EventRecord::Comm(comm) => Event::Named(task(comm.pid, comm.tid)),
+                EventRecord::Comm(comm) => {
+                    let name = Name {
+                        text: String::from_utf8_lossy(&comm.name.as_slice()).into_owned(),
+                        time,
+                        is_exec: comm.is_execve,
+                    };
+                    Event::Named(task(comm.pid, comm.tid), name)
+                }
                 // perf also makes up such a record for each task that it finds running.
                 EventRecord::Fork(fork) if header.misc & MADE_UP != 0 => {
-                    Event::Named(task(fork.pid, fork.tid))
+                    Event::Found(task(fork.pid, fork.tid))
                 }
                 EventRecord::Fork(fork) => Event::Created {
                     task: task(fork.pid, fork.tid),
-                    parent: fork.ppid as u32,
-                    time: fork.timestamp,
+                    parent: task(fork.ppid, fork.ptid),
+                    time,
                 },
-                EventRecord::Exit(exit) => Event::Exited(task(exit.pid, exit.tid), exit.timestamp),
+                EventRecord::Exit(exit) => Event::Exited(task(exit.pid, exit.tid), time),
                 EventRecord::Mmap(m) if is_user && m.is_executable => {
-                    let map = map(m.address, m.length, m.page_offset, m.path);
-                    Event::Mapped(task(m.pid, m.tid), Map { time, ..map })
+                    let mapping = mapping(m.address, m.length, m.page_offset, m.path, time);
+                    Event::Mapped(task(m.pid, m.tid), mapping)
                 }
                 EventRecord::Mmap2(m) if is_user && m.protection & PROT_EXEC != 0 => {
-                    let mut map = map(m.address, m.length, m.page_offset, m.path);
+                    let mut mapping = mapping(m.address, m.length, m.page_offset, m.path, time);
                     if let Mmap2FileId::BuildId(id) = m.file_id {
-                        map.build_id = Some(hash(id));
+                        mapping.build_id = Some(id);
                     }
-                    Event::Mapped(task(m.pid, m.tid), Map { time, ..map })
+                    Event::Mapped(task(m.pid, m.tid), mapping)
                 }
                 _ => return Ok(None),
             },
@@ -128,7 +137,11 @@ impl Layouts {
                 // A task that is exiting may have no IDs left.
                 let common = self.common(body)?;
                 let ids = common.pid.zip(common.tid).filter(|&(_, tid)| tid >= 0);
-                return Ok(ids.map(|(pid, tid)| Event::Switched(task(pid, tid))));
+                return Ok(ids.map(|(pid, tid)| Event::Switched {
+                    task: task(pid, tid),
+                    time: common.timestamp,
+                    has_left: header.misc & SWITCH_OUT != 0,
+                }));
             }
             RecordType::COMM
             | RecordType::FORK
@@ -149,6 +162,18 @@ impl Layouts {
                 let origin = self.origin(body)?;
                 Event::LostInAll { origin, records }
             }
+            TIME_CONV => {
+                let [shift, factor, zero] = words(body)?;
+                Event::Clock(TimeConversion {
+                    shift,
+                    factor,
+                    zero,
+                })
+            }
+            HEADER_BUILD_ID => Event::BuildId {
+                misc: header.misc,
+                body,
+            },
             AUXTRACE_INFO => Event::Info(body),
             FINISHED_ROUND => Event::Round,
             _ => return Ok(None),
@@ -163,23 +188,12 @@ fn task(pid: i32, tid: i32) -> Task {
     }
 }
 
-fn map(address: u64, length: u64, offset: u64, path: RawData) -> Map {
-    let path = path.as_slice();
-    let is_anonymous = path.starts_with(b"//anon") || path.starts_with(b"[anon");
-    let is_file = path.starts_with(b"/") && !is_anonymous;
-    Map {
+fn mapping(address: u64, length: u64, offset: u64, path: RawData, time: Option<u64>) -> Mapping {
+    Mapping {
         addresses: address..address.saturating_add(length),
-        time: 0,
-        contents: (is_file || is_anonymous)
-            .then(|| hash((&path, is_file.then(|| address.wrapping_sub(offset))))),
+        time,
+        offset,
+        path: path.as_slice().into_owned(),
         build_id: None,
-        is_anonymous,
-        is_vdso: *path == *b"[vdso]",
-        execs: 0,
-        is_loader: false,
     }
-}
-
-fn hash(value: impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
 }

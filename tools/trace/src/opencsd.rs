@@ -3,7 +3,7 @@
 //! Splits trace into packets with the OpenCSD library, which perf decodes with.
 //!
 //! It is loaded at run time, so that building needs neither its headers nor a C++ compiler for the
-//! target, and the other subcommands work without it.
+//! target, and all else works without it.
 
 #![allow(unsafe_code)]
 
@@ -17,7 +17,7 @@ use std::sync::{Mutex, MutexGuard, OnceLock};
 use anyhow::{anyhow, ensure, Result};
 use libloading::Library;
 
-use super::metadata::Unit;
+use crate::file::Unit;
 pub use follow::Follower;
 
 const LIBRARY: &str = "libopencsd_c_api.so.1";

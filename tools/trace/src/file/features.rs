@@ -3,6 +3,42 @@
 //! Reads the sections of a file that tell how it was recorded. A damaged one is read as far as it
 //! goes, since the trace does not depend on it.
 
+/// The sections that end a file, by their number.
+pub const BUILD_IDS: u64 = 2;
+pub const KERNEL_RELEASE: u64 = 4;
+pub const CPU_COUNTS: u64 = 7;
+pub const COMMAND_LINE: u64 = 11;
+pub const EVENT_NAMES: u64 = 12;
+pub const SCHEDULER_DOMAINS: u64 = 32;
+
+/// A file's path, and its build ID.
+pub type BuildId = (Vec<u8>, Vec<u8>);
+
+/// The build IDs that perf has noted, where the mappings have none.
+pub fn build_ids(mut section: &[u8]) -> impl Iterator<Item = BuildId> + '_ {
+    std::iter::from_fn(move || {
+        let [_, _, _, _, misc @ .., low, high] = *take(&mut section, 8)?.first_chunk::<8>()?;
+        let size = usize::from(u16::from_le_bytes([low, high]));
+        build_id(
+            u16::from_le_bytes(misc),
+            take(&mut section, size.checked_sub(8)?)?,
+        )
+    })
+}
+
+/// One of those, from the `misc` of its header and what follows that.
+pub fn build_id(misc: u16, mut body: &[u8]) -> Option<BuildId> {
+    const HAS_SIZE: u16 = 1 << 15;
+    let (_pid, id) = (number(&mut body)?, take(&mut body, 24)?);
+    let size = if misc & HAS_SIZE != 0 { id[20] } else { 20 };
+    let path = body.split(|&byte| byte == 0).next()?;
+    Some((path.to_vec(), id.get(..size.into())?.to_vec()))
+}
+
+pub fn kernel_release(mut section: &[u8]) -> Option<String> {
+    string(&mut section)
+}
+
 /// The words of the recorder's command line.
 pub fn command_line(mut section: &[u8]) -> Vec<String> {
     let count = number(&mut section).unwrap_or(0);
