@@ -40,6 +40,7 @@ mod workers;
 
 use std::ops::{ControlFlow, Range};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::Result;
 
@@ -62,6 +63,8 @@ pub struct Recording {
     input: Input,
     index: Index,
     clock: Clock,
+    /// As in a PID namespace, whatever the event asked for.
+    lacks_thread_ids: AtomicBool,
 }
 
 /// The part of a recording that is wanted.
@@ -99,6 +102,7 @@ impl Recording {
             input,
             index,
             clock,
+            lacks_thread_ids: AtomicBool::new(false),
         };
         for (change, stamp) in replacements::find(&recording)? {
             recording.index.spaces.set_stamp(change, stamp);
@@ -154,6 +158,11 @@ impl Recording {
 
     pub fn timing(&self) -> Timing {
         self.clock.timing()
+    }
+
+    /// Whether the threads of the trace so far could be told apart only by estimated times.
+    pub fn guesses_threads(&self) -> bool {
+        self.timing() != Timing::Exact && self.lacks_thread_ids.load(Relaxed)
     }
 
     /// How many records say that trace is lost.

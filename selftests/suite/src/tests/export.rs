@@ -52,6 +52,7 @@ pub fn tests() -> Vec<Test> {
     let others = [
         Test::new("export.kernel_code", kernel_code),
         Test::new("export.snapshot", snapshot),
+        Test::new("export.no_context_ids", no_context_ids),
         Test::new("export.gap", gap),
         Test::new("export.window", window),
         Test::new("export.missing_library", missing_library),
@@ -203,6 +204,16 @@ fn kernel_code(rig: &Rig) -> Result<()> {
         "no system call has its caller's stack"
     );
     Ok(())
+}
+
+/// As in a PID namespace. Only the kernel's own clock can then tell the threads apart.
+fn no_context_ids(rig: &Rig) -> Result<()> {
+    let options = "-e cs_etm/contextid=0/u -o perf.data";
+    let recorded = Recorded::new(rig, options, "", "20000 threads fork")?;
+    match rig.sink.is_per_cpu() {
+        true => recorded.expect_exact(),
+        false => entry(&recorded.folded("")?.0["warnings"], "id", "no_thread_ids").map(drop),
+    }
 }
 
 /// The trace starts deep in the stack, and the callers show only as they are returned to.

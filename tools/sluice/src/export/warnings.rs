@@ -35,6 +35,13 @@ pub fn all(recording: &Recording, totals: &Totals, options: &Options) -> Vec<War
             warnings.push(warning("gaps", cause, ASK_REPORT));
         }
     }
+    if totals.threads > 1 && recording.guesses_threads() {
+        warnings.push(warning(
+            "no_thread_ids",
+            "The trace has no context IDs, so some of one thread's code may be given to another.",
+            ASK_REPORT,
+        ));
+    }
     let uses_time = options.format == Format::Perfetto || options.around.is_some();
     let cause = match recording.timing() {
         Timing::Spread if uses_time => "The trace has no timestamps, so each record's calls are spread over the time that it took.",

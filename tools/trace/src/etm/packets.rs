@@ -54,6 +54,7 @@ pub enum Packet {
 }
 
 /// Parses a source's bytes. It starts at the first sync, and ends before a packet that is cut.
+#[derive(Clone)]
 pub struct Packets<'a> {
     rest: &'a [u8],
     size: usize,

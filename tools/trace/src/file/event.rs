@@ -30,7 +30,7 @@ pub enum Event<'a> {
     /// A traced task has come to a CPU, or left it.
     Switched {
         task: Task,
-        time: Option<u64>,
+        origin: Origin,
         has_left: bool,
     },
     /// perf has found a task running.

@@ -14,6 +14,7 @@ const HEADER_SIZE: usize = PerfEventHeader::STRUCT_SIZE;
 
 const HEADER_ATTR: u32 = 64;
 const HEADER_TRACING_DATA: u32 = 66;
+const ID_INDEX: u32 = 69;
 const AUXTRACE: u32 = 71;
 const COMPRESSED: u32 = 81;
 const COMPRESSED2: u32 = 83;
@@ -61,6 +62,7 @@ pub fn walk(input: &Input, mut visit: impl FnMut(Event) -> Result<()>) -> Result
                 layouts.add(body)?;
                 visit(Event::Attributes(body))?;
             }
+            ID_INDEX => layouts.add_cpus(body).with_context(corrupt)?,
             COMPRESSED => inflater.feed(body, &mut events)?,
             COMPRESSED2 => inflater.feed(unpadded(body).with_context(corrupt)?, &mut events)?,
             _ => events(&header, body)?,

@@ -30,6 +30,8 @@ const PROT_EXEC: u32 = 4;
 pub struct Layouts {
     first: Option<RecordParseInfo>,
     by_id: HashMap<u64, RecordParseInfo>,
+    /// By event ID. The event that perf adds to follow tasks puts no CPU in its records.
+    cpus: HashMap<u64, u32>,
 }
 
 impl Layouts {
@@ -42,6 +44,17 @@ impl Layouts {
         let ids = description.chunks_exact(8).map(LittleEndian::read_u64);
         self.by_id.extend(ids.map(|id| (id, layout)));
         limits::EVENT_IDS.check(self.by_id.len())
+    }
+
+    /// Takes the body of a PERF_RECORD_ID_INDEX.
+    pub fn add_cpus(&mut self, body: &[u8]) -> Result<()> {
+        const ENTRY_SIZE: usize = 32;
+        let [count] = words(body)?;
+        for entry in body[8..].chunks_exact(ENTRY_SIZE).take(count as usize) {
+            let [id, _, cpu] = words(entry)?;
+            self.cpus.extend(u32::try_from(cpu).map(|cpu| (id, cpu)));
+        }
+        limits::EVENT_IDS.check(self.cpus.len())
     }
 
     fn of(&self, body: &[u8]) -> Result<&RecordParseInfo> {
@@ -103,9 +116,10 @@ impl Layouts {
 
     fn origin(&self, body: &[u8]) -> Result<Origin> {
         let common = self.common(body)?;
+        let of_event = || self.cpus.get(&common.id?).copied();
         Ok(Origin {
             time: common.timestamp,
-            cpu: common.cpu.unwrap_or(0),
+            cpu: common.cpu.or_else(of_event).unwrap_or(0),
             tid: common.tid.unwrap_or(-1) as u32,
         })
     }
@@ -135,11 +149,11 @@ impl Layouts {
             }
             RecordType::SWITCH | RecordType::SWITCH_CPU_WIDE => {
                 // A task that is exiting may have no IDs left.
-                let common = self.common(body)?;
+                let (common, origin) = (self.common(body)?, self.origin(body)?);
                 let ids = common.pid.zip(common.tid).filter(|&(_, tid)| tid >= 0);
                 return Ok(ids.map(|(pid, tid)| Event::Switched {
                     task: task(pid, tid),
-                    time: common.timestamp,
+                    origin,
                     has_left: header.misc & SWITCH_OUT != 0,
                 }));
             }

@@ -29,10 +29,11 @@ pub struct Record {
 
 /// A TRBE, or a sink that takes formatted trace.
 pub struct Sink {
-    /// By trace ID. A TRBE has only `unit`.
-    pub units: Option<BTreeMap<u8, Unit>>,
+    /// By trace ID, each with its CPU. A TRBE has only `unit`.
+    pub units: Option<BTreeMap<u8, (u32, Unit)>>,
     /// It also stands for a unit whose ID the file lacks.
     pub unit: Unit,
+    pub cpu: u32,
     /// The indexes of its records.
     pub records: Vec<u32>,
     pub starts_with_gap: bool,
@@ -59,7 +60,7 @@ pub struct Index {
 enum Timed {
     Aux(Aux),
     Started(u32, Task),
-    Seen(Task),
+    Seen(u32, Task),
     Named(Task, Name),
     Created(Task, Task),
     Exited(Task),
@@ -104,9 +105,9 @@ impl Notes {
             }
             Event::Switched {
                 task,
-                time,
+                origin,
                 has_left: false,
-            } => return Ok(Some((time, Timed::Seen(task)))),
+            } => return Ok(Some((origin.time, Timed::Seen(origin.cpu, task)))),
             Event::Named(task, name) => return Ok(Some((name.time, Timed::Named(task, name)))),
             Event::Created { task, parent, time } => {
                 return Ok(Some((time, Timed::Created(task, parent))))
@@ -153,10 +154,10 @@ impl Notes {
             Timed::Started(cpu, task) => {
                 self.starts.entry(cpu).or_insert(self.now);
                 limits::CPUS.check(self.starts.len())?;
-                self.tasks.add(task)?;
+                self.tasks.add_arrival(cpu, task, self.now)?;
             }
             Timed::Exited(task) => self.tasks.add_exited(task, self.now)?,
-            Timed::Seen(task) => drop(self.tasks.add(task)?),
+            Timed::Seen(cpu, task) => self.tasks.add_arrival(cpu, task, self.now)?,
             Timed::Named(task, name) => {
                 let process = self.tasks.add_named(task, name.text)?;
                 if name.is_exec {
@@ -252,11 +253,15 @@ impl Index {
                 (None, own)
             };
             let (number, last_time) = known.entry(key).or_insert_with(|| {
-                let feeding = sources.values().filter(|source| Some(source.sink) == own);
-                let units = feeding.map(|source| (source.unit.trace_id, source.unit));
+                let feeding = sources
+                    .iter()
+                    .filter(|(_, source)| Some(source.sink) == own);
+                let units =
+                    feeding.map(|(&cpu, source)| (source.unit.trace_id, (cpu, source.unit)));
                 self.sinks.push(Sink {
                     units: (!is_raw).then(|| units.collect()),
                     unit,
+                    cpu,
                     records: Vec::new(),
                     starts_with_gap: false,
                 });
@@ -294,10 +299,12 @@ impl Index {
             }
         }
         self.losses = Losses::new(losses);
-        let shared = self
-            .sinks
-            .iter()
-            .flat_map(|sink| sink.units.iter().flat_map(BTreeMap::values));
+        let shared = self.sinks.iter().flat_map(|sink| {
+            sink.units
+                .iter()
+                .flat_map(BTreeMap::values)
+                .map(|(_, unit)| unit)
+        });
         (self.sinks.iter().map(|sink| &sink.unit).chain(shared)).try_for_each(etm::check_support)
     }
 }

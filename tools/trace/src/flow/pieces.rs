@@ -9,7 +9,7 @@ use anyhow::Result;
 
 use super::clock::Clock;
 use super::Recording;
-use crate::etm::{find_sync, is_padding, Deframer, Packet, Packets};
+use crate::etm::{find_sync, is_padding, Context, Deframer, Packet, Packets};
 use crate::file::Unit;
 
 /// A piece ends at the first sync after this many bytes. A byte can stand for 24 calls.
@@ -18,6 +18,8 @@ const LEAST_SIZE: usize = 12 << 10;
 const MOST_SIZE: usize = 128 << 10;
 /// A piece also has the start of the next, which can follow the code only from its first address.
 const OVERLAP: usize = 256;
+/// A unit sends a timestamp within a few packets of its start.
+const LOOK_AHEAD: usize = 16;
 /// A multiple of the frame's size.
 const BLOCK: u64 = 64 << 10;
 
@@ -26,6 +28,7 @@ pub struct Piece {
     pub record: u32,
     /// Unique among all sinks.
     pub source: u32,
+    pub cpu: u32,
     pub unit: Unit,
     /// No later piece has a lower one.
     pub stamp: u64,
@@ -90,19 +93,25 @@ impl Piece {
             match packet {
                 _ if !self.has_timestamps => now = self.stamp + packets.position() as u64,
                 Packet::Timestamp(timestamp) => now = now.max(timestamp),
+                // Its time must tell whose code follows, and the last timestamp may be another's.
+                Packet::Context(Context { tid: None, .. }) => {
+                    now = now.max(first_timestamp(packets.clone().take(LOOK_AHEAD)))
+                }
                 _ => {}
             }
             visit(packet, now)?;
         }
         Ok(())
     }
+}
 
-    fn timestamps(&self) -> impl Iterator<Item = u64> + '_ {
-        Packets::new(&self.unit, &self.bytes).filter_map(|packet| match packet {
-            Packet::Timestamp(now) => Some(now),
-            _ => None,
-        })
-    }
+/// 0 if there is none.
+fn first_timestamp(mut packets: impl Iterator<Item = Packet>) -> u64 {
+    let found = packets.find_map(|packet| match packet {
+        Packet::Timestamp(now) => Some(now),
+        _ => None,
+    });
+    found.unwrap_or(0)
 }
 
 /// How far a sink's records have been read.
@@ -177,6 +186,7 @@ impl<'a> Pieces<'a> {
             input,
             index,
             clock,
+            ..
         } = self.recording;
         let (sink, cursor) = (
             &index.sinks[number as usize],
@@ -198,17 +208,15 @@ impl<'a> Pieces<'a> {
         for ((id, stream), (position, stamp)) in
             streams.filter(|((_, stream), _)| !stream.is_empty())
         {
-            let unit = sink
-                .units
-                .as_ref()
-                .and_then(|units| units.get(&id))
-                .unwrap_or(&sink.unit);
+            let known = sink.units.as_ref().and_then(|units| units.get(&id));
+            let (cpu, unit) = known.copied().unwrap_or((sink.cpu, sink.unit));
             let mut rest = stream.as_slice();
             while let Some(end) = end_of_piece(rest, is_whole) {
                 let mut piece = Piece {
                     record: record_number,
                     source: (number << 7) | u32::from(id),
-                    unit: *unit,
+                    cpu,
+                    unit,
                     stamp: 0,
                     is_sequel: *position > 0,
                     bytes: rest[..rest.len().min(end + OVERLAP)].to_vec(),
@@ -216,7 +224,7 @@ impl<'a> Pieces<'a> {
                     has_timestamps: clock.has_timestamps(),
                 };
                 let own = match clock.has_timestamps() {
-                    true => piece.timestamps().next().unwrap_or(0),
+                    true => first_timestamp(Packets::new(&unit, &piece.bytes)),
                     false => Clock::stamp_of_byte(record_number, *position),
                 };
                 *stamp = own.max(*stamp).max(cursor.floor);

@@ -8,7 +8,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::{Recording, ThreadId};
-use crate::file::{self, limits, Event, Sorter};
+use crate::file::{self, limits, Event, Origin, Sorter};
 
 impl Recording {
     /// Gives `visit` each time for which a thread was off its CPU, in order for each thread. A
@@ -26,7 +26,9 @@ impl Recording {
         file::walk(&self.input, |event| match event {
             Event::Switched {
                 task,
-                time: Some(time),
+                origin: Origin {
+                    time: Some(time), ..
+                },
                 has_left,
             } if task.tid != 0 => sorter
                 .add(Some(time), (task.tid, time, has_left))

@@ -37,6 +37,8 @@ pub struct Tasks {
     /// The number of the latest process with each ID.
     processes: FxHashMap<u32, usize>,
     process_count: usize,
+    /// For each CPU, when each thread came to it. The trace need not name them.
+    arrivals: FxHashMap<u32, Vec<(u64, u32)>>,
 }
 
 impl Tasks {
@@ -51,6 +53,22 @@ impl Tasks {
         // A thread that runs a new program takes the ID of its leader, which has exited.
         (thread.name, thread.exited) = (name, None);
         Ok(thread.process)
+    }
+
+    pub fn add_arrival(&mut self, cpu: u32, task: Task, time: u64) -> Result<()> {
+        let arrivals = self.arrivals.entry(cpu).or_default();
+        if arrivals.last().is_none_or(|&(_, last)| last != task.tid) {
+            arrivals.push((time, task.tid));
+        }
+        limits::CPUS.check(self.arrivals.len())?;
+        self.add(task).map(drop)
+    }
+
+    /// The thread that `cpu` had at `time`, by those arrivals.
+    pub fn running(&self, cpu: u32, time: u64) -> Option<u32> {
+        let arrivals = self.arrivals.get(&cpu)?;
+        let count = arrivals.partition_point(|&(arrival, _)| arrival <= time);
+        Some(arrivals[count.saturating_sub(1)].1)
     }
 
     pub fn add_exited(&mut self, task: Task, time: u64) -> Result<()> {

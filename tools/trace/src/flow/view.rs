@@ -4,6 +4,7 @@
 
 use std::hash::BuildHasher;
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::LazyLock;
 
 use rustc_hash::FxBuildHasher;
@@ -36,7 +37,8 @@ pub struct View<'a> {
     pub is_wanted: bool,
     wanted: Option<Vec<u32>>,
     source: u32,
-    /// Whose the trace is if it names no thread.
+    cpu: u32,
+    /// Whose the trace is if nothing else tells.
     default_tid: u32,
     process: Option<usize>,
     is_aarch32: bool,
@@ -53,6 +55,7 @@ impl<'a> View<'a> {
             is_wanted: false,
             wanted: tid.map(|tid| recording.index.tasks.lineage(tid)),
             source: 0,
+            cpu: 0,
             default_tid: 0,
             process: None,
             is_aarch32: false,
@@ -61,9 +64,25 @@ impl<'a> View<'a> {
     }
 
     pub fn start(&mut self, piece: &Piece) {
-        (self.now, self.source) = (piece.stamp, piece.source);
+        (self.now, self.source, self.cpu) = (piece.stamp, piece.source, piece.cpu);
         self.default_tid = self.recording.index.records[piece.record as usize].tid;
-        self.set_context(Context::default());
+        self.switch(Context::default());
+    }
+
+    fn switch(&mut self, context: Context) {
+        let tasks = &self.recording.index.tasks;
+        let has_timestamps = self.recording.clock.has_timestamps();
+        let scheduled = || has_timestamps.then(|| tasks.running(self.cpu, self.time(self.now)))?;
+        self.thread = match context.tid.or_else(scheduled).unwrap_or(self.default_tid) {
+            0 => ThreadId {
+                tid: 0,
+                life: self.source,
+            },
+            tid => tasks.identify(tid, || self.time(self.now)),
+        };
+        self.process = tasks.get(self.thread).map(|thread| thread.process);
+        self.is_wanted = (self.wanted.as_ref()).is_none_or(|tids| tids.contains(&self.thread.tid));
+        self.is_aarch32 = context.is_aarch32;
     }
 
     pub fn process(&self) -> Option<usize> {
@@ -129,16 +148,9 @@ impl<'a> Memory<'a> for View<'a> {
     }
 
     fn set_context(&mut self, context: Context) {
-        let tasks = &self.recording.index.tasks;
-        self.thread = match context.tid.unwrap_or(self.default_tid) {
-            0 => ThreadId {
-                tid: 0,
-                life: self.source,
-            },
-            tid => tasks.identify(tid, || self.time(self.now)),
-        };
-        self.process = tasks.get(self.thread).map(|thread| thread.process);
-        self.is_wanted = (self.wanted.as_ref()).is_none_or(|tids| tids.contains(&self.thread.tid));
-        self.is_aarch32 = context.is_aarch32;
+        if context.tid.is_none() {
+            self.recording.lacks_thread_ids.store(true, Relaxed);
+        }
+        self.switch(context);
     }
 }
