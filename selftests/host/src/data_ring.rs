@@ -29,12 +29,17 @@ impl DataRing {
     pub fn write_record(&mut self) {
         if self.size == 0 {
             return;
-        } else if self.head - self.tail + RECORD >= self.size {
+        } else if self.is_full() {
             self.lost_records += 1;
             return;
         }
         self.head += RECORD;
         self.woken |= self.head % (self.size / 2) == RECORD;
+    }
+
+    /// Returns whether the next record would be lost.
+    pub fn is_full(&self) -> bool {
+        self.size > 0 && self.head - self.tail + RECORD >= self.size
     }
 
     /// Returns whether it has less than the three eighths free that the design keeps.

@@ -150,7 +150,8 @@ impl ThisCpu<'_> {
                 self.enter_running(|stream| stream.interrupt(self));
             }
             Duty::Toggle | Duty::Nmi => {
-                let is_throttled = self.world().nmi(self.id).is_some();
+                // perf stops an event from an NMI for no other reason, however short the throttle.
+                let is_throttled = duty == Duty::Nmi || self.world().nmi(self.id).is_some();
                 self.stop_event(if is_throttled {
                     Stop::PerfThrottle
                 } else {
@@ -307,6 +308,8 @@ impl ThisCpu<'_> {
         for task in [previous, next].into_iter().flatten() {
             let ring = world.setup.ring_of(task, self.id);
             world.data_rings[ring].write_record();
+            // One of the exceptions: no throttle can stop the switches of tasks in the kernel.
+            world.promised &= !world.data_rings[ring].is_full();
         }
         drop(world);
         if !swaps {
