@@ -15,7 +15,7 @@ use super::command::{command, detached, entry};
 use super::throttle::allow_unprivileged_perf;
 use super::{Test, SMALL_RING};
 use crate::ktap::{note, skip_unless};
-use crate::process::output_of;
+use crate::process::{output_of, Process};
 use crate::record::NOBODY;
 use crate::rig::Rig;
 use crate::sink::Sink;
@@ -269,8 +269,15 @@ fn full_ring(rig: &Rig) -> Result<()> {
 
 fn throttle_off(rig: &Rig) -> Result<()> {
     let line = "perf record -e cs_etm/config1=0x8000000000000000/u PROGRAM";
-    let late = r#"sh -c 'kill -STOP $PPID; (sleep 1; kill -CONT $PPID) & "$@"; wait' sh"#;
-    Shell::new(rig, NOBODY, &Workload::of(4 * SMALL_RING).through([late]))?.follow(FULL, line)
+    let late = r#"sh -c 'kill -STOP $PPID; echo $PPID >stopped; "$@"' sh"#;
+    let shell = Shell::new(rig, NOBODY, &Workload::of(4 * SMALL_RING).through([late]))?;
+    // Whatever lets perf go on must not be traced, or it would be throttled too.
+    let resume = "while sleep 0.1; do \
+                  test -s stopped && sleep 1 && kill -CONT $(cat stopped; rm stopped); done";
+    let mut resumer = Command::new("sh");
+    resumer.args(["-c", resume]).current_dir(&shell.directory);
+    let _resumer = Process::spawn("the resumer", &mut resumer)?;
+    shell.follow(FULL, line)
 }
 
 fn full_data_ring(rig: &Rig) -> Result<()> {
