@@ -236,8 +236,10 @@ impl ThisCpu<'_> {
         self.world().cores[self.id].powers_down = false;
         let setup = self.world().setup.clone();
         if matches!(setup.board, Board::Etr { .. }) && setup.mode == Mode::CpuWide {
+            self.world().cores[self.id].is_down = true;
             self.enter_from_perf(|stream| stream.power_down(self));
             self.enter_from_perf(|stream| stream.power_up(self));
+            self.world().cores[self.id].is_down = false;
             return self.enter_running(|_| ());
         }
         self.pause_source();

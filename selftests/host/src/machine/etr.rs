@@ -86,7 +86,7 @@ impl World {
         };
         let is_forced = timed_out && others().any(may_send);
         let next = InFlight::overtaking(others().filter(|_| is_forced).map(|(_, core)| core));
-        self.had_company = others().any(|(_, core)| core.enabled);
+        self.had_company = others().any(|(_, core)| core.enabled && !core.is_down);
         (self.in_flight, self.halted) = (None, Some(next));
         if is_forced {
             self.cast_doubt(leader);

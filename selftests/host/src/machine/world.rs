@@ -40,6 +40,8 @@ pub struct Core {
     pub throttled_until: Nanos,
     /// It is to be powered down and up again.
     pub powers_down: bool,
+    /// It is doing so, and its source feeds no ETR meanwhile.
+    pub is_down: bool,
     /// The source has traced user code since the last flush.
     pub has_traced: bool,
     /// When the stopped source sends the packet that is still in its FIFO.
