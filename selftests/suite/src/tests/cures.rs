@@ -166,11 +166,12 @@ impl<'a> Shell<'a> {
         // Without `-o`, perf would write to our pipe.
         let perf = "perf record --no-buildid --no-bpf-event -o perf.data";
         let line = match line.replace("perf record", perf).split_once("PID") {
-            // perf answers on the gate, once it is recording.
+            // perf answers on the gate, once it is recording. Version 6.12 does not read a closed pipe.
             Some((perf, "")) => format!(
-                "rm -f gate; mkfifo gate; PROGRAM <>gate >output & \
+                "rm -f gate control; mkfifo gate control; PROGRAM <>gate >output & \
                  until grep -q ready output; do sleep 0.1; done; \
-                 echo ping | {perf} $! --control=fd:0,3 3>gate; wait; cat output; rm output"
+                 exec <>control; echo ping >control; \
+                 {perf} $! --control=fd:0,3 3>gate; wait; cat output; rm output"
             ),
             _ => format!("echo go | {}", line.replace("perf record", perf)),
         };

@@ -135,6 +135,14 @@ impl Command {
         self
     }
 
+    pub fn writes_to_pipe(&self) -> bool {
+        let output = self
+            .arguments
+            .iter()
+            .rfind(|argument| argument.is("output"));
+        output.is_some_and(|output| output.value.as_deref() == Some("-"))
+    }
+
     pub fn in_one_file(self) -> Self {
         self.without(&[
             "switch-output",

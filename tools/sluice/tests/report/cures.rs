@@ -125,3 +125,13 @@ fn a_kernel_is_asked_only_for_timestamps_that_it_has() {
     );
     assert_eq!(line(0), "perf record -e cs_etm//u -- a");
 }
+
+#[test]
+fn a_file_that_came_through_a_pipe_is_not_sent_there_again() {
+    let mut recording = Recording::sound().made_by("perf record -e cs_etm//u -o - ./a");
+    recording.features.remove(&INDEX);
+    assert_eq!(
+        line_within(&recording, 0),
+        "perf record -e cs_etm//u -o perf.data -- ./a"
+    );
+}

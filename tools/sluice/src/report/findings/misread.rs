@@ -58,7 +58,7 @@ impl Case<'_> {
             .command()
             .without(&["compression-level", "tail-synthesize", "overwrite"])
             .in_one_file();
-        if input.is_pipe {
+        if input.is_pipe || plain.writes_to_pipe() {
             plain = plain.without(&["output"]).with(&["-o", "perf.data"]);
         }
         for (id, holds, cause, advice) in [
