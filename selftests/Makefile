@@ -42,7 +42,7 @@ RUST_TARGET := aarch64-unknown-linux-gnu
 
 TEST_GEN_PROGS := sluice_selftest
 TEST_GEN_FILES := sluice_workload sluice_events sluice_jit sluice_watermark.so sluice-check \
-	sluice_calls sluice_first.so sluice_second.so
+	sluice_calls sluice_first.so sluice_second.so sluice_server sluice_phases
 CFLAGS += -O2 -Wall -Wextra
 
 include $(LIB_MK)
@@ -63,6 +63,10 @@ $(OUTPUT)/sluice_events $(OUTPUT)/sluice_jit: $(OUTPUT)/sluice_%: workload/%.c |
 $(OUTPUT)/sluice_watermark.so: workload/watermark.c | $(OUTPUT)
 	$(call msg,CC,,$@)
 	$(Q)$(LINK.c) -shared -fPIC $< -o $@
+
+$(OUTPUT)/sluice_server $(OUTPUT)/sluice_phases: $(OUTPUT)/sluice_%: workload/%.c | $(OUTPUT)
+	$(call msg,CC,,$@)
+	$(Q)$(LINK.c) -g -fno-optimize-sibling-calls -pthread $< -o $@
 
 # These three make no tail calls but those that they spell out.
 $(OUTPUT)/sluice_calls: CFLAGS := $(filter-out -D_GNU_SOURCE%,$(CFLAGS))

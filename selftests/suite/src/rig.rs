@@ -73,6 +73,9 @@ pub struct Options {
     /// How long the soak lasts
     #[arg(long, value_name = "N")]
     pub minutes: Option<u64>,
+    /// How many recordings each test in `record.last` makes
+    #[arg(long, value_name = "N", default_value_t = 5)]
+    pub tries: usize,
     /// Seeds the tests that choose at random
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub seed: u64,

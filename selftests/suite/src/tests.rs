@@ -9,6 +9,7 @@ mod capture;
 mod check;
 mod choice;
 mod command;
+mod coverage;
 mod cures;
 mod described;
 mod export;
@@ -21,6 +22,7 @@ mod memory;
 mod module;
 mod owner;
 mod reader;
+mod record;
 mod records;
 mod select;
 mod shared;
@@ -116,6 +118,8 @@ pub fn all() -> Vec<Test> {
         command::tests(),
         cures::tests(),
         export::tests(),
+        record::tests(),
+        coverage::tests(),
         check::tests(),
         module::tests(),
     ];
@@ -164,7 +168,19 @@ mod plans {
 
     #[test]
     fn the_debug_plan_has_each_test_of_sluice() {
-        let wanted = |test: &Test| test.driver != Some(Driver::Stock) && !test.is_in("export");
+        let wanted = |test: &Test| {
+            // These use the driver just as perf does.
+            let tools = [
+                "export",
+                "record.whole",
+                "record.last",
+                "record.budget",
+                "record.cost",
+                "record.refused",
+                "record.survives",
+            ];
+            test.driver != Some(Driver::Stock) && !tools.iter().any(|group| test.is_in(group))
+        };
         // That kernel has no driver for the RTC, and the others are about speed.
         let left = [
             "many_cpus.migrating",

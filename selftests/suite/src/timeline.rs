@@ -36,6 +36,11 @@ impl Fields {
 
 /// Each slice, as the names from the outermost slice around it to its own.
 pub fn slices(trace: &[u8]) -> Result<Vec<Vec<String>>> {
+    Ok(tracks(trace, <[String]>::to_vec)?.concat())
+}
+
+/// For each track, what `describe` makes of the names of each slice.
+pub fn tracks<T>(trace: &[u8], describe: impl Fn(&[String]) -> T) -> Result<Vec<Vec<T>>> {
     let (mut names, mut tracks) = (HashMap::new(), BTreeMap::<_, Vec<_>>::new());
     for packet in Fields(Empty::parse_from_bytes(trace)?).all(1) {
         let packet = Fields(Empty::parse_from_bytes(packet)?);
@@ -50,20 +55,21 @@ pub fn slices(trace: &[u8]) -> Result<Vec<Vec<String>>> {
                 .push((packet.number(8), name.transpose()?));
         }
     }
-    let mut slices = Vec::new();
+    let mut all = Vec::new();
     for mut events in tracks.into_values() {
         events.sort_by_key(|(time, _)| *time);
-        let mut stack = Vec::new();
+        let (mut stack, mut slices) = (Vec::new(), Vec::new());
         for (_, name) in events {
             match name {
                 Some(name) => {
                     stack.push(name);
-                    slices.push(stack.clone());
+                    slices.push(describe(&stack));
                 }
                 None => drop(stack.pop().context("a slice ends that has not begun")?),
             }
         }
         ensure!(stack.is_empty(), "these slices never end: {stack:?}");
+        all.push(slices);
     }
-    Ok(slices)
+    Ok(all)
 }

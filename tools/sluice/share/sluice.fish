@@ -32,6 +32,7 @@ complete -c sluice -n "__fish_sluice_needs_command" -f -a "status" -d 'Show the 
 complete -c sluice -n "__fish_sluice_needs_command" -f -a "check" -d 'Try Sluice on this board, and say how to record on it'
 complete -c sluice -n "__fish_sluice_needs_command" -f -a "attach" -d 'Swap the stock sink drivers for Sluice'
 complete -c sluice -n "__fish_sluice_needs_command" -f -a "detach" -d 'Give the sinks back to the stock drivers'
+complete -c sluice -n "__fish_sluice_needs_command" -f -a "record" -d 'Record a complete trace, the history of a crash, or a profile'
 complete -c sluice -n "__fish_sluice_needs_command" -f -a "report" -d 'Say whether a recording is complete, and whether perf will decode it rightly'
 complete -c sluice -n "__fish_sluice_needs_command" -f -a "export" -d 'Write a recording as a timeline of calls, as folded stacks or as a profile for clang'
 complete -c sluice -n "__fish_sluice_using_subcommand status" -l json -d 'Print JSON, one object on each line'
@@ -44,6 +45,13 @@ complete -c sluice -n "__fish_sluice_using_subcommand attach" -l json -d 'Print 
 complete -c sluice -n "__fish_sluice_using_subcommand attach" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c sluice -n "__fish_sluice_using_subcommand detach" -l json -d 'Print JSON, one object on each line'
 complete -c sluice -n "__fish_sluice_using_subcommand detach" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c sluice -n "__fish_sluice_using_subcommand record" -s o -l output -d 'The file to write. One that exists is kept as FILE.old' -r -F
+complete -c sluice -n "__fish_sluice_using_subcommand record" -s p -l pid -d 'Record this running process, in place of a command' -r
+complete -c sluice -n "__fish_sluice_using_subcommand record" -l last -d 'Keep only so much trace, such as 4M, from before the exit, a fatal signal, Ctrl-C or SIGUSR2' -r
+complete -c sluice -n "__fish_sluice_using_subcommand record" -l on -d 'With --last, also end when any thread calls this function' -r
+complete -c sluice -n "__fish_sluice_using_subcommand record" -l budget -d 'Keep short windows from all of the run, in at most so much trace, such as 2M' -r
+complete -c sluice -n "__fish_sluice_using_subcommand record" -l json -d 'Print JSON, one object on each line'
+complete -c sluice -n "__fish_sluice_using_subcommand record" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c sluice -n "__fish_sluice_using_subcommand report" -l svg -d 'Draw trace rate and gaps over time, with a panel for each FILE' -r -F
 complete -c sluice -n "__fish_sluice_using_subcommand report" -l strict -d 'Exit with 1 also if perf will misread a complete recording'
 complete -c sluice -n "__fish_sluice_using_subcommand report" -s v -l verbose -d 'Also show the counts that are 0'

@@ -60,6 +60,21 @@ _arguments "${_arguments_options[@]}" : \
 '--help[Print help (see more with '\''--help'\'')]' \
 && ret=0
 ;;
+(record)
+_arguments "${_arguments_options[@]}" : \
+'-o+[The file to write. One that exists is kept as FILE.old]:FILE:_files' \
+'--output=[The file to write. One that exists is kept as FILE.old]:FILE:_files' \
+'-p+[Record this running process, in place of a command]:PID:_default' \
+'--pid=[Record this running process, in place of a command]:PID:_default' \
+'--last=[Keep only so much trace, such as 4M, from before the exit, a fatal signal, Ctrl-C or SIGUSR2]:SIZE:_default' \
+'--on=[With --last, also end when any thread calls this function]:SYMBOL:_default' \
+'(--last)--budget=[Keep short windows from all of the run, in at most so much trace, such as 2M]:SIZE:_default' \
+'--json[Print JSON, one object on each line]' \
+'-h[Print help (see more with '\''--help'\'')]' \
+'--help[Print help (see more with '\''--help'\'')]' \
+'*::command -- The program to run, and its arguments:_cmdambivalent' \
+&& ret=0
+;;
 (report)
 _arguments "${_arguments_options[@]}" : \
 '--svg=[Draw trace rate and gaps over time, with a panel for each FILE]:OUTPUT:_files' \
@@ -103,6 +118,7 @@ _sluice_commands() {
 'check:Try Sluice on this board, and say how to record on it' \
 'attach:Swap the stock sink drivers for Sluice' \
 'detach:Give the sinks back to the stock drivers' \
+'record:Record a complete trace, the history of a crash, or a profile' \
 'report:Say whether a recording is complete, and whether perf will decode it rightly' \
 'export:Write a recording as a timeline of calls, as folded stacks or as a profile for clang' \
     )
@@ -127,6 +143,11 @@ _sluice__subcmd__detach_commands() {
 _sluice__subcmd__export_commands() {
     local commands; commands=()
     _describe -t commands 'sluice export commands' commands "$@"
+}
+(( $+functions[_sluice__subcmd__record_commands] )) ||
+_sluice__subcmd__record_commands() {
+    local commands; commands=()
+    _describe -t commands 'sluice record commands' commands "$@"
 }
 (( $+functions[_sluice__subcmd__report_commands] )) ||
 _sluice__subcmd__report_commands() {

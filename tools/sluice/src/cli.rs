@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand, ValueHint};
 
-use crate::export;
+use crate::{export, record};
 
 /// The exit statuses. clap uses 2, for a bad command line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,9 +24,10 @@ Exit status:
      status found something that stops or degrades a recording; check failed
   2  The command line is wrong
   3  The job could not be done; standard error says why
-  4  attach, detach or check refused because a recording is active";
+  4  attach, detach or check refused because a recording is active, or record
+     because the ETR is busy";
 
-/// Check CoreSight recordings, and manage the Sluice sink driver
+/// Make, check and read CoreSight recordings, and manage the Sluice sink driver
 #[derive(Parser)]
 #[command(name = "sluice", version, after_help = EXIT_STATUS, disable_help_subcommand = true)]
 pub struct Arguments {
@@ -74,6 +75,14 @@ pub enum Action {
     /// active, and restores the drivers and their settings if a step fails.
     #[command(after_help = EXIT_STATUS)]
     Detach,
+    /// Record a complete trace, the history of a crash, or a profile
+    ///
+    /// Traces the user code of a command or a running process, with its threads and children, and
+    /// writes a file that stock perf reads. It chooses the rings and the timestamps itself, needs
+    /// no more privilege than perf, and ends with the verdict of report. Once it has written the
+    /// file, it exits with the status of the program, or with 0 if that goes on.
+    #[command(after_help = EXIT_STATUS)]
+    Record(record::Options),
     /// Say whether a recording is complete, and whether perf will decode it rightly
     ///
     /// Gives the cause and the cure of each loss, and of whatever makes stock perf decode a whole

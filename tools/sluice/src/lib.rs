@@ -5,6 +5,7 @@
 pub mod check;
 pub mod cli;
 pub mod export;
+pub mod record;
 pub mod report;
 pub mod system;
 mod table;

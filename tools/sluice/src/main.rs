@@ -15,9 +15,9 @@ use git_version::git_version;
 use serde::Serialize;
 use sluice::check::{Bundle, Check};
 use sluice::cli::{Action, Arguments, Exit};
-use sluice::export;
 use sluice::report::{self, printable, Allowance, Report, Text};
 use sluice::system::{Busy, Kmod, Status, Swap, Swapped, Sysfs, User};
+use sluice::{export, record};
 use sluice_trace::file::is_recording;
 
 /// It is set here, so that neither the library nor the manual pages change with each commit.
@@ -49,6 +49,10 @@ fn main() -> ExitCode {
             print(report, Text { report, verbose }, json)
         }),
         Action::Export(options) => export(&options, json),
+        Action::Record(options) => match record(&options, json) {
+            Ok(status) => return status.into(),
+            Err(error) => Err(error),
+        },
     };
     ExitCode::from(outcome.unwrap_or_else(complain) as u8)
 }
@@ -132,6 +136,17 @@ fn export(options: &export::Options, json: bool) -> Result<Exit> {
         false => drop(write!(io::stderr(), "{summary}")),
     }
     Ok(Exit::Good)
+}
+
+/// Returns the status to pass on. Standard output is the program's, so the text goes elsewhere.
+fn record(options: &record::Options, json: bool) -> Result<u8> {
+    record::run(options, |summary| match json {
+        true => print(summary, "", true),
+        false => {
+            let _ = write!(io::stderr(), "{summary}");
+            Ok(())
+        }
+    })
 }
 
 fn report(

@@ -32,6 +32,7 @@ pub use counts::Counts;
 pub use findings::{Finding, Severity};
 pub use picture::Picture;
 pub(crate) use stream::Stream;
+pub(crate) use text::duration;
 pub use text::{printable, Text};
 
 #[derive(Serialize)]

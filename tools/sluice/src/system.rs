@@ -17,8 +17,8 @@ pub use kmod::Kmod;
 pub use sink::{Driver, Sink};
 pub use status::Status;
 pub use swap::{Busy, Kernel, Swap, Swapped};
+pub(crate) use sysfs::DEVICES;
 pub use sysfs::{Device, Sysfs};
-pub(crate) use sysfs::{DEVICES, PMU};
 
 pub const SLUICE: &str = "coresight_sluice";
 const TMC: &str = "coresight_tmc";

@@ -10,13 +10,16 @@ mod a64;
 mod follow;
 mod frames;
 mod packets;
+mod windows;
 
 use anyhow::{ensure, Result};
 
 use crate::file::Unit;
+pub(crate) use a64::{classify, End};
 pub use follow::{Cause, Follower, Memory, Observer, Place, Region, Transfer};
 pub use frames::{Deframer, FRAME_SIZE};
 pub use packets::{find_sync, Context, Packet, Packets};
+pub use windows::{windows, Window};
 
 /// Whether `bytes` are what a sink or its driver fills space with: zeros, Ignore packets, or
 /// frames of the null ID.

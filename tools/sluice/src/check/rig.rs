@@ -4,7 +4,6 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -15,12 +14,13 @@ use rustix::event::{poll, PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 use rustix::thread::{sched_setaffinity, CpuSet};
 use sluice_trace::file::Unit;
+use sluice_trace::live::Pmu;
 
-use super::event::{Config, Event, Record};
+use super::event::{Event, Record};
 use super::interrupts::Interrupts;
 use super::walk::Walk;
 use super::walker::Walker;
-use crate::system::{Sink, Sysfs, PMU};
+use crate::system::{Sink, Sysfs};
 
 /// No walk takes a tenth of this on the slowest board.
 const WALK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -30,7 +30,6 @@ const POLL_PERIOD: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 100_000_000,
 };
-const CONFIGR_TIMESTAMPS: u32 = 1 << 11;
 
 /// What the rigs of all sinks share.
 pub struct Machine<'a> {
@@ -99,37 +98,8 @@ impl Machine<'_> {
         (self.sysfs.read(path)).with_context(|| format!("cannot read /{path}"))
     }
 
-    fn read_hex(&self, path: &str) -> Result<u64> {
-        Ok(u64::from_str_radix(
-            self.read(path)?.trim_start_matches("0x"),
-            16,
-        )?)
-    }
-
-    /// The bits of `config` that the `timestamp` term sets. Older kernels have only one.
-    pub fn timestamp_bits(&self) -> Result<RangeInclusive<u32>> {
-        let format = self.read(&format!("{PMU}/format/timestamp"))?;
-        let bits = format.trim_start_matches("config:");
-        let (low, high) = bits.split_once('-').unwrap_or((bits, bits));
-        Ok(low.parse()?..=high.parse()?)
-    }
-
-    fn unit(&self, cpu: u32, trace_id: u8, has_timestamps: bool) -> Result<Unit> {
-        let register = |name: &str| Ok(self.read_hex(&format!("{PMU}/cpu{cpu}/{name}"))? as u32);
-        let idr = |number| -> Result<u32> { register(&format!("trcidr/trcidr{number}")) };
-        let source = self.sysfs.target(format!("{PMU}/cpu{cpu}"));
-        let is_ete = source.is_some_and(|name| name.starts_with("ete"));
-        Ok(Unit {
-            configr: if has_timestamps {
-                CONFIGR_TIMESTAMPS
-            } else {
-                0
-            },
-            trace_id,
-            idr: [idr(0)?, idr(1)?, idr(2)?, idr(8)?],
-            devarch: is_ete.then(|| register("mgmt/trcdevarch")).transpose()?,
-            has_virtual_time: false,
-        })
+    pub fn pmu(&self) -> Pmu {
+        Pmu::under(&self.sysfs.0)
     }
 
     /// Keeps this process, which reads the rings, off `cpus` if there is any other.
@@ -185,16 +155,6 @@ impl<'a> Rig<'a> {
         Sink::read(self.machine.sysfs, self.sink.name.clone()).stats
     }
 
-    fn config(&self, ring_size: usize, timestamp: u64) -> Result<Config> {
-        let machine = self.machine;
-        Ok(Config {
-            pmu: machine.read(&format!("{PMU}/type"))?.parse()?,
-            options: timestamp << machine.timestamp_bits()?.start(),
-            sink_id: machine.read_hex(&format!("{PMU}/sinks/{}", self.sink.name))?,
-            ring_size,
-        })
-    }
-
     pub fn record(&self, plan: &Plan) -> Result<Recording> {
         let (machine, cpus) = (
             self.machine,
@@ -209,14 +169,12 @@ impl<'a> Rig<'a> {
         let walkers = walkers.map(|(&walk, &cpu)| Walker::spawn(walk, cpu));
         let mut walkers = walkers.collect::<Result<Vec<_>>>()?;
         let stats_before = self.stats();
-        let mut events = Vec::new();
+        let (pmu, mut events) = (machine.pmu(), Vec::new());
+        let sink = pmu.sink_id(&self.sink.name)?;
+        let attributes = pmu.attributes(&[("timestamp", plan.timestamp), ("sinkid", sink)])?;
         if let Some(size) = plan.ring_size {
             for (walker, &cpu) in walkers.iter().zip(cpus) {
-                events.push(Event::open(
-                    self.config(size, plan.timestamp)?,
-                    walker.pid,
-                    cpu,
-                )?);
+                events.push(Event::open(attributes, size, walker.pid, cpu)?);
             }
         }
 
@@ -237,7 +195,12 @@ impl<'a> Rig<'a> {
             *count = count.saturating_sub(stats_before.get(name).copied().unwrap_or(0));
         }
         let units = events.iter().zip(cpus).map(|(event, &cpu)| {
-            let unit = |id| machine.unit(cpu, id, plan.timestamp > 0);
+            let unit = |trace_id| {
+                Ok(Unit {
+                    trace_id,
+                    ..pmu.unit(cpu, &attributes)?
+                })
+            };
             event.trace_id.map(unit).transpose()
         });
         let has_ended = walkers.iter().all(|walker| walker.elapsed().is_some());
@@ -280,7 +243,7 @@ impl<'a> Rig<'a> {
             running.retain(|_| exits.next().is_some_and(|exit| exit.revents().is_empty()));
             events
                 .iter_mut()
-                .for_each(|event| event.read(keeps_trace, &mut records));
+                .try_for_each(|event| event.read(keeps_trace, &mut records))?;
         }
         Ok(records)
     }

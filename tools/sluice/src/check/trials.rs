@@ -306,8 +306,8 @@ impl Trials<'_> {
             cpus /= 2;
         }
         let load = (cpus.max(1), cpus > 0);
-        let bits = self.rig.machine().timestamp_bits()?.count();
-        for value in TIMESTAMPS.into_iter().filter(|value| value >> bits == 0) {
+        let largest = self.rig.machine().pmu().largest("timestamp")?;
+        for value in TIMESTAMPS.into_iter().filter(|&value| value <= largest) {
             if !self.overflows(load, value)? {
                 return Ok(value);
             }

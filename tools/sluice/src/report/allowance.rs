@@ -18,8 +18,7 @@ impl Allowance {
             let text = fs::read_to_string(format!("/proc/sys/kernel/perf_event_{name}"));
             text.ok()?.trim().parse::<i64>().ok()
         };
-        let memory = rustix::system::sysinfo();
-        let spare = memory.totalram * u64::from(memory.mem_unit) / 4;
+        let spare = Self::spare_memory();
         let is_free = setting("paranoid").is_some_and(|level| level < 0)
             || capabilities(None)
                 .is_ok_and(|sets| sets.effective.contains(CapabilitySet::IPC_LOCK));
@@ -27,6 +26,12 @@ impl Allowance {
         // The kernel grants that much for each online CPU, of which this counts on only one.
         let shared = setting("mlock_kb").map_or(0, |kib| kib.unsigned_abs() << 10);
         Self(own.map_or(spare, |own| own.saturating_add(shared).min(spare)))
+    }
+
+    /// The most that even root should lock.
+    pub(crate) fn spare_memory() -> u64 {
+        let memory = rustix::system::sysinfo();
+        memory.totalram * u64::from(memory.mem_unit) / 4
     }
 
     /// The largest power of two that each of so many `rings` can have, beside `other` bytes.

@@ -22,7 +22,7 @@ pub fn printable(text: &str) -> String {
     text.chars().map(escape).collect()
 }
 
-pub(super) fn duration(nanoseconds: u64) -> String {
+pub fn duration(nanoseconds: u64) -> String {
     format!("{:.1?}", std::time::Duration::from_nanos(nanoseconds))
 }
 
@@ -46,6 +46,26 @@ pub struct Text<'a> {
 }
 
 impl Text<'_> {
+    pub(crate) fn without_counts(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(
+            f,
+            "{}: {}",
+            printable(&self.report.file),
+            self.report.verdict()
+        )?;
+        for finding in &self.report.findings {
+            let severity = match finding.severity {
+                Severity::Loss => "loss",
+                Severity::Misread => "misread",
+                Severity::Note => "note",
+            };
+            writeln!(f, "  {severity}: {}", finding.cause)?;
+            writeln!(f, "    cure: {}", printable(&finding.cure))?;
+        }
+        writeln!(f)?;
+        self.summary(f)
+    }
+
     fn summary(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Report {
             threads,
@@ -99,23 +119,7 @@ impl Text<'_> {
 
 impl Display for Text<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(
-            f,
-            "{}: {}",
-            printable(&self.report.file),
-            self.report.verdict()
-        )?;
-        for finding in &self.report.findings {
-            let severity = match finding.severity {
-                Severity::Loss => "loss",
-                Severity::Misread => "misread",
-                Severity::Note => "note",
-            };
-            writeln!(f, "  {severity}: {}", finding.cause)?;
-            writeln!(f, "    cure: {}", printable(&finding.cure))?;
-        }
-        writeln!(f)?;
-        self.summary(f)?;
+        self.without_counts(f)?;
         self.counts(f)
     }
 }

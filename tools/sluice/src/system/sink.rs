@@ -31,7 +31,7 @@ pub struct Sink {
 }
 
 impl Sink {
-    pub(super) fn all(sysfs: &Sysfs) -> Vec<Self> {
+    pub(crate) fn all(sysfs: &Sysfs) -> Vec<Self> {
         let names = sysfs.list(DEVICES).into_iter();
         let sinks = names.map(|name| Self::read(sysfs, name));
         sinks
@@ -90,7 +90,7 @@ impl Sink {
     }
 
     /// Whether the stock driver has it, though Sluice could.
-    pub(super) fn is_missed(&self) -> bool {
+    pub(crate) fn is_missed(&self) -> bool {
         self.driver == Driver::Stock && self.stock_module().is_some() && !self.is_declined
     }
 }

@@ -146,6 +146,34 @@ impl<'a> Packets<'a> {
         self.size - self.rest.len()
     }
 
+    /// The packets that start a trace, and bring a new parser to the state of this one.
+    pub(super) fn restart(&self) -> Vec<u8> {
+        const INFO_AND_TRACE_ON: [u8; 3] = [0x01, 0x00, 0x04];
+        const AARCH64_USER_CODE: u8 = 0x30;
+        let mut bytes = [&SYNC[..], &INFO_AND_TRACE_ON].concat();
+        let (flag, size) = match (self.context.tid, self.thread_ids) {
+            (Some(_), ThreadIds::ContextId) => (0x80, self.context_id_size),
+            (Some(_), ThreadIds::VirtualContextId) => (0x40, self.virtual_id_size),
+            _ => (0, 0),
+        };
+        bytes.extend([0x81, AARCH64_USER_CODE | flag]);
+        bytes.extend(&self.context.tid.unwrap_or(0).to_le_bytes()[..size]);
+        for address in self.addresses.into_iter().rev() {
+            bytes.extend([
+                0x9d,
+                (address >> 2) as u8 & 0x7f,
+                (address >> 9) as u8 & 0x7f,
+            ]);
+            bytes.extend(&address.to_le_bytes()[2..]);
+        }
+        if self.timestamp > 0 {
+            bytes.push(0x02);
+            bytes.extend((0..8).map(|group| (self.timestamp >> (7 * group)) as u8 | 0x80));
+            bytes.push((self.timestamp >> 56) as u8);
+        }
+        bytes
+    }
+
     #[inline(always)]
     fn parse(&mut self, header: u8) -> Option<Packet> {
         Some(match header {

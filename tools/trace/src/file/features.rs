@@ -6,9 +6,11 @@
 /// The sections that end a file, by their number.
 pub const BUILD_IDS: u64 = 2;
 pub const KERNEL_RELEASE: u64 = 4;
+pub const ARCHITECTURE: u64 = 6;
 pub const CPU_COUNTS: u64 = 7;
 pub const COMMAND_LINE: u64 = 11;
 pub const EVENT_NAMES: u64 = 12;
+pub const TRACE_INDEX: u64 = 18;
 pub const SCHEDULER_DOMAINS: u64 = 32;
 
 /// A file's path, and its build ID.

@@ -19,6 +19,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::features::{
     BUILD_IDS, COMMAND_LINE, CPU_COUNTS, EVENT_NAMES, KERNEL_RELEASE, SCHEDULER_DOMAINS,
+    TRACE_INDEX,
 };
 use super::layout::Layouts;
 
@@ -33,7 +34,6 @@ const MOST_DESCRIPTION: u64 = 16 << 20;
 /// A reader does without a longer section.
 const MOST_FEATURE: u64 = 4 << 20;
 
-const TRACE_INDEX: u64 = 18;
 const FIRST_OF_SIMPLEPERF: u64 = 128;
 
 /// A smaller file is judged in about a second.

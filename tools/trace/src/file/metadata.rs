@@ -60,6 +60,7 @@ pub struct Source {
 }
 
 /// What a recording says of its trace units.
+#[derive(Clone)]
 pub struct Metadata {
     /// That of the events which make the trace.
     pub pmu: u32,
@@ -84,6 +85,23 @@ impl Metadata {
             Some((cpu, Source { unit, sink }))
         };
         self.units.iter().filter_map(source).collect()
+    }
+
+    /// What [`parse`](Self::parse) takes, in the newest version.
+    pub(super) fn words(&self) -> Vec<u64> {
+        let pmu_and_cpus = (u64::from(self.pmu) << 32) | self.units.len() as u64;
+        let mut words = vec![CORESIGHT.into(), 2, pmu_and_cpus, self.snapshot.into()];
+        for (&cpu, unit) in &self.units {
+            // No decoder looks at TRCAUTHSTATUS, which follows the IDs.
+            let mut registers =
+                [&[unit.configr, unit.trace_id.into()], &unit.idr[..], &[0]].concat();
+            registers.extend(unit.devarch);
+            registers.push(unit.has_virtual_time.into());
+            let magic = if unit.devarch.is_some() { ETE } else { ETMV4 };
+            words.extend([magic, cpu.into(), registers.len() as u64]);
+            words.extend(registers.into_iter().map(u64::from));
+        }
+        words
     }
 
     pub fn parse(body: &[u8]) -> Result<Self> {

@@ -29,7 +29,7 @@ pub struct Totals {
 pub struct State<'a, T> {
     stack: Stack<'a>,
     /// Present while the stack is in the window.
-    track: Option<T>,
+    pub track: Option<T>,
     pub time: u64,
     /// How its last run ended.
     pub exit: Option<Exit>,

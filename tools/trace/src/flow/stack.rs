@@ -28,6 +28,8 @@ pub trait Sink<'a> {
     fn ran(&mut self, _track: &mut Self::Track, _instructions: u32) {}
     /// The thread has been in the kernel, which is not traced.
     fn absent(&mut self, _track: &mut Self::Track, _times: Range<u64>, _cause: Cause) {}
+    /// The thread's trace ends, with `transfer`. Its stack is closed next.
+    fn end(&mut self, _track: &mut Self::Track, _transfer: Transfer) {}
     /// A stack ends, with all its frames.
     fn close(&mut self, track: Self::Track, time: u64);
     /// Trace of a thread is missing, after a stack of it that has been closed.

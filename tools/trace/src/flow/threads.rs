@@ -154,6 +154,9 @@ impl<'a, 's, S: Sink<'a>> Threads<'a, 's, S> {
         );
         let is_over = state.is_exiting || index.is_snapshot;
         let is_cut = last.precedes_loss || index.losses.overlap(state.time..end);
+        if let Some((track, transfer)) = state.track.as_mut().zip(transfer) {
+            self.stage.sink.end(track, transfer);
+        }
         let mut player = Player {
             id,
             state: &mut state,
