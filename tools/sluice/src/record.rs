@@ -133,7 +133,8 @@ pub fn run(options: &Options, show: impl FnOnce(&Summary) -> Result<()>) -> Resu
         Err(error) => say(format_args!("no verdict on {output}: {error:#}")),
     }
     let signal = program.status().and_then(|status| status.signal());
-    if let (Mode::Last(_), Some(signal), false) = (mode, signal, stop.is_asked()) {
+    let has_exit = (summary.flight.as_ref()).is_some_and(|flight| flight.has_exit);
+    if let Some(signal) = signal.filter(|_| has_exit) {
         summary.crash = Some(crash::explain(&options.output, program.pid, signal));
     }
     show(&summary)?;

@@ -38,6 +38,9 @@ pub struct Flight {
     pub old_lost_records: u64,
     /// The thread that called the function of `--on`.
     pub caller: Option<u32>,
+    /// The trace goes on to the end of the program.
+    #[serde(skip)]
+    pub has_exit: bool,
 }
 
 /// Trace that is made while the recorder waits for a CPU overwrites what it is to keep. So it is a
@@ -92,7 +95,7 @@ pub fn record(
         std::process::id()
     ));
     set_prompt(true);
-    let mut awake = time_awake();
+    let (mut awake, mut has_exit) = (time_awake(), false);
     let Range { start: event, end } = loop {
         history.trim()?;
         let reason = stop.wait(None)?;
@@ -101,7 +104,10 @@ pub fn record(
         let now = history.newest + 1;
         match (history.hit, reason) {
             (Some((time, _)), _) => break time..time,
-            (None, Some(End::Exit)) => break now..now,
+            (None, Some(End::Exit)) => {
+                has_exit = true;
+                break now..now;
+            }
             // A signal has no time. It is no older than the last wait, and would have ended a sleep.
             (None, Some(End::Signal)) => {
                 break now.saturating_sub(time_awake().saturating_sub(before))..now
@@ -139,6 +145,7 @@ pub fn record(
         may_have_holes,
         old_lost_records: cut.old_losses,
         caller,
+        has_exit,
     })
 }
 

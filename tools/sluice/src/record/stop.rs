@@ -124,7 +124,7 @@ impl Stop {
         Ok((has(SIGNAL).then_some(End::Signal)).or(has(EXIT).then_some(End::Exit)))
     }
 
-    pub fn is_asked(&self) -> bool {
+    fn is_asked(&self) -> bool {
         self.is_asked.load(Relaxed)
     }
 
