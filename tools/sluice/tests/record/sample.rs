@@ -53,3 +53,13 @@ fn it_does_not_fall_into_step_with_a_loop() {
         );
     }
 }
+
+#[test]
+fn small_items_do_not_slip_into_the_room_that_is_left() {
+    let mut sample = Sample::new(10_900);
+    for bytes in [1000, 1] {
+        (0..500).for_each(|_| sample.offer(0, bytes as u64, || vec![0; bytes]));
+    }
+    let count = sample.into_items().len();
+    assert!((18..=23).contains(&count), "{count}");
+}
