@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::{ensure, Context, Result};
+use anyhow::{bail, ensure, Context, Result};
 use serde_json::Value;
 use sluice_check::report::Report;
 
@@ -200,7 +200,7 @@ impl<'a> Shell<'a> {
 
     /// Records with `line`, which must lead to a finding with one of `ids`. Returns its cure.
     fn provoke(&self, ids: &str, line: &str) -> Result<String> {
-        self.run(line)?;
+        fs::write(&self.watch.output, self.run(line)?)?;
         let report = self.run(&format!("{} --json report; true", self.sluice))?;
         let report: Value = serde_json::from_str(&report)?;
         let mut found = ids
@@ -222,6 +222,10 @@ impl<'a> Shell<'a> {
         let line = self.with_own_program(line_of(cure)?);
         fs::write(&self.watch.output, self.run(&line)?)?;
         self.run(&format!("{} report --strict >&2", self.sluice))?;
+        self.check()
+    }
+
+    fn check(&self) -> Result<Report> {
         let data = self.rig.new_file("data");
         fs::copy(self.directory.join("perf.data"), &data)?;
         let checked = self.rig.check(&data, &self.watch.output, &[])?;
@@ -329,8 +333,16 @@ fn missing_trace(rig: &Rig) -> Result<()> {
     skip_unless(!rig.sink.is_per_cpu(), "needs a shared sink")?;
     let workload = Workload::of(8 * SMALL_RING).walkers(rig.cpus.len() as u64);
     let shell = Shell::new(rig, ROOT, &workload.with("--spread"))?;
-    // The stock driver drops a capture or repeats it, depending on which source stops last.
-    detached(rig, || shell.follow("missing_trace|backward_time", PLAIN))
+    // The stock driver drops a capture, repeats it or is lucky, depending on when the sources stop.
+    detached(rig, || {
+        for _ in 0..20 {
+            match shell.provoke("missing_trace|backward_time", PLAIN) {
+                Ok(cure) => return shell.expect_cured(&cure),
+                Err(error) => ensure!(shell.check()?.is_flawless(), error),
+            }
+        }
+        bail!("the stock driver has lost nothing")
+    })
 }
 
 /// The checker does not decode the kernel, so this looks for a system call's function as well.
