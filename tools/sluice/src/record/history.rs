@@ -147,7 +147,7 @@ impl History {
             let size = aux_of(&record).map_or(0, |aux| aux.size);
             (self.bytes, self.has_dropped) = (self.bytes - size, self.has_dropped || size > 0);
             self.old_losses += lost_by(&record);
-            self.past.add(&record)?;
+            self.past.add(record)?;
         }
         Ok(())
     }

@@ -2,10 +2,14 @@
 
 //! The threads and the code that the records so far leave, in memory that does not grow with time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 use anyhow::Result;
 use sluice_trace::file::{Event, Mapping, Record, Task};
+
+/// In nanoseconds. A sink ends a record after about half of this.
+const LONGEST_RECORD: u64 = 200_000_000;
+const MOST_CHANGES: usize = 64 << 10;
 
 #[derive(Default)]
 struct Process {
@@ -44,11 +48,27 @@ impl Process {
 #[derive(Default)]
 pub struct Past {
     processes: BTreeMap<u32, Process>,
+    /// What has changed since. The trace that is kept may have begun before some of it.
+    changes: VecDeque<Record>,
 }
 
 impl Past {
     /// Takes the records in the order of their times.
-    pub fn add(&mut self, record: &Record) -> Result<()> {
+    pub fn add(&mut self, record: Record) -> Result<()> {
+        use Event::{Created, Exited, Mapped, Named};
+        let horizon = record.time().saturating_sub(LONGEST_RECORD);
+        if let Some(Named(..) | Created { .. } | Exited(..) | Mapped(..)) = record.event()? {
+            self.changes.push_back(record);
+        }
+        let old = self
+            .changes
+            .partition_point(|change| change.time() <= horizon);
+        let old = old.max(self.changes.len().saturating_sub(MOST_CHANGES));
+        let old = Vec::from_iter(self.changes.drain(..old));
+        old.iter().try_for_each(|change| self.apply(change))
+    }
+
+    fn apply(&mut self, record: &Record) -> Result<()> {
         match record.event()? {
             Some(Event::Named(task, name)) => {
                 let process = self.processes.entry(task.pid).or_default();
@@ -89,7 +109,7 @@ impl Past {
 
     /// Records that say the same.
     pub fn records(&self) -> impl Iterator<Item = Record> + '_ {
-        self.processes.iter().flat_map(|(&pid, process)| {
+        let settled = self.processes.iter().flat_map(|(&pid, process)| {
             let names = process.threads.iter();
             let names = names.map(move |(&tid, name)| Record::of_name(Task { pid, tid }, name));
             names.chain(
@@ -98,6 +118,7 @@ impl Past {
                     .values()
                     .map(move |code| Record::of_mapping(pid, code)),
             )
-        })
+        });
+        settled.chain(self.changes.iter().cloned())
     }
 }

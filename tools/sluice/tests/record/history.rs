@@ -171,6 +171,9 @@ fn old_threads_and_code_are_remembered_and_dead_ones_are_not() {
         machine.history.trim().unwrap();
     }
     machine.task(EXIT, 0, &[1, 0, 1, 0, 0, 0]);
+    machine.now += 1_000_000_000;
+    // The oldest trace that is kept may be from before this.
+    machine.task(EXIT, 1, &[2, 0, 2, 0, 0, 0]);
     (0..20).for_each(|_| machine.commit(0, 2, 4096));
     let describe = |record: &Record| match record.event().unwrap() {
         Some(Event::Named(task, name)) => Some(format!("{} {}", task.pid, name.text)),
@@ -197,7 +200,8 @@ fn old_threads_and_code_are_remembered_and_dead_ones_are_not() {
             "2 server",
             "2 1000..2000 0 /old",
             "2 2000..3000 0 /new",
-            "2 3000..9000 2000 /old"
+            "2 3000..9000 2000 /old",
+            "another"
         ]
     );
 }

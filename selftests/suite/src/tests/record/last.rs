@@ -34,6 +34,7 @@ pub fn tests() -> Vec<Test> {
         Test::new("record.last.stock_perf", stock_perf),
         Test::new("record.last.library_function", library_function),
         Test::new("record.last.attached", attached),
+        Test::new("record.last.many_processes", many_processes),
         Test::new("record.last.hot_function", hot_function),
     ]
 }
@@ -192,5 +193,16 @@ fn hot_function(rig: &Rig) -> Result<()> {
     Shell::new(rig, NOBODY)?
         .run(line)?
         .expect(0, &words)
+        .map(drop)
+}
+
+/// The cut falls between some process's fork and its exec.
+fn many_processes(rig: &Rig) -> Result<()> {
+    let line = "for size in $(seq 64 3 100); do \
+                $SLUICE record --last ${size}K sh -c 'for i in $(seq 20); do /bin/true; done' && \
+                $SLUICE report --strict >&2 || exit; done";
+    Shell::new(rig, NOBODY)?
+        .run(line)?
+        .expect(0, &["complete"])
         .map(drop)
 }
