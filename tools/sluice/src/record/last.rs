@@ -23,8 +23,8 @@ use super::{say, Output, Session, Stop};
 const COMMIT_TIMEOUT: Duration = Duration::from_millis(150);
 const COMMIT_PERIOD: Duration = Duration::from_micros(100);
 
-/// Under the scheduler's own on any machine, and yet enough to stop all the events.
-const SHORT_SLICE_NS: u64 = 600_000;
+/// Under the scheduler's own on two CPUs or more, and yet enough to stop all the events.
+const SHORT_SLICE: Duration = Duration::from_millis(1);
 
 #[derive(Serialize)]
 pub struct Flight {
@@ -57,7 +57,11 @@ fn set_prompt(is_prompt: bool) {
         }
     };
     if !(is_prompt && set(libc::SCHED_FIFO, 1, 0)) {
-        set(libc::SCHED_OTHER, 0, SHORT_SLICE_NS * u64::from(is_prompt));
+        set(
+            libc::SCHED_OTHER,
+            0,
+            SHORT_SLICE.as_nanos() as u64 * u64::from(is_prompt),
+        );
     }
 }
 
@@ -122,7 +126,10 @@ pub fn record(
         session.machine.has_one_sink() || history.has_shared_sink(),
     );
     while is_shared && !history.reaches(end) && start.elapsed() < COMMIT_TIMEOUT {
-        sleep(COMMIT_PERIOD);
+        // While the trace is fast, another wait for a CPU would take longer than the commits.
+        if start.elapsed() > SHORT_SLICE {
+            sleep(COMMIT_PERIOD);
+        }
         read(session, &mut history)?;
     }
     session.stop()?;

@@ -42,11 +42,15 @@ pub fn tests() -> Vec<Test> {
 fn tries(rig: &Rig, threads_per_cpu: u64, nap: &str) -> Result<()> {
     let threads = (threads_per_cpu * rig.cpus.len() as u64).max(1);
     let mut random = fastrand::Rng::with_seed(rig.options.seed);
-    let mut least = u64::MAX;
+    let (mut least, mut failures) = (u64::MAX, 0);
     for (number, (ending, options, status)) in (0..rig.options.tries).zip(ENDINGS.iter().cycle()) {
-        // A user's rings then have twice the size, and are overwritten.
         let shell = Shell::new(rig, [NOBODY, ROOT][number % 2])?;
-        let limit = 2 * SIZE * rig.cpus.len() as u64 / KIB;
+        // Where the program ends, a user's rings have only twice the size, so that they are
+        // overwritten. Where it runs on, the user has the usual limit.
+        let limit = match status {
+            0 => 8 * KIB,
+            _ => 2 * SIZE * rig.cpus.len() as u64 / KIB,
+        };
         let requests = random.u64(4 * SIZE..6 * SIZE) / REQUEST_BYTES / threads;
         let line = format!(
             "ulimit -c 0 -l {limit}; $SLUICE --json record --last {SIZE} {options} -- \
@@ -58,12 +62,21 @@ fn tries(rig: &Rig, threads_per_cpu: u64, nap: &str) -> Result<()> {
             ensure!(summary["crash"].is_null() == (*status < 128), "{summary}");
             summary["last"]["kept_bytes"].as_u64().context("no size")
         };
-        least = least.min(attempt().with_context(|| format!("try {number}: {line}"))?);
+        let outcome = attempt();
+        shell.run("rm perf.data")?;
+        match outcome {
+            Ok(bytes) => least = least.min(bytes),
+            Err(error) => {
+                note(format!("try {number}: {line}: {error:#}"));
+                failures += 1;
+            }
+        }
     }
     note(format!(
         "{} tries, of which the shortest kept {least} bytes",
         rig.options.tries
     ));
+    ensure!(failures == 0, "{failures} have failed");
     Ok(())
 }
 
@@ -92,7 +105,7 @@ fn judge(shell: &Shell, summary: &Value, requests: u64) -> Result<()> {
     let export = export.expect(0, &[])?.summary()?;
     ensure!(export["gaps"] == 0, "{export}");
     let timeline = fs::read(shell.rig.scratch().join("timeline"))?;
-    shell.run("rm timeline perf.data")?;
+    shell.run("rm timeline")?;
     let letter = |stack: &[String]| match stack[stack.len() - 1].as_str() {
         "zero" => "0",
         "one" => "1",
