@@ -6,6 +6,7 @@ mod folded;
 mod llvm;
 mod output;
 mod perfetto;
+mod spool;
 mod warnings;
 
 use std::env;
@@ -123,7 +124,9 @@ fn write(options: &Options, finder: Finder, output: &Output) -> Result<Summary> 
         around: options.around.as_deref().map(|name| (name, span)),
     };
     let totals = match (options.format, &options.binary) {
-        (Format::Perfetto, _) => perfetto::write(&recording, selection, output.draft()),
+        (Format::Perfetto, _) => spool::through(output.draft(), |spool| {
+            perfetto::write(&recording, selection, spool)
+        }),
         (Format::Folded, _) => folded::write(&recording, selection, output.draft()),
         (Format::Llvm, Some(binary)) => {
             llvm::write(&recording, options.tid, binary, &finder, output.draft())

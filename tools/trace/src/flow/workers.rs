@@ -15,6 +15,9 @@ use super::Recording;
 /// The one thread that takes the results keeps up with no more.
 const MOST_WORKERS: usize = 4;
 
+/// How many batches may be under way. The calls of one can take 16 MiB.
+const DEPTH: usize = 12;
+
 /// Small pieces go to a worker together, until they have this many bytes.
 const BATCH_SIZE: usize = 12 << 10;
 /// What a piece costs beside its bytes.
@@ -30,28 +33,25 @@ pub fn map<S, T: Send>(
     let workers = thread::available_parallelism()
         .map_or(1, usize::from)
         .min(MOST_WORKERS);
-    let mut pieces = Pieces::new(recording);
+    let (mut pieces, work) = (Pieces::new(recording), &work);
     thread::scope(|scope| {
         let (jobs, queue) = unbounded::<(Vec<Item>, Sender<Result<Vec<T>>>)>();
-        for _ in 0..workers {
-            let (queue, start, work) = (queue.clone(), &start, &work);
+        let run = move |state: &mut S, (batch, reply): (Vec<Item>, Sender<_>)| {
+            let results = batch.into_iter().map(|item| work(state, item)).collect();
+            // Nobody listens after an error, or once enough has been seen.
+            let _ = reply.send(results);
+        };
+        for _ in 1..workers {
+            let (queue, start) = (queue.clone(), &start);
             scope.spawn(move || {
                 let mut state = start();
-                for (batch, reply) in queue {
-                    // Nobody listens after an error, or once enough has been seen.
-                    let _ = reply.send(
-                        batch
-                            .into_iter()
-                            .map(|item| work(&mut state, item))
-                            .collect(),
-                    );
-                }
+                queue.into_iter().for_each(|job| run(&mut state, job));
             });
         }
-        drop(queue);
+        let mut state = start();
         let mut replies = VecDeque::new();
         loop {
-            while replies.len() < 2 * workers + 2 {
+            while replies.len() < DEPTH {
                 let batch = next_batch(&mut pieces)?;
                 if batch.is_empty() {
                     break;
@@ -65,6 +65,10 @@ pub fn map<S, T: Send>(
             let Some(reply) = replies.pop_front() else {
                 return Ok(ControlFlow::Continue(()));
             };
+            // This thread is a worker too. One more thread than cores would leave them idle in turn.
+            while let Some(job) = reply.is_empty().then(|| queue.try_recv().ok()).flatten() {
+                run(&mut state, job);
+            }
             for result in reply.recv().context("a decoder has died")?? {
                 if take(result)?.is_break() {
                     return Ok(ControlFlow::Break(()));
