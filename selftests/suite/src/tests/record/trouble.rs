@@ -162,7 +162,9 @@ fn starved(rig: &Rig) -> Result<()> {
 
 fn signals(rig: &Rig) -> Result<()> {
     let shell = Shell::new(rig, ROOT)?;
-    let program = PROGRAM.replace("touch", "sleep 1; touch");
+    let program = PROGRAM
+        .replace("touch", "sleep 1; touch")
+        .replace("INT;", "INT; touch ready;");
     for (signals, status) in [
         ("kill -INT -$!", 0),
         ("kill -HUP $!", 0),
@@ -170,8 +172,8 @@ fn signals(rig: &Rig) -> Result<()> {
         ("kill -INT -$!; sleep 0.3; kill -INT -$!", 130),
     ] {
         let line = format!(
-            "set -m; rm -f perf.data; $SLUICE record {program} & \
-             until test -s perf.data; do sleep 0.01; done; {signals}; wait $!; status=$?; \
+            "set -m; rm -f ready; $SLUICE record {program} & \
+             until test -e ready; do sleep 0.01; done; {signals}; wait $!; status=$?; \
              $SLUICE report >&2; exit $status"
         );
         expect_unharmed(&shell, &line, status, &["perf.data: complete"])?;
