@@ -14,7 +14,7 @@ use std::{fs, thread};
 
 const FORMATS: [&str; 2] = ["folded", "perfetto"];
 /// The best of these counts.
-const TRIES: usize = 3;
+const TRIES: usize = 9;
 
 const PERL: &str =
     r#"-e cs_etm/timestamp=12/u perl -e 'for (1..TURNS) { $h{$_ % 999} = sprintf("%d", $_) }'"#;

@@ -65,7 +65,7 @@ impl Summary {
             writeln!(
                 f,
                 "Only {} of the {} are left, and maybe not the event itself: the rings were \
-                 overwritten before they stopped. Ask for more, or record as root.",
+                 overwritten before they stopped. Raise `ulimit -l`, or record as root.",
                 BinaryBytes(flight.kept_bytes),
                 BinaryBytes(flight.asked_bytes)
             )?;
