@@ -24,7 +24,9 @@ fn word() -> impl Strategy<Value = u64> {
 }
 
 fn judge(file: &[u8]) -> Option<bool> {
-    let report = report_of(file).ok()?;
+    let mut report = report_of(file).ok()?;
+    // The random name of a temporary file can spell what is looked for below.
+    report.file = "perf.data".into();
     let complete = report.complete;
     let text = Text {
         report: &report,
