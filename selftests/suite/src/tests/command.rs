@@ -185,10 +185,12 @@ fn both_ways(rig: &Rig) -> Result<()> {
             sluice(&["detach"], 0)?["changed"] == false,
             "it detached twice"
         );
-        let share = record_and_report(rig, FINDING)?.report.decoded.share();
+        // What it keeps need not be of the walk.
+        let report = record_and_report(rig, FINDING)?.report;
+        let (bytes, share) = (report.records.bytes, report.decoded.share());
         ensure!(
-            share > 0.0 && share < 1.0,
-            "the stock driver kept a share of {share}"
+            bytes > 0 && share < 1.0,
+            "the stock driver kept {bytes} bytes, and a share of {share}"
         );
         Ok(())
     })?;
