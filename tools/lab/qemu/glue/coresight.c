@@ -15,6 +15,7 @@
 #include "qemu/error-report.h"
 #include "qemu/main-loop.h"
 #include "qemu/timer.h"
+#include "system/cpu-timers.h"
 #include "system/device_tree.h"
 #include "system/reset.h"
 #include <libfdt.h>
@@ -23,6 +24,8 @@
 #include "coresight-clock.h"
 #include "coresight-cpu.h"
 #include "coresight-model.h"
+
+#define BRANCHES_PER_TIMER_CHECK 64
 
 static char *board_option, *model_option, *timing_option, *faults_option;
 
@@ -36,10 +39,28 @@ static GSList *wanted_instructions, *costly_instructions;
 static DeviceState *interrupt_controller;
 static QEMUTimer *wake_timer;
 
+/*
+ * QEMU's timer thread may have to wait milliseconds for a core of the host. A
+ * real CPU does not run on for that long once its timer is due.
+ */
+static void run_overdue_timers(void)
+{
+    static __thread unsigned branches;
+
+    if (++branches % BRANCHES_PER_TIMER_CHECK == 0 &&
+        qemu_clock_expired(QEMU_CLOCK_VIRTUAL)) {
+        BQL_LOCK_GUARD();
+        qemu_clock_run_timers(QEMU_CLOCK_VIRTUAL);
+    }
+}
+
 void HELPER(coresight_branch)(CPUARMState *env, uint64_t pc, uint64_t target,
                               uint32_t kind)
 {
     model.branch(board, env_cpu(env)->cpu_index, pc, target, kind);
+    if (!icount_enabled()) {
+        run_overdue_timers();
+    }
 }
 
 void HELPER(coresight_instruction)(CPUARMState *env, uint32_t instruction)
