@@ -91,6 +91,8 @@ void sluice_disable_percpu_irq_everywhere(unsigned long irq, const struct cpumas
 void sluice_call_on_cpu(unsigned int cpu, smp_call_func_t func, void *info);
 bool sluice_in_interrupt(void);
 void sluice_init_hard_irq_work(struct irq_work *work, void (*func)(struct irq_work *));
+bool sluice_irq_work_is_busy(struct irq_work *work);
+unsigned long sluice_irqs_taken(void);
 bool sluice_in_nmi(void);
 bool sluice_fatal_signal_pending(void);
 bool sluice_freezing(void);

@@ -207,7 +207,7 @@ impl<S> Stream<S> {
         let Some(cx) = self.context(env, Caller::Poll) else {
             return;
         };
-        let knows_latency = !cx.is_idle && self.timer.note_poll(entered);
+        let knows_latency = self.timer.note_poll(entered, cx.is_idle) && !cx.is_idle;
         let has_worked = self.sink.catch_up(&cx);
         if cx.event.handle().is_none() {
             self.state = State::Running; // No task waits for a ring that is gone.
@@ -301,9 +301,10 @@ impl<S> Stream<S> {
             *delay = until_low.min(*delay);
         }
         if let (Next::Poll(delay), Caller::Poll) = (&mut next, cx.caller) {
-            // The kernel holds back all timers if one keeps expiring within its own interrupt.
+            // The program gets none of the time that this poll has taken.
             let spent = cx.env.now().saturating_sub(now);
-            *delay = self.timer.min_period().saturating_add(spent).max(*delay);
+            let least = self.timer.min_period(cx.is_idle).saturating_add(spent);
+            *delay = least.max(*delay);
         }
         self.timer.set(cx.env, now, level.pending(), next);
     }
@@ -327,7 +328,7 @@ impl<S> Stream<S> {
             return;
         }
         let (size, rate, max_rate) = (cx.ring.size, self.timer.rate, cx.settings.max_rate());
-        let enough = budget::ring_for(max_rate, self.timer.min_period());
+        let enough = budget::ring_for(max_rate, self.timer.min_period(false));
         if enough > size && cx.session.pace_logged.set() {
             cx.env.log(Advice::RingTooSmall { size, enough });
         } else if knows_rate && budget::outruns(rate, max_rate) && cx.session.pace_logged.set() {

@@ -24,6 +24,8 @@ pub(crate) struct Timer {
     armed: Armed,
     /// The time from the timer's expiry to its handler.
     latency: Nanos,
+    /// The same on an idle CPU. That may have to wake first, so it must not set a task's pace.
+    idle_latency: Nanos,
     /// When the timer was last set, and how many bytes were pending then.
     last: (Nanos, usize),
     /// The recent rate in MB/s. It outlasts a stop, since the same program often comes back.
@@ -31,24 +33,32 @@ pub(crate) struct Timer {
 }
 
 impl Timer {
-    /// Notes that a poll began at `now`, on a CPU that was not asleep.
+    /// Notes that a poll began at `now`.
     ///
     /// The estimate falls at once and rises slowly, so a few spells with interrupts off are not
     /// taken for a slow CPU. Returns whether it has caught up.
-    pub(crate) fn note_poll(&mut self, now: Nanos) -> bool {
-        let (Armed::ToPoll(expiry), old) = (self.armed, self.latency) else {
+    pub(crate) fn note_poll(&mut self, now: Nanos, is_idle: bool) -> bool {
+        let latency = match is_idle {
+            true => &mut self.idle_latency,
+            false => &mut self.latency,
+        };
+        let (Armed::ToPoll(expiry), old) = (self.armed, *latency) else {
             return false;
         };
         now.checked_sub(expiry).is_some_and(|lateness| {
-            self.latency = lateness.min(old.saturating_add((old / 32).max(LATENCY_STEP)));
-            self.latency == lateness
+            *latency = lateness.min(old.saturating_add((old / 32).max(LATENCY_STEP)));
+            *latency == lateness
         })
     }
 
     /// Returns the shortest period that lets the interrupted code run. The way out of an interrupt
     /// is about as long as the way in, so this leaves it about half of the CPU.
-    pub(crate) fn min_period(&self) -> Nanos {
-        self.latency.saturating_mul(4).max(MIN_PERIOD)
+    pub(crate) fn min_period(&self, is_idle: bool) -> Nanos {
+        let latency = match is_idle {
+            true => self.idle_latency.max(self.latency),
+            false => self.latency,
+        };
+        latency.saturating_mul(4).max(MIN_PERIOD)
     }
 
     /// Notes that the chunk has grown to `pending` at `now`. Returns whether a period has ended.

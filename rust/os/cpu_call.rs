@@ -8,7 +8,7 @@
 use super::{
     compat::{synchronize_rcu, AtomicFlag, HRTIMER_NORESTART},
     ffi,
-    hrtimer::{CLOCK, MODE},
+    hrtimer::RawTimer,
     irqs_off::IrqsOff,
 };
 use core::ops::Deref;
@@ -17,7 +17,7 @@ use kernel::{
     cpu::{nr_cpu_ids, CpuId},
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Full, Relaxed},
+        atomic::{Acquire, Full, Relaxed},
         Arc, UniqueArc,
     },
     types::Opaque,
@@ -36,13 +36,11 @@ pub(crate) trait Handler: Send + Sync + Sized + 'static {
 #[repr(C, align(128))]
 struct CallData {
     ipi: Opaque<ffi::__call_single_data>,
-    timer: Opaque<ffi::hrtimer>,
+    timer: RawTimer,
     /// Set by whoever may submit `ipi`, until its callback starts.
     ipi_pending: AtomicFlag,
-    /// Set while `timer` must be left alone. `work` then starts it, for `deferred_ns` unless that is 0.
+    /// Set while `timer` must be left alone.
     is_deferring: AtomicFlag,
-    deferred_ns: Atomic<u64>,
-    work: Opaque<ffi::irq_work>,
     /// Calls [`Handler::task_arrived`] of `owner`.
     task_arrived: unsafe fn(*const c_void),
     cpu: u32,
@@ -52,28 +50,9 @@ struct CallData {
 
 impl CallData {
     fn start_timer(&self, expiry_ns: u64) {
-        let is_deferring = self.is_deferring.load(Relaxed);
-        (self.deferred_ns).store(if is_deferring { expiry_ns } else { 0 }, Relaxed);
-        let expiry = i64::try_from(expiry_ns).unwrap_or(i64::MAX);
-        // SAFETY: Both are set up, and their owner waits for them. Starting the timer from its own
-        // callback is allowed, since that does not ask for a restart.
-        unsafe {
-            match is_deferring {
-                true => _ = ffi::irq_work_queue(self.work.get()),
-                false => ffi::hrtimer_start_range_ns(self.timer.get(), expiry, 0, MODE),
-            }
-        }
-    }
-
-    /// # Safety
-    ///
-    /// Only as the function of the `work` of a slot.
-    unsafe extern "C" fn start_deferred_timer(work: *mut ffi::irq_work) {
-        // SAFETY: The work is that of a slot, which `drop` keeps until this has returned.
-        let slot = unsafe { &*container_of!(Opaque::cast_from(work), Self, work) };
-        match slot.deferred_ns.load(Relaxed) {
-            0 => {}
-            expiry_ns => slot.start_timer(expiry_ns),
+        match self.is_deferring.load(Relaxed) {
+            true => self.timer.start_deferred(expiry_ns),
+            false => self.timer.start(expiry_ns),
         }
     }
 
@@ -120,13 +99,11 @@ impl Calls {
 
     /// Withdraws that request, except in an NMI, which may have interrupted the timer core.
     pub(crate) fn cancel_timer(&self, _irqs_off: &IrqsOff) {
-        // SAFETY: The timer is set up.
-        unsafe {
-            let may_cancel =
-                |slot: &&CallData| !slot.is_deferring.load(Relaxed) && !ffi::sluice_in_nmi();
-            if let Some(slot) = self.own().filter(may_cancel) {
-                ffi::hrtimer_try_to_cancel(slot.timer.get());
-            }
+        // SAFETY: It can be called anywhere.
+        let in_nmi = unsafe { ffi::sluice_in_nmi() };
+        let may_cancel = |slot: &&CallData| !slot.is_deferring.load(Relaxed) && !in_nmi;
+        if let Some(slot) = self.own().filter(may_cancel) {
+            slot.timer.try_cancel();
         }
     }
 
@@ -156,10 +133,7 @@ impl Calls {
         for slot in &self.0 {
             // SAFETY: The CPU is a possible one.
             any |= unsafe { ffi::sluice_unhook(slot.cpu, core::ptr::from_ref(slot).cast()) };
-            // SAFETY: The work is set up.
-            unsafe { ffi::irq_work_sync(slot.work.get()) };
-            // SAFETY: The timer is set up.
-            any |= unsafe { ffi::hrtimer_cancel(slot.timer.get()) } != 0;
+            any |= slot.timer.close();
             while slot.ipi_pending.load(Acquire) {
                 any = true;
                 kernel::processor::cpu_relax();
@@ -183,11 +157,10 @@ impl<T: Handler> WithCalls<T> {
         for cpu in 0..nr_cpu_ids() {
             let slot = CallData {
                 ipi: Opaque::zeroed(),
-                timer: Opaque::zeroed(),
+                // SAFETY: It is set up below or never used, and `drop` closes it.
+                timer: unsafe { RawTimer::new() },
                 ipi_pending: AtomicFlag::new(false),
                 is_deferring: AtomicFlag::new(false),
-                deferred_ns: Atomic::new(0),
-                work: Opaque::zeroed(),
                 task_arrived: Self::task_arrived,
                 cpu,
                 owner: place.as_ptr().cast(),
@@ -199,11 +172,7 @@ impl<T: Handler> WithCalls<T> {
             unsafe {
                 (*slot.ipi.get()).func = Some(Self::ipi_arrived);
                 (*slot.ipi.get()).info = core::ptr::from_ref(slot).cast_mut().cast();
-                ffi::hrtimer_setup(slot.timer.get(), Some(Self::timer_expired), CLOCK, MODE);
-                ffi::sluice_init_hard_irq_work(
-                    slot.work.get(),
-                    Some(CallData::start_deferred_timer),
-                );
+                slot.timer.setup(Self::timer_expired);
             }
         }
         // INVARIANT: The slots were set up above, and this is where they expect their owner.
@@ -244,11 +213,12 @@ impl<T: Handler> WithCalls<T> {
         // SAFETY: The timer is that of a slot, which `drop` keeps until this has returned. Hard
         // timers run with interrupts off.
         unsafe {
-            let slot = &*container_of!(Opaque::cast_from(timer), CallData, timer);
-            match slot.cpu == CpuId::current().as_u32() {
-                true => Self::call(slot),
+            let slot = &*container_of!(RawTimer::from_raw(timer), CallData, timer);
+            if slot.cpu != CpuId::current().as_u32() {
                 // It moved here when its CPU went offline, and that may be back.
-                false => slot.send_ipi(),
+                slot.send_ipi();
+            } else if IrqsOff::assume(|irqs_off| slot.timer.admit(irqs_off)) {
+                Self::call(slot);
             }
         }
         HRTIMER_NORESTART

@@ -8,6 +8,7 @@
 #include <linux/clk.h>
 #include <linux/freezer.h>
 #include <linux/irq.h>
+#include <linux/kernel_stat.h>
 #include <linux/kmemleak.h>
 #include <linux/kvm_host.h>
 #include <linux/module.h>
@@ -307,6 +308,16 @@ bool sluice_in_interrupt(void)
 void sluice_init_hard_irq_work(struct irq_work *work, void (*func)(struct irq_work *))
 {
 	*work = IRQ_WORK_INIT_HARD(func);
+}
+
+bool sluice_irq_work_is_busy(struct irq_work *work)
+{
+	return irq_work_is_busy(work);
+}
+
+unsigned long sluice_irqs_taken(void)
+{
+	return kstat_cpu_irqs_sum(smp_processor_id());
 }
 
 bool sluice_in_nmi(void)

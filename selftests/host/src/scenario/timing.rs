@@ -85,6 +85,23 @@ fn an_idle_cpu_is_left_alone_and_a_task_that_wakes_there_is_not() {
 }
 
 #[test]
+fn an_idle_cpu_too_slow_for_the_period_gets_out_of_its_interrupts() {
+    let setup = Setup {
+        mode: Mode::CpuWide,
+        latency: 20 * MICROSECOND,
+        ..on(full_size(false), MIB)
+    };
+    let steps = [
+        (Set(Setting::DrainPeriodUs, 10), 0),
+        (run(0, 1, 64), MICROSECOND),
+        (Block { task: 0 }, 200 * MILLISECOND),
+    ];
+    let mut machine = played(setup, &steps);
+    // Each tick is its latency, and four times that for the CPU.
+    assert_eq!(entries(&mut machine, 1, &[(WAIT, 10 * MILLISECOND)]), 100);
+}
+
+#[test]
 fn a_short_run_on_a_trbe_is_one_record_and_no_interrupt() {
     for ring_size in [128 * KIB, 4 * MIB, 16 * MIB] {
         let mut machine = played(on(TRBE, ring_size), &[(run(0, 0, 0), 0)]);
