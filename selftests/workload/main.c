@@ -104,9 +104,9 @@ static uint64_t now_ns(void)
 }
 
 /* Keeps the CPU, so the source stays enabled, yet makes almost no user trace. */
-static void stay_quiet(void)
+static void stay_quiet(uint64_t us)
 {
-	uint64_t end = now_ns() + options.quiet_us * 1000ULL;
+	uint64_t end = now_ns() + us * 1000;
 	char noise[16384];
 
 	while (now_ns() < end)
@@ -204,6 +204,8 @@ static void walk_rounds(uint32_t index)
 	uint64_t start = now_ns();
 
 	self->tid = gettid();
+	if (options.stagger_us)
+		stay_quiet((index + 1ULL) * options.stagger_us);
 	if (options.spread)
 		move_to_nth_cpu(index);
 	for (uint32_t round = 0; round < options.rounds; round++) {
@@ -212,7 +214,7 @@ static void walk_rounds(uint32_t index)
 		if (options.sleep_us)
 			doze();
 		if (options.quiet_us)
-			stay_quiet();
+			stay_quiet(options.quiet_us);
 		while (options.ping_pong && interrupted(sem_wait(&self->turn), "wait for a turn"))
 			;
 		walk_round(self, round);

@@ -24,6 +24,7 @@ static const struct setting {
 	{ "filler", &options.filler, 0, WALK_MAX_FILLER, "NOPs in each step, to thin the trace (0)" },
 	{ "quiet-us", &options.quiet_us, 0, UINT32_MAX, "stay busy in the kernel before each round" },
 	{ "sleep-us", &options.sleep_us, 0, UINT32_MAX, "sleep before each round" },
+	{ "stagger-us", &options.stagger_us, 0, UINT32_MAX, "stay busy at first, so that walkers start this far apart" },
 	{ "writers", &options.writers, 0, MAX_WALKERS, "more threads, each in one endless write to --fifo" },
 	{ "barriers", &options.barriers, 0, 0, "fill with DSBs, which take longer than NOPs" },
 	{ "far", &options.far, 0, 0, "call distant addresses, for the densest trace" },
@@ -43,10 +44,10 @@ static void print_help(void)
 	puts("Usage: sluice_workload [OPTION]...\n"
 	     "Runs a known path, then prints the manifest that sluice-check needs.\n");
 	for (const struct setting *s = settings; s < settings + SETTINGS; s++)
-		printf("  --%-9s %-4s  %s\n", s->name, s->max ? "N" : "", s->help);
-	puts("  --progress  FILE  keep each walker's finished rounds there, 32 bits each");
+		printf("  --%-10s %-4s  %s\n", s->name, s->max ? "N" : "", s->help);
+	puts("  --progress   FILE  keep each walker's finished rounds there, 32 bits each");
 	puts("  --self-trace FILE  trace each round of the one walker, and save it there");
-	puts("  --fifo      FILE  the FIFO for --writers");
+	puts("  --fifo       FILE  the FIFO for --writers");
 }
 
 static uint32_t parse_value(const struct setting *setting, const char *text)

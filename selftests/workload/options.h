@@ -7,7 +7,7 @@
 #define MAX_WALKERS 1024
 
 struct options {
-	uint32_t seed, walkers, rounds, steps, filler, barriers, quiet_us, sleep_us;
+	uint32_t seed, walkers, rounds, steps, filler, barriers, quiet_us, sleep_us, stagger_us;
 	uint32_t far, fork, spread, migrate, ping_pong, gate, lockstep, mark, writers;
 	const char *progress, *self_trace, *fifo;
 };

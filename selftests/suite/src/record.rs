@@ -16,7 +16,7 @@ use sluice_check::report::Report;
 
 use crate::gaps::Allowance;
 use crate::ktap::note;
-use crate::process::{wait_until, Process, TIMEOUT};
+use crate::process::{output_of, wait_until, Process, TIMEOUT};
 use crate::rig::Rig;
 use crate::sink::{Driver, Stats};
 use crate::system;
@@ -232,6 +232,12 @@ impl<'a> Recording<'a> {
 
     pub fn open_gate(&self) -> Result<()> {
         Ok(self.attached.as_ref().unwrap_or(&self.perf).tell("go")?)
+    }
+
+    /// Leaves perf only idle CPUs. It would otherwise run as soon as it is woken, and may keep up.
+    pub fn demote_reader(&self) -> Result<()> {
+        let reader = self.perf.pid().as_raw_nonzero().to_string();
+        output_of(Command::new("chrt").args(["--idle", "--pid", "0", &reader])).map(drop)
     }
 
     pub fn stop_reader(&self) -> Result<()> {

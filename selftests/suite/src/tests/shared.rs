@@ -106,9 +106,11 @@ fn ping_pong(rig: &Rig) -> Result<()> {
 fn preempted(rig: &Rig) -> Result<()> {
     let workload = ten_times(rig, 2)?.walkers(2).with("--spread");
     let recording = perf().start(rig, &workload)?;
+    // With any driver, a slow machine takes over 100 µs to switch to a traced task.
+    let away_us = if rig.options.allow_gaps { 1000 } else { 100 };
     let hog = Workload::of(1)
         .rounds(1_000_000)
-        .with("--sleep-us=100 --quiet-us=200")
+        .with(format!("--sleep-us={away_us} --quiet-us={}", 2 * away_us))
         .on(&rig.cpus[..1]);
     let (hog, _) = hog.through(["chrt", "--fifo", "1"]).spawn(rig)?;
     hog.tell("go")?;
@@ -122,6 +124,7 @@ fn preempted(rig: &Rig) -> Result<()> {
 fn none_starves(rig: &Rig) -> Result<()> {
     let workload = ten_times(rig, 4)?.walkers(4).rounds(100).with("--spread");
     let recording = perf().start(rig, &workload)?;
+    recording.demote_reader()?;
     recording.open_gate()?;
     let mut progress = Vec::new();
     wait_until("one walker is nearly done", || {

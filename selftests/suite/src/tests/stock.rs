@@ -44,12 +44,14 @@ fn huge_ring(rig: &Rig, options: &str, kernel: bool) -> Result<()> {
         .expect_complete()
 }
 
-/// One CPU has two walkers, and so stops last. The stock ETR driver copies the trace only when its
-/// last user leaves, and of two that leave together neither sees that it is the last. Only CPUs
-/// that run side by side finish in that order, so this is not in the group `stock`.
+/// The walkers move to their CPUs one by one, and end so. The stock ETR driver loses the trace if
+/// its last user leaves just as another joins or leaves. Only CPUs that run side by side keep that
+/// order, so this is not in the group `stock`.
 fn threads(rig: &Rig) -> Result<()> {
     let walkers = rig.cpus.len() as u64 + 1;
-    let workload = Workload::of(2 * MIB).walkers(walkers).with("--spread");
+    let workload = Workload::of(2 * MIB)
+        .walkers(walkers)
+        .with("--spread --stagger-us=200");
     Perf::with_ring(HUGE_RING)
         .record(rig, &workload)?
         .expect_complete()

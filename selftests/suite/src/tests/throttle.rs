@@ -2,7 +2,6 @@
 
 //! A slow reader costs time, not trace.
 
-use std::process::Command;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -10,7 +9,7 @@ use anyhow::{ensure, Result};
 
 use super::{Test, SMALL_RING};
 use crate::ktap::note;
-use crate::process::{output_of, wait_until};
+use crate::process::wait_until;
 use crate::record::{Outcome, Perf, Reader, NOBODY};
 use crate::rig::Rig;
 use crate::system::{self, KernelLog, Setting};
@@ -113,9 +112,7 @@ fn shared_cpu(rig: &Rig) -> Result<Outcome> {
         ..Perf::with_ring(SMALL_RING)
     };
     let recording = perf.start(rig, &fifty_rings())?;
-    // Under full preemption perf would run as soon as it is woken, and so keep up.
-    let reader = recording.perf.pid().as_raw_nonzero().to_string();
-    output_of(Command::new("chrt").args(["--idle", "--pid", "0", &reader]))?;
+    recording.demote_reader()?;
     recording.open_gate()?;
     recording.finish()?.check(&[])
 }
