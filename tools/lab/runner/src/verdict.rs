@@ -7,9 +7,10 @@ use lab_protocol::GUEST_ERROR;
 const VIOLATION: &str = "coresight: violation: ";
 
 /// How the kernel begins a complaint. Most are followed by a panic, which says less.
-const COMPLAINTS: [&str; 15] = [
+const COMPLAINTS: [&str; 16] = [
     "BUG: ",
     "DMA-API: debugging out of memory",
+    "Freezing user space processes failed ",
     "INFO: task ",
     "INFO: trying to register non-static key",
     "Internal error: ",
