@@ -81,21 +81,15 @@ impl Soak<'_> {
     fn record(&mut self) -> Result<()> {
         let rig = self.rig;
         let target = self.pick(&["", "", "", "-a"]);
-        let kernel = self.random.u32(..4) == 0;
-        // On a slow kernel the trace of a switch fills much of a smaller ring's next chunk.
-        let least_ring = match kernel && rig.options.slow_kernel {
-            true => MIB,
-            false => 0,
-        };
         let perf = Perf {
-            kernel,
+            // One trace of a slow kernel can take minutes, which leaves no time for other episodes.
+            kernel: self.random.u32(..4) == 0 && !rig.options.slow_kernel,
             attach: target.is_empty() && self.random.bool(),
             // Only tasks are held for a data ring.
             data_ring: self
                 .pick(&[None, Some(64 * KIB)])
                 .filter(|_| target.is_empty()),
-            ..Perf::with_ring(least_ring.max(self.pick(&[64, 128, 512, 4096]) * KIB))
-                .options(target)
+            ..Perf::with_ring(self.pick(&[64, 128, 512, 4096]) * KIB).options(target)
         };
         let disturbance = self.pick(&[
             "none",
