@@ -358,9 +358,24 @@ fn throttle(cx: &Context<'_, impl Env>, plan: &Plan, page: &UserPage) -> State {
         (_, _, true) => Awaited::Switch,
         _ => return State::Running,
     };
-    let (task, may_wake) = (cx.env.task(), cx.caller == Caller::Poll);
-    match !task.has_user_code_left() || (!task.is_exempt() && cx.env.queue_task_work(may_wake)) {
+    match keep_from_user_code(cx) {
         true => State::Throttled(awaited),
         false => State::Exempt,
+    }
+}
+
+/// Returns false if the current task must not wait, or cannot.
+fn keep_from_user_code(cx: &Context<'_, impl Env>) -> bool {
+    let task = cx.env.task();
+    if !task.has_user_code_left() {
+        true
+    } else if task.is_exempt() {
+        false
+    } else if task.is_signalled {
+        // The kernel runs works until there are none, and only then acts on the signal.
+        cx.env.reschedule();
+        true
+    } else {
+        cx.env.queue_task_work(cx.caller == Caller::Poll)
     }
 }

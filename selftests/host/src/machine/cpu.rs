@@ -219,13 +219,15 @@ impl Cpu for ThisCpu<'_> {
             (core.arriving, core.spins_until) = (true, until.max(core.spins_until));
             true
         } else {
-            world.task(self.id).has_task_work = true;
+            let task = world.task(self.id);
+            assert!(!task.traits.is_signalled, "a new work delays a signal");
+            task.has_task_work = true;
             true
         }
     }
 
     fn reschedule(&self) {
-        self.world().cores[self.id].arriving = true;
+        self.world().cores[self.id].reschedules = true;
     }
 
     fn trace(&self, stat: Stat) {

@@ -96,6 +96,8 @@ impl World {
             Some(Duty::Arrive)
         } else if task.has_task_work || task.is_waiting {
             Some(Duty::TaskWork)
+        } else if core.reschedules {
+            Some(Duty::Arrive)
         } else {
             task.traits.killed.then_some(Duty::Schedule)
         }
@@ -318,13 +320,24 @@ impl ThisCpu<'_> {
             self.start_event();
         }
         let core = &mut self.world().cores[self.id];
-        core.arriving = core.hooked;
+        (core.arriving, core.reschedules) = (core.hooked, false);
     }
 
     fn arrive(&self) {
         self.world().cores[self.id].arriving = false;
+        self.world().cores[self.id].reschedules = false;
         if self.world().cores[self.id].hooked {
             self.enter_running(|stream| stream.task_arrived(self));
+        }
+        self.take_signal();
+    }
+
+    /// The kernel acts on a signal only once the task has no work left.
+    fn take_signal(&self) {
+        let mut world = self.world();
+        if let Some(task) = world.cores[self.id].current {
+            let task = &mut world.tasks[task];
+            task.traits.is_signalled &= task.has_task_work || task.is_waiting;
         }
     }
 
@@ -336,9 +349,11 @@ impl ThisCpu<'_> {
         let answer = std::mem::take(&mut wait.answer);
         let CoroutineResult::Yield(call) = wait.coroutine.resume(answer) else {
             stacks::give_back(slot.take().unwrap().coroutine.into_stack());
-            let task = &mut self.world().tasks[task];
-            // The kernel acts on a signal once the works are done.
-            (task.is_waiting, task.traits.is_signalled) = (false, false);
+            self.world().tasks[task].is_waiting = false;
+            // At worst, a task that is to reschedule does so before the kernel sees its signal.
+            if !self.world().cores[self.id].reschedules {
+                self.take_signal();
+            }
             return;
         };
         let Call::Peek(mut waiter) = call else {

@@ -76,6 +76,8 @@ pub struct Core {
     pub hooked: bool,
     /// It passes through the scheduler's exit before its next user instruction.
     pub arriving: bool,
+    /// The current task passes through the scheduler, at the latest when its works are done.
+    pub reschedules: bool,
     /// It is to switch tasks. With `true`, perf swaps their contexts if it can.
     pub preempt: Option<bool>,
 }
