@@ -128,7 +128,8 @@ impl Comparison {
             *self.decoded.by_cpu.entry(sample.cpu).or_default() += 1;
             thread.follower.step_to(sample.address, sample.cpu);
         } else if !sample.is_kernel() {
-            thread.follower.step_outside();
+            let follows_kernel = previous.is_some_and(|previous| previous.is_kernel());
+            thread.follower.step_outside(follows_kernel);
         }
     }
 

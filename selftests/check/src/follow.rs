@@ -125,10 +125,15 @@ impl Follower {
         self.place_by_last_step();
     }
 
-    /// Takes a user instruction outside the walk.
-    pub fn step_outside(&mut self) {
-        if self.placed && !self.path.is_between_rounds(self.cursor()) {
-            self.invent(1, self.cursor());
+    /// Takes a user instruction outside the walk. Within a round only a signal handler can have
+    /// one, and that is entered from the kernel.
+    pub fn step_outside(&mut self, follows_kernel: bool) {
+        if !self.placed || self.path.is_between_rounds(self.cursor()) {
+            return;
+        }
+        match follows_kernel {
+            true => self.break_off(),
+            false => self.invent(1, self.cursor()),
         }
     }
 

@@ -183,6 +183,24 @@ fn other_user_code_may_run_only_between_rounds() {
 }
 
 #[test]
+fn a_signal_handler_may_follow_kernel_code_anywhere() {
+    const KERNEL: u64 = 0xffff_8000_8001_0000;
+    const HANDLER: u64 = 0x50_0000;
+    let with = |addresses: &[u64]| {
+        let mut samples = stretch(0, 0..END);
+        let before = samples[499];
+        let detour = addresses
+            .iter()
+            .map(|&address| Sample { address, ..before });
+        samples.splice(500..500, detour);
+        compare(samples).verdict()
+    };
+    let handled = [KERNEL, HANDLER, HANDLER + 4, KERNEL];
+    assert_eq!(with(&handled), Verdict::Complete);
+    assert_eq!(with(&[HANDLER, KERNEL]), Verdict::Invented);
+}
+
+#[test]
 fn time_is_compared_on_each_cpu() {
     let mut samples = stretch(0, 0..5);
     for (sample, (cpu, time)) in samples

@@ -81,7 +81,7 @@ impl Soak<'_> {
     fn record(&mut self) -> Result<()> {
         let rig = self.rig;
         let target = self.pick(&["", "", "", "-a"]);
-        let mut perf = Perf {
+        let perf = Perf {
             // One trace of a slow kernel can take minutes, which leaves no time for other episodes.
             kernel: self.random.u32(..4) == 0 && !rig.options.slow_kernel,
             attach: target.is_empty() && self.random.bool(),
@@ -99,9 +99,6 @@ impl Soak<'_> {
             "settings",
             "stop",
         ]);
-        // Only an attached workload is sent signals. With kernel code traced, no discontinuity sets
-        // their handler apart from the walk, and the checker takes it for an invention.
-        perf.attach &= !(perf.kernel && disturbance == "stop");
         let mut workload = Workload::of(self.random.u64(64..1024) * KIB)
             .walkers(self.random.u64(1..=6))
             .rounds(self.random.u64(1..=16))
