@@ -4,7 +4,8 @@ obj-m := coresight_sluice.o
 coresight_sluice-y := rust/sluice.o rust/os/helpers.o rust/os/trace_events.o rust/os/compat/shims.o
 
 ccflags-y := -I$(src)/include
-CFLAGS_rust/os/helpers.o := -DSLUICE_VERSION='"$(shell $(src)/tools/version)"'
+SLUICE_VERSION ?= $(shell $(src)/tools/version)
+CFLAGS_rust/os/helpers.o := -DSLUICE_VERSION='"$(SLUICE_VERSION)"'
 
 include $(src)/rust/os/compat/probes.mk
 

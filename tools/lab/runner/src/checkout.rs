@@ -52,6 +52,8 @@ pub fn module(paths: &Paths, choice: KernelChoice, scratch: &Scratch) -> Result<
     fs::create_dir_all(&out)?;
     let mut make = kernel.make();
     make.arg("-C").arg(&paths.checkout).arg("module");
+    // With the commit's name in the module, each commit would undo the passes that a plan resumes.
+    make.arg("SLUICE_VERSION=lab");
     for (variable, path) in [("KDIR=", &tree), ("BUILD=", &out)] {
         make.arg(OsString::from_iter([variable.as_ref(), path.as_os_str()]));
     }
