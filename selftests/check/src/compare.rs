@@ -86,6 +86,7 @@ struct Thread {
 /// Its memory grows with the number of gaps, not with the length of the trace.
 pub struct Comparison {
     code: Code,
+    had_signals: bool,
     threads: BTreeMap<i32, Thread>,
     last_on_cpu: BTreeMap<u32, Sample>,
     decoded: Decoded,
@@ -102,6 +103,7 @@ impl Comparison {
         });
         Self {
             code: manifest.code,
+            had_signals: manifest.signals > 0,
             threads: threads.collect(),
             last_on_cpu: BTreeMap::new(),
             decoded: Decoded::default(),
@@ -127,9 +129,13 @@ impl Comparison {
         if in_walk {
             *self.decoded.by_cpu.entry(sample.cpu).or_default() += 1;
             thread.follower.step_to(sample.address, sample.cpu);
-        } else if !sample.is_kernel() {
+        } else if sample.is_kernel() {
+            thread.follower.step_in_kernel();
+        } else {
             let follows_kernel = previous.is_some_and(|previous| previous.is_kernel());
-            thread.follower.step_outside(follows_kernel);
+            thread
+                .follower
+                .step_outside(follows_kernel && self.had_signals);
         }
     }
 

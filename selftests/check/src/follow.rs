@@ -87,6 +87,7 @@ pub struct Follower {
     cpu: u32,
     /// Whether the current segment is the end of the last run. If not, it is in `unplaced`.
     placed: bool,
+    in_handler: bool,
     unplaced: VecDeque<u64>,
     strays: Vec<Stray>,
     coverage: Coverage,
@@ -99,6 +100,7 @@ impl Follower {
             runs: Vec::new(),
             cpu: 0,
             placed: false,
+            in_handler: false,
             unplaced: VecDeque::new(),
             strays: Vec::new(),
             coverage: Coverage {
@@ -112,6 +114,10 @@ impl Follower {
     /// Takes an instruction of the walk.
     pub fn step_to(&mut self, address: u64, cpu: u32) {
         self.cpu = cpu;
+        // A handler returns through the kernel.
+        if std::mem::take(&mut self.in_handler) {
+            self.invent(1, self.cursor());
+        }
         if self.placed {
             let cursor = self.cursor();
             if self.path.address(cursor) == Some(address) {
@@ -125,21 +131,22 @@ impl Follower {
         self.place_by_last_step();
     }
 
-    /// Takes a user instruction outside the walk. Within a round only a signal handler can have
-    /// one, and that is entered from the kernel.
-    pub fn step_outside(&mut self, follows_kernel: bool) {
-        if !self.placed || self.path.is_between_rounds(self.cursor()) {
-            return;
+    /// Takes a user instruction outside the walk. Within a round only a signal handler has those.
+    pub fn step_outside(&mut self, may_start_handler: bool) {
+        if self.placed && !self.path.is_between_rounds(self.cursor()) {
+            self.in_handler |= may_start_handler;
+            self.invent((!self.in_handler).into(), self.cursor());
         }
-        match follows_kernel {
-            true => self.break_off(),
-            false => self.invent(1, self.cursor()),
-        }
+    }
+
+    /// Takes an instruction of the kernel.
+    pub fn step_in_kernel(&mut self) {
+        self.in_handler = false;
     }
 
     /// Ends the current segment.
     pub fn break_off(&mut self) {
-        self.placed = false;
+        (self.placed, self.in_handler) = (false, false);
         if self.unplaced.is_empty() {
             return;
         }

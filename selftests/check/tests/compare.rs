@@ -186,18 +186,27 @@ fn other_user_code_may_run_only_between_rounds() {
 fn a_signal_handler_may_follow_kernel_code_anywhere() {
     const KERNEL: u64 = 0xffff_8000_8001_0000;
     const HANDLER: u64 = 0x50_0000;
-    let with = |addresses: &[u64]| {
-        let mut samples = stretch(0, 0..END);
+    let verdict = |signals, addresses: &[u64]| {
+        let mut samples = [stretch(0, 0..END), stretch(1, 0..END)].concat();
         let before = samples[499];
         let detour = addresses
             .iter()
             .map(|&address| Sample { address, ..before });
         samples.splice(500..500, detour);
-        compare(samples).verdict()
+        let mut comparison = Comparison::new(&Manifest {
+            signals,
+            ..manifest()
+        });
+        for sample in samples {
+            comparison.add(sample);
+        }
+        comparison.finish().verdict()
     };
     let handled = [KERNEL, HANDLER, HANDLER + 4, KERNEL];
-    assert_eq!(with(&handled), Verdict::Complete);
-    assert_eq!(with(&[HANDLER, KERNEL]), Verdict::Invented);
+    assert_eq!(verdict(1, &handled), Verdict::Complete);
+    assert_eq!(verdict(0, &handled), Verdict::Invented);
+    assert_eq!(verdict(1, &[HANDLER, KERNEL]), Verdict::Invented);
+    assert_eq!(verdict(1, &[KERNEL, HANDLER]), Verdict::Invented);
 }
 
 #[test]
