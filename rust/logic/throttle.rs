@@ -86,12 +86,13 @@ impl Waiter {
             return false;
         };
         let task = env.task();
-        // Another session's event may have taken over. That has queued a work of its own.
+        // Another session's event may have taken over. That keeps the task by itself.
         if !core::ptr::eq(cx.session, session) || !task.has_user_code_left() {
             return false;
         }
         if task.is_signalled {
-            // The kernel acts on the signal, and the hook queues a new work before any user code.
+            // The signal may be newer than the poll. The kernel acts on it, and the hook queues a
+            // new work before any user code.
             env.reschedule();
             return false;
         }
