@@ -350,7 +350,11 @@ fn kernel_as_guest(rig: &Rig) -> Result<()> {
     skip_unless(!rig.sink.is_per_cpu(), "needs a kernel at EL1")?;
     let line = "perf record -e cs_etm// --per-thread PROGRAM";
     let shell = Shell::new(rig, ROOT, &Workload::of(SMALL_RING / 8))?;
-    let cure = shell.provoke("kernel_as_guest", line)?;
+    let mut cure = shell.provoke("kernel_as_guest", line)?;
+    if rig.options.slow_kernel {
+        // Kernel code is never throttled, and this kernel's trace exceeds the default ring.
+        cure = cure.replace(" -- ", " -m ,32M -- ");
+    }
     ensure!(
         shell.count(SYMBOLS, SYSTEM_CALL)? == 0,
         "perf decodes it as it is"
@@ -456,7 +460,12 @@ fn slow_clock(rig: &Rig) -> Result<()> {
 /// The walk is thinned until it fits the bus, but for perf's default timestamps.
 fn source_overflow(rig: &Rig) -> Result<()> {
     skip_unless(rig.options.fit_bus, "needs a bus with a limit")?;
-    let workload = Workload::of(4 * SMALL_RING).walkers(rig.cpus.len() as u64);
+    // The threads must run together, and a slow kernel takes long to start or wake each.
+    let (bytes, line) = match rig.options.slow_kernel {
+        true => (64 * SMALL_RING, "perf record -e cs_etm//u -m ,1M PROGRAM"),
+        false => (4 * SMALL_RING, PLAIN),
+    };
+    let workload = Workload::of(bytes).walkers(rig.cpus.len() as u64);
     let workload = workload.with("--spread").filler(1);
-    Shell::new(rig, NOBODY, &workload)?.follow("source_overflow", PLAIN)
+    Shell::new(rig, NOBODY, &workload)?.follow("source_overflow", line)
 }

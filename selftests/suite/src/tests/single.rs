@@ -31,12 +31,17 @@ pub fn tests() -> Vec<Test> {
     for (rings, options) in [("per_thread", "--per-thread"), ("per_cpu", "")] {
         for (code, kernel) in [("user", false), ("kernel", true)] {
             for (place, placement) in placements {
-                let perf = Perf {
-                    kernel,
-                    ..Perf::with_ring(MIB).options(options)
-                };
                 let name = format!("single.{rings}.{code}.{place}");
-                tests.push(Test::new(name, move |rig| ten_rings(rig, &perf, placement)));
+                tests.push(Test::new(name, move |rig| {
+                    // A slow kernel's own trace makes the whole four times as long.
+                    let is_longer = kernel && rig.options.slow_kernel;
+                    let ring = if is_longer { 4 * MIB } else { MIB };
+                    let perf = Perf {
+                        kernel,
+                        ..Perf::with_ring(ring).options(options)
+                    };
+                    ten_rings(rig, &perf, placement)
+                }));
             }
         }
     }
