@@ -262,9 +262,15 @@ fn record_during_stall(rig: &Rig, options: &str) -> Result<Outcome> {
         .on(&rig.cpus[..1])
         .through(["sh", "-c", &format!("({stall}) 2>&- & exec \"$@\""), "sh"]);
 
-    let recording = Perf::with_ring(256 * KIB)
-        .options(options)
-        .start(rig, &workload)?;
+    let perf = match rig.options.slow_kernel {
+        // There, one read takes as long as a stall, so perf keeps off the walker's CPU.
+        true => Perf {
+            cpu: rig.cpus.last().copied(),
+            ..Perf::with_ring(512 * KIB)
+        },
+        false => Perf::with_ring(256 * KIB),
+    };
+    let recording = perf.options(options).start(rig, &workload)?;
     let mut log = KernelLog::follow()?;
     let mut stall_has = |word| log.has_line_with(&["test_lockup", word]);
     if rig.options.slow_kernel {
