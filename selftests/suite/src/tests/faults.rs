@@ -262,13 +262,16 @@ fn record_during_stall(rig: &Rig, options: &str) -> Result<Outcome> {
         .on(&rig.cpus[..1])
         .through(["sh", "-c", &format!("({stall}) 2>&- & exec \"$@\""), "sh"]);
 
-    let perf = match rig.options.slow_kernel {
-        // There, one read takes as long as a stall, so perf keeps off the walker's CPU.
-        true => Perf {
-            cpu: rig.cpus.last().copied(),
-            ..Perf::with_ring(512 * KIB)
-        },
-        false => Perf::with_ring(256 * KIB),
+    // On a slow kernel one read takes as long as a stall, so perf keeps off the walker's CPU. It
+    // also needs a larger ring, but an ETR must still switch within a stall.
+    let ring = match (rig.options.slow_kernel, rig.sink.is_per_cpu()) {
+        (false, _) => 256 * KIB,
+        (true, false) => 512 * KIB,
+        (true, true) => 2 * MIB,
+    };
+    let perf = Perf {
+        cpu: rig.cpus.last().copied().filter(|_| rig.options.slow_kernel),
+        ..Perf::with_ring(ring)
     };
     let recording = perf.options(options).start(rig, &workload)?;
     let mut log = KernelLog::follow()?;
