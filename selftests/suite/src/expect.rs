@@ -80,8 +80,10 @@ impl Outcome {
                 ("truncated_records", report.records.truncated),
             ] {
                 let counted = self.stats.get(counter)?;
+                // The driver also counts the records for which perf's data ring had no room.
+                let may_be_dropped = report.records.data_ring_overflows > 0;
                 ensure!(
-                    counted == recorded,
+                    counted == recorded || (may_be_dropped && counted > recorded),
                     "stats/{counter} grew by {counted}, not {recorded}"
                 );
             }
