@@ -3,7 +3,7 @@
 //! Tells the user about the sinks that the stock drivers got first, or why there is none for us.
 
 use super::shared::Shared;
-use crate::os::{amba, bus, compat};
+use crate::os::{amba, bus};
 use kernel::{c_str, prelude::*, sync::atomic::Relaxed};
 
 /// The start of a sink's name, and the module that has it.
@@ -21,7 +21,7 @@ pub(crate) fn report(shared: &Shared) {
     for device in buses.iter().flatten().flatten() {
         let children = bus::children(device).unwrap_or_default();
         let named = |prefix: &str| {
-            let mut names = children.iter().map(|child| compat::device_name(child));
+            let mut names = children.iter().map(|child| bus::device_name(child));
             names.find(|name| name.to_bytes().starts_with(prefix.as_bytes()))
         };
         for (prefix, module) in STOCK_SINKS {

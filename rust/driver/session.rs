@@ -3,7 +3,6 @@
 //! A session: the rings that one process has mapped, and the task works that throttle its tasks.
 
 use super::{
-    shared::Shared,
     shared_head::SharedHead,
     sink::{sink_warn, SinkInfo},
     watcher::{RingQueue, WatchedRings},
@@ -24,7 +23,11 @@ use crate::{
         task_work::{self, Pool, Work, Works},
     },
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
 
 /// The streams that a session's tasks run under.
 pub(super) trait Peek: Send + Sync {
@@ -106,32 +109,51 @@ pub(super) fn check(sink: &SinkInfo, ring: Ring, min_size: usize) -> Result {
     Ok(())
 }
 
+/// The module's sessions. One process can have one on each of many ETRs.
+#[pin_data]
+pub(super) struct Sessions {
+    pub(super) hook: Arc<SchedulerHook>,
+    #[pin]
+    list: Mutex<KVec<Arc<SessionData>>>,
+}
+
+impl Sessions {
+    pub(super) fn new() -> Result<Arc<Self>> {
+        let hook = SchedulerHook::new()?;
+        let sessions = pin_init!(Self {
+            hook,
+            list <- new_mutex!(KVec::new()),
+        });
+        Arc::pin_init(sessions, GFP_KERNEL)
+    }
+}
+
 /// Keeps a session going from its first ring to its last.
 pub(super) struct SessionGuard {
     session: Arc<SessionData>,
     ring_count: usize,
     pool: Pool,
-    shared: Arc<Shared>,
+    all: Arc<Sessions>,
     _hook: Hooked,
 }
 
 impl Drop for SessionGuard {
     fn drop(&mut self) {
-        (self.shared.sessions.lock()).retain(|other| !Arc::ptr_eq(other, &self.session));
+        (self.all.list.lock()).retain(|other| !Arc::ptr_eq(other, &self.session));
     }
 }
 
 impl SessionGuard {
     /// Begins a session of the current process, on `streams` that so many `cpus` can use.
     pub(super) fn new(
-        shared: &Arc<Shared>,
+        all: &Arc<Sessions>,
         sink: &SinkInfo,
         streams: Arc<dyn Peek>,
         cpus: usize,
     ) -> Result<Self> {
         let refuse = |error: &Error| sink_warn!(sink, "cannot set up the throttle: {error:?}");
-        let _hook = SchedulerHook::get(&shared.hook).inspect_err(refuse)?;
-        let mut sessions = shared.sessions.lock();
+        let _hook = SchedulerHook::get(&all.hook).inspect_err(refuse)?;
+        let mut sessions = all.list.lock();
         let sibling = sessions.iter().find(|other| other.reader.is_current());
         let session = SessionData {
             rings: sibling.map_or_else(WatchedRings::empty, |other| Ok(other.rings.clone()))?,
@@ -148,7 +170,7 @@ impl SessionGuard {
             session,
             ring_count: 0,
             pool,
-            shared: shared.clone(),
+            all: all.clone(),
             _hook,
         })
     }

@@ -32,7 +32,6 @@ use kernel::{
     new_mutex,
     prelude::*,
     sync::{atomic::Relaxed, Arc, Mutex},
-    time::{delay::fsleep, Delta},
 };
 
 /// A CPU's end of a sink, on the kernel.
@@ -104,10 +103,10 @@ impl<S: CpuSink> Streams<S> {
         let disabled = self.events.disable_cpu_wide();
         self.is_suspending.store(false, Relaxed);
         *self.suspended.lock() = disabled?;
-        self.is_suspended.store(S::IS_OFF_IN_SUSPEND, Relaxed);
-        if self.events.is_tracing_current() {
-            // This is the one task that is not frozen. Its event stops as it sleeps, and is refused.
-            fsleep(Delta::from_millis(1));
+        if S::IS_OFF_IN_SUSPEND {
+            self.is_suspended.store(true, Relaxed);
+            // That leaves the event of this task, which is not frozen, and any without a file.
+            self.events.restart_all();
         }
         Ok(())
     }
@@ -197,7 +196,7 @@ impl<S: CpuSink> cpu_call::Handler for Table<S> {
             match refusal.take() {
                 Some(Refusal::SourceInUse) => sink_warn!(cpu.sink, "this CPU is being traced through sysfs: write 0 to its source's enable_source"),
                 Some(Refusal::ForeignRing) => sink_warn!(cpu.sink, "this sink was busy, claimed, unpowered or out of memory when the ring was mapped: try again, or name a sink, as in cs_etm/@tmc_etr0/"),
-                Some(Refusal::Suspended) => sink_warn!(cpu.sink, "a task cannot be traced while it suspends the system: suspend from outside the recording"),
+                Some(Refusal::Suspended) => sink_warn!(cpu.sink, "a task cannot be traced while it suspends the system, nor a CPU whose two rings were mapped by different processes: suspend from outside the recording, and map both in one"),
                 None => {}
             }
             stream.poll(cpu);

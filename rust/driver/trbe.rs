@@ -137,7 +137,7 @@ impl coresight::SinkOps for TrbeDevice {
             return own.add_ring(&self.sink, (ring, mapping), view);
         }
         let (streams, cpus) = (self.common.streams.clone(), nr_cpu_ids() as usize);
-        let mut guard = SessionGuard::new(&self.common.shared, &self.sink, streams, cpus)?;
+        let mut guard = SessionGuard::new(&self.common.shared.sessions, &self.sink, streams, cpus)?;
         let ring = guard.add_ring(&self.sink, (ring, mapping), view)?;
         sessions.push(guard, GFP_KERNEL)?;
         Ok(ring)

@@ -60,7 +60,7 @@ pub(crate) struct Level {
     /// A switch would have to wait for a CPU that does not answer.
     pub(crate) is_blocked: bool,
     /// It is this CPU's job to look even while it is at rest. One CPU is enough for that.
-    pub(crate) is_watcher: bool,
+    pub(crate) polls_at_rest: bool,
     /// The sink has more for this CPU to do.
     pub(crate) has_work: bool,
     /// The sink has been told that this CPU runs traced code.
@@ -222,7 +222,7 @@ pub(crate) fn plan(ring: &Ring, level: &Level, pace: &Pace, now: Nanos) -> Plan 
         }
         Some(period) => both(Next::Poll(period)),
         None if is_guarded => both(Next::AgeOut(until_old)),
-        None if has_irq || until_due == until_old || !level.is_watcher => {
+        None if has_irq || until_due == until_old || !level.polls_at_rest => {
             (Next::Poll(poll), Next::AgeOut(until_old))
         }
         None => (Next::Poll(poll), Next::Poll(until_due)),

@@ -128,7 +128,7 @@ impl<P: TrbePort> TrbeSink<P> {
             irq_at: watermark.filter(|_| !self.irq.is_masked),
             must_switch,
             is_blocked: false,
-            is_watcher: true,
+            polls_at_rest: true,
             copier_room: None,
             has_work: self.irq.can_unmask(),
             is_producing: self.chunk.is_kept,

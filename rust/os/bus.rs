@@ -3,9 +3,11 @@
 //! The devices on a bus, and the data that a driver keeps for one.
 
 use super::{compat::this_module, ffi};
+use core::mem::offset_of;
 use kernel::{
     device::Device,
     error::{from_result, to_result},
+    platform,
     prelude::*,
     sync::{aref::ARef, Arc},
     types::Opaque,
@@ -187,4 +189,21 @@ pub(super) unsafe fn drop_drvdata<T>(device: *mut ffi::device) {
 /// Returns the `struct device` behind `device`.
 pub(super) fn raw(device: &Device) -> *mut ffi::device {
     core::ptr::from_ref(device).cast_mut().cast()
+}
+
+/// Returns the `struct platform_device` behind `device`.
+pub(super) fn raw_platform(device: &platform::Device) -> *mut ffi::platform_device {
+    core::ptr::from_ref(device).cast_mut().cast()
+}
+
+/// Returns the `struct coresight_device` that `device` is part of, if it is on that bus.
+pub(super) fn csdev(device: &Device) -> *mut ffi::coresight_device {
+    let offset = offset_of!(ffi::coresight_device, dev);
+    raw(device).wrapping_byte_sub(offset).cast()
+}
+
+/// Returns the name of `device`, which must be of a kind that is never renamed.
+pub(crate) fn device_name(device: &Device) -> &CStr {
+    // SAFETY: The name is terminated, and lives as long as the device.
+    unsafe { CStr::from_char_ptr(ffi::sluice_dev_name(raw(device))) }
 }

@@ -9,10 +9,9 @@
 
 pub(crate) mod cpu_pm;
 
-use super::{bus, ffi};
+use super::ffi;
 use core::mem::transmute_copy;
 use kernel::{
-    device::Device,
     prelude::*,
     sync::{
         atomic::{ordering, Atomic},
@@ -30,12 +29,6 @@ pub(super) const HRTIMER_NORESTART: ffi::hrtimer_restart =
 /// Returns `EOPNOTSUPP`.
 pub(crate) fn eopnotsupp() -> Error {
     Error::from_errno((ffi::EOPNOTSUPP as c_int).wrapping_neg())
-}
-
-/// Returns the name of `device`, which must be of a kind that is never renamed.
-pub(crate) fn device_name(device: &Device) -> &CStr {
-    // SAFETY: The name is terminated, and lives as long as the device.
-    unsafe { CStr::from_char_ptr(ffi::sluice_dev_name(bus::raw(device))) }
 }
 
 /// An atomic boolean.

@@ -6,7 +6,7 @@
 //! then keeps the trace. Only its registers tell: the core has one mode for a link and for a
 //! capture through sysfs.
 
-use super::{ffi, source::csdev};
+use super::{bus::csdev, ffi};
 use crate::logic::hw::tmc::regs::{MODE, MODE_CIRCULAR};
 use kernel::{device::Device, prelude::*, sync::aref::ARef};
 

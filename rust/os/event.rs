@@ -2,7 +2,7 @@
 
 //! The perf event that is running on a CPU: its AUX ring and its source.
 
-use super::{ffi, irqs_off::IrqsOff, percpu::PerCpu, source::Source};
+use super::{ffi, irqs_off::IrqsOff, log, percpu::PerCpu, source::Source};
 use crate::logic::{
     primitives::{self, Event as _},
     record::Flags,
@@ -170,6 +170,8 @@ impl<D> primitives::Event for Event<D> {
                 ffi::perf_aux_output_flag(self.handle, perf_flags(flags) | format);
                 ffi::perf_aux_output_end(self.handle, len);
             }
+        } else if len > 0 {
+            log::warn_once("a record has no handle");
         }
     }
 

@@ -28,7 +28,7 @@ pub(crate) trait Kind: Send + Sync + 'static {
 }
 
 /// Someone who waits for a helper that was not ready.
-pub(crate) trait Waiter: Send + Sync {
+pub(crate) trait Subscriber: Send + Sync {
     /// Called from a workqueue when any such device has been bound.
     fn try_again(&self);
 }
@@ -45,7 +45,7 @@ pub(crate) struct Helpers {
     #[pin]
     reserved: Mutex<KVec<Entry>>,
     #[pin]
-    waiters: Mutex<KVec<Arc<dyn Waiter>>>,
+    subscribers: Mutex<KVec<Arc<dyn Subscriber>>>,
     #[pin]
     work: Work<Self>,
 }
@@ -58,7 +58,7 @@ impl WorkItem for Helpers {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
-        (this.waiters.lock().iter()).for_each(|waiter| waiter.try_again());
+        (this.subscribers.lock().iter()).for_each(|subscriber| subscriber.try_again());
     }
 }
 
@@ -67,19 +67,22 @@ impl Helpers {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let helpers = pin_init!(Self {
             reserved <- new_mutex!(KVec::new()),
-            waiters <- new_mutex!(KVec::new()),
+            subscribers <- new_mutex!(KVec::new()),
             work <- new_work!("sluice_helpers"),
         });
         Arc::pin_init(helpers, GFP_KERNEL)
     }
 
-    /// Calls `waiter` now, and after each late binding until the result is dropped. No two calls
+    /// Calls `subscriber` now, and after each late binding until the result is dropped. No two calls
     /// overlap.
-    pub(crate) fn subscribe(this: &Arc<Self>, waiter: Arc<dyn Waiter>) -> Result<Subscription> {
-        let mut waiters = this.waiters.lock();
-        waiters.push(waiter.clone(), GFP_KERNEL)?;
-        waiter.try_again();
-        Ok(Subscription(this.clone(), waiter))
+    pub(crate) fn subscribe(
+        this: &Arc<Self>,
+        subscriber: Arc<dyn Subscriber>,
+    ) -> Result<Subscription> {
+        let mut subscribers = this.subscribers.lock();
+        subscribers.push(subscriber.clone(), GFP_KERNEL)?;
+        subscriber.try_again();
+        Ok(Subscription(this.clone(), subscriber))
     }
 
     /// Waits for the worker, once the drivers are unregistered.
@@ -95,14 +98,17 @@ impl Helpers {
     }
 }
 
-/// A [`Waiter`] that is being called.
-pub(crate) struct Subscription(Arc<Helpers>, Arc<dyn Waiter>);
+/// A [`Subscriber`] that is being called.
+pub(crate) struct Subscription(Arc<Helpers>, Arc<dyn Subscriber>);
 
 impl Drop for Subscription {
     fn drop(&mut self) {
         let is_other =
             |other: &Arc<_>| !core::ptr::addr_eq(Arc::as_ptr(other), Arc::as_ptr(&self.1));
-        self.0.waiters.lock().retain(|waiter| is_other(waiter));
+        self.0
+            .subscribers
+            .lock()
+            .retain(|subscriber| is_other(subscriber));
     }
 }
 

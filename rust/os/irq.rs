@@ -5,6 +5,7 @@
 //! The `kernel` crate has no per-CPU interrupt, and requests others only on buses that it knows.
 
 use super::{
+    bus,
     compat::{synchronize_rcu, AtomicFlag, IRQ_HANDLED},
     ffi,
     irqs_off::IrqsOff,
@@ -61,10 +62,7 @@ impl Line {
 
     /// Finds the first interrupt of `device`. Fails with `EINVAL` if that is not per-CPU.
     pub(crate) fn per_cpu(device: &platform::Device) -> Result<Self> {
-        let (device, cpus) = (
-            super::platform::raw(device),
-            CpumaskVar::new_zero(GFP_KERNEL)?,
-        );
+        let (device, cpus) = (bus::raw_platform(device), CpumaskVar::new_zero(GFP_KERNEL)?);
         // SAFETY: The device is live, and `cpus` is writable.
         let number = unsafe { ffi::sluice_platform_get_percpu_irq(device, cpus.as_raw()) };
         to_result(number)?;

@@ -17,10 +17,6 @@ use kernel::{
     sync::Arc,
 };
 
-pub(super) fn raw(device: &platform::Device) -> *mut ffi::platform_device {
-    core::ptr::from_ref(device).cast_mut().cast()
-}
-
 /// Probes `device` as the AMBA bus would, which turns on its runtime PM until it is unbound.
 pub(crate) fn probe_as_amba<T: amba::Driver>(
     shared: &Arc<T::Shared>,
@@ -37,7 +33,7 @@ pub(crate) fn probe_as_amba<T: amba::Driver>(
     // SAFETY: This is the device's memory resource.
     let registers = unsafe { Registers::map(device.as_ref(), memory, None) }?;
     // SAFETY: The device is live.
-    let number = unsafe { ffi::platform_get_irq_optional(raw(device), 0) };
+    let number = unsafe { ffi::platform_get_irq_optional(bus::raw_platform(device), 0) };
     let _clocked = registers.power_up()?;
     T::probe(shared, registers, u32::try_from(number).ok().map(Line::new))
 }

@@ -2,8 +2,11 @@
 
 //! The trace units of the CPUs.
 
-use super::{bus, etf::Etf, ffi};
-use core::mem::offset_of;
+use super::{
+    bus::{self, csdev},
+    etf::Etf,
+    ffi,
+};
 use kernel::{device::Device, prelude::*, sync::aref::ARef};
 
 /// The status register of an ETMv4 or an ETE, the only per-CPU sources on arm64.
@@ -13,12 +16,6 @@ const TRCOSLSR: u32 = 0x304;
 const TRCOSLSR_LOCKED: u32 = 1 << 1;
 /// These are 0 if it has no OS lock.
 const TRCOSLSR_MODEL: u32 = 0b1_1001;
-
-/// Returns the `struct coresight_device` that `device` is part of, if it is on that bus.
-pub(super) fn csdev(device: &Device) -> *mut ffi::coresight_device {
-    let offset = offset_of!(ffi::coresight_device, dev);
-    bus::raw(device).wrapping_byte_sub(offset).cast()
-}
 
 /// A per-CPU source.
 ///

@@ -5,7 +5,11 @@
 //! No stock CoreSight driver restores its device after one, so a path must be enabled afresh. That
 //! happens by itself for a task's event, since the task is frozen.
 
-use super::{event::Events, ffi, irqs_off::IrqsOff};
+use super::{
+    event::{Event, Events},
+    ffi,
+    irqs_off::IrqsOff,
+};
 use kernel::{cpu::nr_cpu_ids, prelude::*};
 
 /// Returns whether the suspend that has begun leaves the CPUs online. perf ends a CPU's events when
@@ -68,13 +72,34 @@ unsafe extern "C" fn look<D>(visit: *mut c_void) {
     *found = unsafe { IrqsOff::assume(hold) };
 }
 
+/// # Safety
+///
+/// Only as a cross-CPU call that is waited for, with the address of an [`Events`].
+unsafe extern "C" fn restart<D>(events: *mut c_void) {
+    // SAFETY: The caller lends us the table. Such a call runs with interrupts off, so an event that
+    // is in this CPU's slot stays active.
+    unsafe {
+        IrqsOff::assume(|irqs_off| {
+            let running = |slot: &mut Option<Event<D>>| slot.as_ref().map(|event| event.event);
+            if let Some(Some(event)) = (*events.cast::<Events<D>>()).0.with(irqs_off, running) {
+                ffi::sluice_event_stop(event);
+                ffi::sluice_event_start(event);
+            }
+        });
+    }
+}
+
 impl<D> Events<D> {
-    /// Returns whether an event is running for the current task.
-    pub(crate) fn is_tracing_current(&self) -> bool {
-        IrqsOff::with(|irqs_off| self.0.with(irqs_off, |slot| slot.is_some())) == Some(true)
+    /// Stops and starts each event that is running, so that the sink can refuse it.
+    pub(crate) fn restart_all(&self) {
+        let events = core::ptr::from_ref(self).cast_mut().cast();
+        for cpu in 0..nr_cpu_ids() {
+            // SAFETY: The argument is what `restart` expects. An offline CPU is left out.
+            unsafe { ffi::sluice_call_on_cpu(cpu, Some(restart::<D>), events) };
+        }
     }
 
-    /// Disables each CPU-wide event that is running.
+    /// Disables each CPU-wide event that is running, if its file is known.
     pub(crate) fn disable_cpu_wide(&self) -> Result<KVec<Disabled>> {
         let mut all = KVec::with_capacity(nr_cpu_ids() as usize, GFP_KERNEL)?;
         for cpu in 0..nr_cpu_ids() {

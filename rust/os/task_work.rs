@@ -17,7 +17,7 @@ use super::{
     sync::{new_raw_lock, RawLock},
     task,
 };
-use file::{Queued, Spare};
+use file::{Queued, Release, Spare};
 use kernel::{
     impl_has_work, new_work,
     prelude::*,
@@ -26,6 +26,13 @@ use kernel::{
     task::Task,
     workqueue::{self, WorkItem},
 };
+
+impl Operations {
+    /// Allocates them.
+    pub(crate) fn new() -> Result<Self> {
+        Self::of::<Works>()
+    }
+}
 
 /// The callback.
 pub(crate) trait Handler: Send + Sync {
@@ -36,11 +43,11 @@ pub(crate) trait Handler: Send + Sync {
 struct Lists {
     /// All that a work needs, so that queueing it allocates nothing. It never grows beyond its
     /// capacity, which is zero once the [`Pool`] is gone.
-    spare: KVec<(Spare, RBTreeNodeReservation<usize, Queued>)>,
+    spare: KVec<(Spare, RBTreeNodeReservation<usize, Queued<Works>>)>,
     /// The last attempt to add to that found no memory.
     is_starved: bool,
     /// The works that are queued or running, by the address of their task.
-    queued: RBTree<usize, Queued>,
+    queued: RBTree<usize, Queued<Works>>,
 }
 
 impl Lists {
@@ -51,7 +58,8 @@ impl Lists {
         }
         match (!task::in_interrupt()).then(|| self.spare.pop()).flatten() {
             Some((file, node)) => {
-                // SAFETY: Both are checked. `Works::run` removes the node before it returns.
+                // SAFETY: Both are checked. `Works::run` removes the node before it returns, and
+                // no other operations are made.
                 let file = unsafe { file.queue(works.clone()) };
                 self.queued.insert(node.into_node(current_key(), file));
             }
@@ -123,7 +131,9 @@ impl Works {
         }
         Ok(())
     }
+}
 
+impl Release for Works {
     fn run(&self) {
         // The worker tries again if the pool runs short.
         let _ = self.refill();
@@ -142,7 +152,7 @@ impl Works {
 pub(crate) struct Work<'a> {
     works: &'a Works,
     /// Kept until interrupts are on again.
-    done: Option<RBTreeNode<usize, Queued>>,
+    done: Option<RBTreeNode<usize, Queued<Works>>>,
 }
 
 impl Work<'_> {

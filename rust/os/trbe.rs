@@ -2,7 +2,7 @@
 
 //! The system registers of a TRBE, and the memory that they may be aimed at.
 
-use super::{ffi, irqs_off::IrqsOff, ring_view::RingView};
+use super::{ffi, irqs_off::IrqsOff, log, ring_view::RingView};
 use crate::logic::hw::port::{Barrier, TrbePort};
 use crate::logic::hw::trbe::{Caps, Unsupported};
 use core::{arch::asm, ops::Range};
@@ -125,8 +125,9 @@ impl TraceBuffer {
     /// Changes the memory that the TRBE may write to, unless it is enabled. `view` must not be the
     /// last reference to a view by the time that it is replaced.
     pub(crate) fn set_view(&mut self, view: Option<Arc<RingView>>) {
-        if !self.enabled {
-            self.view = view;
+        match self.enabled {
+            true => log::warn_once("the ring changes under an enabled TRBE"),
+            false => self.view = view,
         }
     }
 

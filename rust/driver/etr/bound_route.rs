@@ -4,7 +4,8 @@
 //!
 //! One to a shared interrupt is wired for a whole session. Where each CPU's CTI raises a PPI, only
 //! the input is. A CPU then maps its own CTI while it counts on the interrupt, so no CPU touches
-//! one that may be powered down.
+//! one that may be powered down. It leaves the PPI unmasked when it stops, because a mask takes the
+//! interrupt's lock, and a stop can come from an NMI or under the scheduler's locks.
 
 use crate::{
     logic::{
@@ -12,10 +13,18 @@ use crate::{
         primitives::Irq,
     },
     os::{
-        compat::AtomicFlag, cti::Cti, irq::Line, irqs_off::IrqsOff, mmio::Powered, percpu::PerCpu,
+        compat::AtomicFlag,
+        cti::Cti,
+        hotplug::{self, Hotplug},
+        irq::Line,
+        irqs_off::IrqsOff,
+        mmio::Powered,
+        percpu::PerCpu,
     },
 };
 use kernel::{
+    c_str,
+    cpu::CpuId,
     prelude::*,
     sync::{
         atomic::{Atomic, Relaxed},
@@ -55,6 +64,7 @@ type End = Trigger<Arc<Cti>>;
 struct Private {
     output: End,
     mapped: Option<Mapped>,
+    is_online: bool,
 }
 
 enum Ends {
@@ -128,6 +138,7 @@ impl BoundRoute {
                     Ok(of(Some(cpu)).map(|output| Private {
                         output,
                         mapped: None,
+                        is_online: false,
                     }))
                 };
                 (
@@ -160,12 +171,36 @@ impl BoundRoute {
         connected.renew().map(|()| connected)
     }
 
+    /// Lets the CPUs use their PPIs, if it has those, for as long as the result is kept.
+    pub(super) fn follow_cpus(this: &Arc<Self>) -> Result<Option<hotplug::Registration<Ppis>>> {
+        let register =
+            || hotplug::Registration::new(c_str!("sluice/cti:online"), Ppis(this.clone()));
+        matches!(this.ends, Ends::Private(..))
+            .then(register)
+            .transpose()
+    }
+
     /// Lends `f` this CPU's output, if each CPU has one.
     fn with_private<R>(&self, f: impl FnOnce(&mut Private) -> R) -> Option<R> {
         let Ends::Private(_, outputs) = &self.ends else {
             return None;
         };
         IrqsOff::with(|irqs_off| outputs.with(irqs_off, |own| own.as_mut().map(f)))?
+    }
+}
+
+/// Masks the PPI of a CPU that goes offline, since nobody else could.
+pub(super) struct Ppis(Arc<BoundRoute>);
+
+impl Hotplug for Ppis {
+    fn online(&mut self, _cpu: CpuId) {
+        self.0.with_private(|own| own.is_online = true);
+    }
+
+    fn offline(&self) {
+        self.0.with_private(|own| own.is_online = false);
+        self.0.release();
+        self.0.line.mask();
     }
 }
 
@@ -176,7 +211,8 @@ impl Irq for BoundRoute {
         }
         let channel = self.channel.load(Relaxed);
         let listen = |own: &mut Private| {
-            if own.mapped.is_none() && may_move && !self.is_masked.load(Relaxed) {
+            let may_unmask = may_move && own.is_online && !self.is_masked.load(Relaxed);
+            if own.mapped.is_none() && may_unmask {
                 own.mapped = own.output.listen(channel).ok();
                 own.mapped.inspect(|_| self.line.unmask());
             }
@@ -188,8 +224,6 @@ impl Irq for BoundRoute {
     fn release(&self) -> bool {
         self.with_private(|own| {
             if let Some(mapped) = own.mapped.take() {
-                // Nobody could mask it once this CPU is offline.
-                self.line.mask();
                 own.output.release(mapped);
             }
         });

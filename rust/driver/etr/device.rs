@@ -6,7 +6,7 @@ use super::{
     bound_route::{Connected, NoRoute},
     capture::Capture,
     hold::Hold,
-    state::{Etr, LentBuffers},
+    state::{Etr, EtrStreams, LentBuffers},
     watermark::Watermark,
 };
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
         session::{self, RingState, SessionGuard},
         shared::Shared,
         sink::{sink_warn, Attributes, SinkInfo},
-        streams::{CpuSink, Streams},
+        streams::CpuSink,
     },
     logic::{
         budget,
@@ -48,8 +48,6 @@ use kernel::{
 /// How long a session waits for the sink. The rings of one that has just ended are freed from a
 /// workqueue.
 const BUSY_TIMEOUT_MS: u32 = 500;
-
-pub(super) type EtrStreams = Streams<EtrSink<Arc<Etr>, EtrBuf>>;
 
 impl CpuSink for EtrSink<Arc<Etr>, EtrBuf> {
     const IS_OFF_IN_SUSPEND: bool = true;
@@ -88,6 +86,8 @@ struct Claimed {
     guard: SessionGuard,
     /// The thread that its newest ring follows, if that is not one CPU's.
     thread: Option<Thread>,
+    /// Any ring may get any chunk, so either all are snapshots or none is.
+    overwrite: bool,
     /// Only a CPU-wide event runs on an idle CPU.
     idle: Option<cpu_pm::Registration<EtrStreams>>,
     _buffers: Option<LentBuffers>,
@@ -95,14 +95,14 @@ struct Claimed {
 }
 
 impl Claimed {
-    /// Returns whether the current process can add a ring that follows `thread`, or else a CPU.
+    /// Returns whether the current process can add `ring`, which follows `thread`, or else a CPU.
     /// A chunk goes whole to one ring, and perf takes all in a thread's ring for that thread's.
-    fn can_take(&self, thread: Option<&Thread>) -> bool {
+    fn can_take(&self, ring: Ring, thread: Option<&Thread>) -> bool {
         let fits = match (&self.thread, thread) {
             (Some(old), Some(new)) => old == new || old.is_exiting(),
             (old, new) => old.is_none() && new.is_none(),
         };
-        fits && self.guard.reader().is_current()
+        fits && self.overwrite == ring.overwrite && self.guard.reader().is_current()
     }
 }
 
@@ -167,8 +167,10 @@ impl EtrDevice {
         }
     }
 
-    /// Waits briefly for the sink to have no session, other than one that `may_share` with us.
-    fn wait_for_turn(&self, may_share: impl Fn(&Claimed) -> bool) -> Result<MutexGuard<'_, Users>> {
+    /// Waits briefly for the sink to have no session, other than one that can take the `new` ring.
+    fn wait_for_turn(&self, new: Option<(Ring, Option<&Thread>)>) -> Result<MutexGuard<'_, Users>> {
+        let may_share =
+            |claimed: &Claimed| new.is_some_and(|(ring, thread)| claimed.can_take(ring, thread));
         let mut users = self.users.lock();
         let mut left = msecs_to_jiffies(BUSY_TIMEOUT_MS);
         loop {
@@ -180,7 +182,11 @@ impl EtrDevice {
                 return Ok(users);
             };
             let other = claimed.guard.reader();
-            if left == 0 && other.is_current() {
+            let is_mixed = new.is_some_and(|(ring, _)| ring.overwrite != claimed.overwrite);
+            if left == 0 && other.is_current() && is_mixed {
+                sink_warn!(self.sink, "an ETR cannot serve a snapshot beside a ring of the other kind: map all AUX rings read-only, or none");
+                return Err(EBUSY);
+            } else if left == 0 && other.is_current() {
                 sink_warn!(self.sink, "an ETR mixes the trace of all its threads, so a thread's own ring must be its only one: record without --per-thread, or name one thread with -t");
                 return Err(EBUSY);
             } else if left == 0 {
@@ -202,11 +208,11 @@ impl EtrDevice {
     fn begin_session(
         &self,
         device: SinkDevice<'_>,
-        mapping: Mapping<'_>,
+        (ring, mapping): (Ring, Mapping<'_>),
         capture: &mut Capture,
     ) -> Result<Claimed> {
         let (streams, cpus) = (self.streams.clone(), device.count_sources(mapping)?);
-        let guard = SessionGuard::new(&self.shared, &self.sink, streams, cpus)?;
+        let guard = SessionGuard::new(&self.shared.sessions, &self.sink, streams, cpus)?;
         let hold = Hold::new(device, &self.memory, &self.sink)?;
         capture.reclaim_buffer()?;
         let buffers = LentBuffers::new(&self.etr, &self.memory)
@@ -220,6 +226,7 @@ impl EtrDevice {
             guard,
             route: connected.flatten(),
             thread: None,
+            overwrite: ring.overwrite,
             idle: None,
             _buffers: buffers,
             hold,
@@ -263,7 +270,7 @@ impl coresight::SinkOps for EtrDevice {
     ) -> Result<RingState> {
         session::check(&self.sink, ring, budget::MIN_RING)?;
         let thread = mapping.thread();
-        let users = &mut *self.wait_for_turn(|claimed| claimed.can_take(thread.as_ref()))?;
+        let users = &mut *self.wait_for_turn(Some((ring, thread.as_ref())))?;
         if users.capture.has_sink() {
             let cure = "write 0 to each source's enable_source";
             sink_warn!(self.sink, "busy with a capture through sysfs: {cure}");
@@ -272,7 +279,7 @@ impl coresight::SinkOps for EtrDevice {
         let mut new = None;
         let claimed = match &mut users.session {
             Some(claimed) => claimed,
-            None => new.insert(self.begin_session(device, mapping, &mut users.capture)?),
+            None => new.insert(self.begin_session(device, (ring, mapping), &mut users.capture)?),
         };
         if !ring.task_bound && claimed.idle.is_none() {
             claimed.idle = Some(cpu_pm::Registration::new(self.streams.clone())?);
@@ -295,7 +302,7 @@ impl coresight::SinkOps for EtrDevice {
     }
 
     fn sysfs_source_starting(&self, device: SinkDevice<'_>) -> Result {
-        let capture = &mut self.wait_for_turn(|_| false)?.capture;
+        let capture = &mut self.wait_for_turn(None)?.capture;
         capture.add_source(&self.memory, || Hold::new(device, &self.memory, &self.sink))
     }
 

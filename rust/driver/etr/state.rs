@@ -3,8 +3,9 @@
 //! The logic's state of an ETR, on the kernel's types.
 
 use crate::{
+    driver::streams::Streams,
     logic::{
-        etr::{self, Member, State},
+        etr::{self, EtrSink, Member, State},
         hw::tmc,
     },
     os::{
@@ -22,6 +23,8 @@ const BUFFER_SIZE: usize = SZ_2M;
 type Members = KVec<Option<Member>>;
 
 pub(super) type Etr = etr::Etr<Linux, EtrPort, Members>;
+
+pub(super) type EtrStreams = Streams<EtrSink<Arc<Etr>, EtrBuf>>;
 
 impl Etr {
     /// Takes the ETR of `memory`. It gets its buffers now if they must be contiguous, since later

@@ -3,9 +3,9 @@
 //! The way in which an ETR's FULL output reaches an interrupt.
 
 use super::{
-    bound_route::{BoundRoute, Connected, NoRoute},
-    device::EtrStreams,
+    bound_route::{BoundRoute, Connected, NoRoute, Ppis},
     route::{Search, NOT_READY},
+    state::EtrStreams,
 };
 use crate::{
     driver::sink::SinkInfo,
@@ -13,7 +13,8 @@ use crate::{
     os::{
         compat::AtomicFlag,
         cti::Cti,
-        helper::{Helpers, Reservation, Waiter},
+        helper::{Helpers, Reservation, Subscriber},
+        hotplug,
         irq::{self, Line},
         sync::SetOnce,
     },
@@ -27,6 +28,7 @@ use kernel::{
 
 const NO_INTERRUPT: NoRoute =
     NoRoute("the interrupt is taken or per-CPU: describe an SPI of its own");
+const NO_HOTPLUG: NoRoute = NoRoute("the kernel has no CPU hotplug state or no memory left");
 
 enum Way {
     Own(Arc<Line>),
@@ -120,6 +122,7 @@ impl Irq for Watermark {
 /// The fields are dropped in order.
 #[derive(Default)]
 struct Found {
+    _ppis: Option<hotplug::Registration<Ppis>>,
     _interrupt: Option<irq::Registration<EtrStreams>>,
     kept: KVec<Reservation<Cti>>,
     has_looked: bool,
@@ -167,7 +170,9 @@ impl Finder {
             if !matches!(route, Err(NOT_READY)) {
                 found.kept.clear();
             }
-            way.set(Way::Route(route?));
+            let route = route?;
+            found._ppis = BoundRoute::follow_cpus(&route).or(Err(NO_HOTPLUG))?;
+            way.set(Way::Route(route));
         }
         let request = |way: &Way| irq::Registration::new(way.line().clone(), self.streams.clone());
         found._interrupt = way.get().and_then(|way| request(way).ok());
@@ -179,7 +184,7 @@ impl Finder {
     }
 }
 
-impl Waiter for Finder {
+impl Subscriber for Finder {
     fn try_again(&self) {
         let found = &mut *self.found.lock();
         if found.has_looked && found.kept.is_empty() {

@@ -217,7 +217,7 @@ impl<P: TmcPort, S: Slots> State<P, S> {
             irq_at: watermark.filter(|_| counts_on_irq && !must_switch),
             must_switch,
             is_blocked: self.quiesce.is_blocked(),
-            is_watcher: is_destination,
+            polls_at_rest: is_destination,
             has_work: uncommitted > 0 || (self.has_irq && self.irq.can_unmask() && !must_switch),
             is_producing,
         };

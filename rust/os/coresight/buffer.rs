@@ -14,14 +14,14 @@
 use super::sink::{Drvdata, SinkDevice, SinkOps};
 use crate::logic::ring::Ring;
 use crate::os::{
-    bus,
+    bus::{self, csdev},
     compat::synchronize_rcu,
     event::AuxBuffer,
     ffi,
     irqs_off::IrqsOff,
     mapping::Mapping,
     mmio::Powered,
-    source::{csdev, Source},
+    source::Source,
     try_collect,
 };
 use kernel::{

@@ -4,11 +4,12 @@
 
 use crate::logic::{ring::Ring, stream::Stop};
 use crate::os::{
+    bus::csdev,
     event::{Event, Events},
     ffi::{self, cs_mode_CS_MODE_DISABLED as DISABLED},
     irqs_off::IrqsOff,
     mapping::Mapping,
-    source::{csdev, Source},
+    source::Source,
     sysfs::Group,
 };
 use kernel::{

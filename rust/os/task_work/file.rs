@@ -6,9 +6,8 @@
 //! So a file does not pin the module. If any is left when the module goes, its operations are left
 //! too, and lead to a function of the kernel that does no harm.
 
-use super::Works;
 use crate::os::{compat::ModuleRef, ffi};
-use core::{mem::ManuallyDrop, ptr::null_mut};
+use core::{marker::PhantomData, mem::ManuallyDrop, ptr::null_mut};
 use kernel::{
     c_str,
     error::from_err_ptr,
@@ -25,14 +24,20 @@ static OPERATIONS: Atomic<usize> = Atomic::new(0);
 /// How many files have yet to return from [`release`].
 static FILES: Atomic<isize> = Atomic::new(0);
 
+/// What a queued file stands for.
+pub(super) trait Release: Send + Sync {
+    /// Called in the task that queued the file. It may sleep.
+    fn run(&self);
+}
+
 /// Makes files possible. The module has one, which must outlive every [`Pool`](super::Pool).
 pub(crate) struct Operations(());
 
 impl Operations {
-    /// Allocates them.
-    pub(crate) fn new() -> Result<Self> {
+    /// Allocates them, for files that stand for a `W`.
+    pub(super) fn of<W: Release>() -> Result<Self> {
         let operations = ffi::file_operations {
-            release: Some(release),
+            release: Some(release::<W>),
             ..Default::default()
         };
         let operations = KBox::into_raw(KBox::new(operations, GFP_KERNEL)?);
@@ -88,8 +93,8 @@ impl Spare {
     /// # Safety
     ///
     /// The task must have user code left, and must not be in an interrupt. The result must be
-    /// dropped or cancelled before that work returns.
-    pub(super) unsafe fn queue(self, works: Arc<Works>) -> Queued {
+    /// dropped or cancelled before that work returns. The operations must be for a `W`.
+    pub(super) unsafe fn queue<W>(self, works: Arc<W>) -> Queued<W> {
         let file = ManuallyDrop::new(self).0;
         // SAFETY: The reference is ours. The release is deferred to this task.
         unsafe {
@@ -97,7 +102,7 @@ impl Spare {
             ffi::fput(file);
         }
         // INVARIANT: The caller guarantees it.
-        Queued(file)
+        Queued(file, PhantomData)
     }
 }
 
@@ -112,42 +117,42 @@ impl Drop for Spare {
 ///
 /// # Invariants
 ///
-/// It is null, or the file's release has not returned.
-pub(super) struct Queued(*mut ffi::file);
+/// It is null, or the file stands for a `W` and its release has not returned.
+pub(super) struct Queued<W>(*mut ffi::file, PhantomData<fn() -> W>);
 
 // SAFETY: The private data can be taken on any CPU.
-unsafe impl Send for Queued {}
+unsafe impl<W: Release> Send for Queued<W> {}
 
-impl Queued {
+impl<W> Queued<W> {
     /// Makes the work do nothing, unless it has begun. The caller must hold the works too.
     pub(super) fn cancel(&mut self) {
         let file = core::mem::replace(&mut self.0, null_mut());
         // SAFETY: By the type invariant, the file is live.
         // INVARIANT: Its release may return from here on, so it has been forgotten.
-        drop((!file.is_null()).then(|| unsafe { take_works(file) }));
+        drop((!file.is_null()).then(|| unsafe { take_works::<W>(file) }));
     }
 }
 
 /// # Safety
 ///
-/// `file` must be live, and have the module's operations.
-unsafe fn take_works(file: *mut ffi::file) -> Option<Arc<Works>> {
+/// `file` must be live, and have operations for a `W`.
+unsafe fn take_works<W>(file: *mut ffi::file) -> Option<Arc<W>> {
     // SAFETY: The file is live. Once it is queued, its private data changes only here.
     let data = unsafe { Atomic::<usize>::from_ptr((&raw mut (*file).private_data).cast()) };
-    let data = data.xchg(0, Full) as *const Works;
-    // SAFETY: Private data that is not null is an `Arc<Works>`, which is now ours.
+    let data = data.xchg(0, Full) as *const W;
+    // SAFETY: Private data that is not null is an `Arc<W>`, which is now ours.
     (!data.is_null()).then(|| unsafe { Arc::from_raw(data) })
 }
 
 /// # Safety
 ///
 /// Only for the VFS to call, through the module's operations.
-unsafe extern "C" fn release(_inode: *mut ffi::inode, file: *mut ffi::file) -> c_int {
+unsafe extern "C" fn release<W: Release>(_inode: *mut ffi::inode, file: *mut ffi::file) -> c_int {
     // `Operations` keeps the module until this returns or sleeps. A module that is going has no
     // pool left, so the file has no works.
     if let Some(_module) = ModuleRef::get() {
         // SAFETY: The file is live.
-        unsafe { take_works(file) }.inspect(|works| works.run());
+        unsafe { take_works::<W>(file) }.inspect(|works| works.run());
     }
     FILES.fetch_add(-1, Full);
     0

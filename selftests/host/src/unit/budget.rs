@@ -43,7 +43,7 @@ prop_compose! {
             irq_at: irq_at.map(bytes),
             must_switch: false,
             is_blocked,
-            is_watcher: true,
+            polls_at_rest: true,
             copier_room: None,
             has_work: false,
             is_producing: true,
