@@ -10,11 +10,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/perf_event.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define EVENTS 8
@@ -26,6 +29,9 @@ static struct event {
 	void *aux;
 	size_t aux_size;
 	unsigned int watermark;
+	int is_snapshot;
+	/* Whether a child is to map the AUX ring. */
+	int is_apart;
 	/* Whether the last "map" got as far as the allocation that was to fail. */
 	int failed;
 } events[EVENTS];
@@ -63,19 +69,45 @@ static int fail_nth(long nth)
 	return failed;
 }
 
+static void *map_aux(const struct event *event)
+{
+	const int access = event->is_snapshot ? PROT_READ : PROT_READ | PROT_WRITE;
+
+	return mmap(NULL, event->aux_size, access, MAP_SHARED, event->fd, DATA_SIZE);
+}
+
+/* The child inherits no mapping of the data ring. It keeps the AUX ring until we exit. */
+static long map_aux_in_child(const struct event *event)
+{
+	pid_t child = fork();
+	int status;
+
+	if (!child) {
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		if (map_aux(event) == MAP_FAILED)
+			_exit(errno);
+		for (;;)
+			raise(SIGSTOP);
+	}
+	if (child < 0 || waitpid(child, &status, WUNTRACED) < 0)
+		return -1;
+	errno = WEXITSTATUS(status);
+	return WIFSTOPPED(status) ? 0 : -1;
+}
+
 /* Arguments: the size of the AUX ring; which of its allocations fails, or 0. */
 static long map(struct event *event, const long *arg)
 {
-	const int access = PROT_READ | PROT_WRITE;
-
-	event->page = mmap(NULL, DATA_SIZE, access, MAP_SHARED, event->fd, 0);
+	event->page = mmap(NULL, DATA_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, event->fd, 0);
 	if (event->page == MAP_FAILED)
 		return -1;
 	event->page->aux_offset = DATA_SIZE;
 	event->page->aux_size = event->aux_size = arg[0];
+	if (event->is_apart)
+		return map_aux_in_child(event);
 	if (arg[1])
 		fail_nth(arg[1]);
-	event->aux = mmap(NULL, arg[0], access, MAP_SHARED, event->fd, DATA_SIZE);
+	event->aux = map_aux(event);
 	event->failed = arg[1] && fail_nth(0);
 	return event->aux == MAP_FAILED ? -1 : 0;
 }
@@ -114,6 +146,10 @@ static long run(const char *command, struct event *event, const long *arg)
 		return close(event->fd);
 	if (!strcmp(command, "watermark"))
 		return event->watermark = arg[0];
+	if (!strcmp(command, "snapshot"))
+		return event->is_snapshot = arg[0];
+	if (!strcmp(command, "apart"))
+		return event->is_apart = arg[0];
 	if (!strcmp(command, "failed"))
 		return event->failed;
 	if (!strcmp(command, "dump"))

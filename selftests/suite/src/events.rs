@@ -36,6 +36,11 @@ impl Events {
         self.open_for(number, "0 -1")
     }
 
+    /// Opens event `number` for all user code on `cpu`.
+    pub fn open_on_cpu(&mut self, number: usize, cpu: usize) -> Result<()> {
+        self.open_for(number, &format!("-1 {cpu}"))
+    }
+
     fn open_for(&mut self, number: usize, target: &str) -> Result<()> {
         let pmu = system::read("/sys/bus/event_source/devices/cs_etm/type")?;
         self.run(&format!("open {number} {pmu} {target}")).map(drop)

@@ -21,6 +21,7 @@ mod loss;
 mod memory;
 mod module;
 mod owner;
+mod profile;
 mod reader;
 mod record;
 mod records;
@@ -102,6 +103,7 @@ pub fn all() -> Vec<Test> {
         snapshot::tests(),
         select::tests(),
         autofdo::tests(),
+        profile::tests(),
         choice::tests(),
         reader::tests(),
         capture::tests(),

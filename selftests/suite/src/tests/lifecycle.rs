@@ -14,6 +14,7 @@ use rustix::system::delete_module;
 
 use super::{module, Test, SMALL_RING};
 use crate::disturb::{self, Meddler};
+use crate::events::Events;
 use crate::ktap::{note, skip_unless};
 use crate::process::{wait_until, Process, TIMEOUT};
 use crate::record::{Outcome, Perf};
@@ -46,6 +47,7 @@ pub fn tests() -> Vec<Test> {
         }),
         Test::new("lifecycle.suspend.kernel_code", suspend_under_kernel_trace),
         Test::new("lifecycle.suspend.by_traced_task", traced_task_suspends),
+        Test::new("lifecycle.suspend.rings_apart", suspend_with_rings_apart),
         Test::new("lifecycle.suspend.to_idle", |rig| {
             skip_unless(rig.options.suspend_devices, "needs --suspend-devices")?;
             suspend(rig, disturb::sleep_until_alarm)
@@ -251,6 +253,30 @@ fn traced_task_suspends(rig: &Rig) -> Result<()> {
     outcome.expect_nothing_invented()?;
     ensure!(outcome.report.records.truncated > 0, "the gap has no flag");
     log.expect_line_with(&["cannot be traced while it suspends"])?;
+    expect_recovered(rig)
+}
+
+/// If two processes map the two rings, the driver finds no file through which to disable the event.
+fn suspend_with_rings_apart(rig: &Rig) -> Result<()> {
+    skip_unless(rig.options.suspend_devices, "needs --suspend-devices")?;
+    skip_unless(!rig.sink.is_per_cpu(), "a TRBE is powered with its CPU")?;
+    let (cpu, mut events) = (rig.last_cpu(), Events::start(rig)?);
+    events.open_on_cpu(0, cpu)?;
+    for command in ["apart 0 1", &format!("map 0 {MIB}"), "enable 0"] {
+        events.run(command)?;
+    }
+    let log = KernelLog::follow()?;
+    disturb::sleep_until_alarm()?;
+    log.expect_line_with(&["different processes"])?;
+
+    let head = events.run("head 0")?;
+    events.run("enable 0")?;
+    let (task, _watch) = Workload::of(2 * SMALL_RING).on(&[cpu]).spawn(rig)?;
+    task.tell("go")?;
+    wait_until("trace flows again", || {
+        Ok(events.run("head 0")? > head + SMALL_RING)
+    })?;
+    drop((task, events));
     expect_recovered(rig)
 }
 

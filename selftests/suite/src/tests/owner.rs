@@ -22,6 +22,7 @@ pub fn tests() -> Vec<Test> {
     vec![
         Test::new("owner.second_is_refused", second_is_refused),
         Test::new("owner.second_thread_is_refused", second_thread_is_refused),
+        Test::new("owner.mixed_rings_are_refused", mixed_rings_are_refused),
         Test::new("owner.next_gets_no_stale_trace", next_gets_no_stale_trace),
         Test::new("owner.redirected_child_is_stopped.loud", |rig| {
             redirected_child_is_stopped(rig, "", MIB)
@@ -67,6 +68,23 @@ fn second_thread_is_refused(rig: &Rig) -> Result<()> {
     );
     log.expect_line_with(&["without --per-thread"])?;
     perf.record(rig, &workload)?.expect_complete()
+}
+
+/// The snapshot could overwrite trace that was meant for the other ring.
+fn mixed_rings_are_refused(rig: &Rig) -> Result<()> {
+    skip_unless(!rig.sink.is_per_cpu(), "a TRBE keeps rings apart")?;
+    rig.need_cpus(2)?;
+    for snapshot in [0, 1] {
+        let (mut events, log) = (Events::start(rig)?, KernelLog::follow()?);
+        events.open_on_cpu(0, rig.cpus[0])?;
+        events.open_on_cpu(1, rig.cpus[1])?;
+        events.run(&format!("snapshot {snapshot} 1"))?;
+        events.run(&format!("map 0 {SMALL_RING}"))?;
+        let answer = events.answer(&format!("map 1 {SMALL_RING}"))?;
+        ensure!(answer < 0, "both kinds of ring are accepted");
+        log.expect_line_with(&["snapshot", "read-only"])?;
+    }
+    Ok(())
 }
 
 fn next_gets_no_stale_trace(rig: &Rig) -> Result<()> {
@@ -116,7 +134,8 @@ fn redirected_child_is_stopped(rig: &Rig, prelude: &str, trace: u64) -> Result<(
     sleep(Duration::from_millis(20));
 
     events.run("redirect 1 -1")?;
-    sleep(Duration::from_millis(5));
+    // The driver learns of it at its next poll, which with an interrupt can be 100 ms away.
+    sleep(Duration::from_millis(110));
     let stats = rig.sink.stats()?;
     events.run("unmap-aux 0")?;
     sleep(Duration::from_millis(50));
