@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use indicatif::BinaryBytes;
+use rustix::time::{clock_gettime, ClockId};
 use serde::Serialize;
 use sluice_trace::file::{Aux, Event, Record};
 
@@ -67,11 +68,11 @@ fn set_prompt(is_prompt: bool) {
 
 /// For how many nanoseconds the recorder has run or has waited for a CPU, if the kernel counts that.
 fn time_awake() -> u64 {
-    let line = fs::read_to_string("/proc/self/schedstat").unwrap_or_default();
-    line.split(' ')
-        .take(2)
-        .filter_map(|time| time.parse::<u64>().ok())
-        .sum()
+    // The run time in this file is only as of the last tick or switch.
+    let line = fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
+    let waited = line.split(' ').nth(1).and_then(|time| time.parse().ok());
+    let run = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+    run.as_nanos() as u64 + waited.unwrap_or(0)
 }
 
 fn read(session: &Session, history: &mut History) -> Result<()> {
@@ -177,4 +178,21 @@ fn write(session: &Session, cut: &Cut, output: &Output) -> Result<()> {
         writer.trace(cpu, 0, size, pieces.iter().map(trace))?;
     }
     Ok(writer.finish(session.lost()?.saturating_sub(cut.old_losses))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn time_awake_includes_a_run_that_no_tick_has_seen() {
+        const SPIN: Duration = Duration::from_micros(200);
+        let is_counted = |_: &u32| {
+            let (before, start) = (time_awake(), Instant::now());
+            while start.elapsed() < SPIN {}
+            time_awake() - before >= SPIN.as_nanos() as u64
+        };
+        // A hypervisor or an interrupt can take some of a spin.
+        assert!((0..100).filter(is_counted).count() > 50);
+    }
 }

@@ -209,11 +209,13 @@ fn hot_function(rig: &Rig) -> Result<()> {
         .map(drop)
 }
 
-/// The cut falls between some process's fork and its exec.
+/// The cut falls between some process's fork and its exec. Now and then, address randomisation puts
+/// the new program's code where the old one's was, which perf misreads with any recorder.
 fn many_processes(rig: &Rig) -> Result<()> {
     let line = "for size in $(seq 64 3 100); do \
                 $SLUICE record --last ${size}K sh -c 'for i in $(seq 20); do /bin/true; done' && \
-                $SLUICE report --strict >&2 || exit; done";
+                $SLUICE report >verdict && cat verdict >&2 && \
+                ! grep 'misread: ' verdict | grep -v 'code of two files' || exit; done";
     Shell::new(rig, NOBODY)?
         .run(line)?
         .expect(0, &["complete"])
