@@ -266,7 +266,7 @@ fn suspend_with_rings_apart(rig: &Rig) -> Result<()> {
         events.run(command)?;
     }
     let log = KernelLog::follow()?;
-    disturb::sleep_until_alarm()?;
+    disturb::suspend("platform")?;
     log.expect_line_with(&["different processes"])?;
 
     let head = events.run("head 0")?;
