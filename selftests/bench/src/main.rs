@@ -96,7 +96,12 @@ fn benchmark(arguments: &Arguments) -> Result<()> {
     }
     if arguments.profile {
         let selection = &arguments.selection;
-        for sample in results.samples.iter().filter(|s| selection.has(&s.case)) {
+        results.samples.retain(|s| selection.has(&s.case));
+        ensure!(
+            !results.samples.is_empty(),
+            "no selected recording has a profile: only those made with --timing ideal do"
+        );
+        for sample in &results.samples {
             println!("## {}\n", sample.case);
             profile::tables(sample).iter().for_each(|t| print!("{t}"));
         }
