@@ -19,6 +19,7 @@ mod survey;
 mod tasks;
 mod text;
 mod threads;
+mod ties;
 mod timeline;
 
 use std::path::Path;

@@ -18,6 +18,7 @@ use super::holes::{History, Holes};
 use super::stream::Stream;
 use super::survey::Survey;
 use super::threads::Threads;
+use super::ties::Ties;
 use super::timeline::Timeline;
 
 /// What the trace has shown.
@@ -28,6 +29,7 @@ pub struct Outcome {
     /// For each count that shows loss, when a record first did, if that is known.
     pub first_losses: BTreeMap<&'static str, u64>,
     pub threads: Threads,
+    pub ties: Ties,
     /// For each process that has run code outside its known mappings, one such page.
     pub unmapped: BTreeMap<u32, u64>,
     pub timeline: Timeline,
@@ -63,6 +65,7 @@ pub fn run(input: &Input, survey: &Survey) -> Result<Outcome> {
             total: Counts::default(),
             first_losses: BTreeMap::new(),
             threads: Threads::default(),
+            ties: Ties::default(),
             unmapped: BTreeMap::new(),
             timeline: Timeline::new(survey.axis),
             kept_ns: 0,
@@ -212,12 +215,12 @@ impl Audit<'_> {
             found.skipped_bytes *= u64::from(!is_cut);
             self.count(cpu, time, &found)?;
             counts.add(&found);
+            let ring = self.survey.rings.ring_of(aux.origin);
             for (id, visit) in stream.take_visits() {
-                (self.found.threads).add(
-                    id,
-                    (self.survey.rings.ring_of(aux.origin), cpu),
-                    visit,
-                )?;
+                self.found.threads.add(id, (ring, cpu), visit)?;
+            }
+            for (id, time) in mem::take(&mut stream.edges) {
+                self.found.ties.add_edge(id, time, ring);
             }
             for (id, page) in mem::take(&mut stream.pages) {
                 let tasks = &self.survey.tasks;

@@ -23,7 +23,7 @@ const PAGE_SIZE: u64 = 4096;
 pub struct Visit {
     /// The exception levels at which it ran.
     pub levels: [bool; 4],
-    /// The first and the last.
+    /// The first and the last of its latest stretch.
     pub timestamps: Option<(u64, u64)>,
 }
 
@@ -34,7 +34,9 @@ pub struct Stream {
     visits: BTreeMap<Option<u32>, Visit>,
     /// The same for the pages in which user code ran.
     pub pages: BTreeSet<(Option<u32>, u64)>,
-    /// The last of those, and the page in which the trace says that the next instruction lies.
+    /// The same for the first and last timestamps of each time that a thread ran.
+    pub edges: BTreeSet<(Option<u32>, u64)>,
+    /// The last of the pages, and the page in which the trace says that the next instruction lies.
     last_page: Option<(Option<u32>, u64)>,
     next_page: Option<u64>,
     thread: Option<u32>,
@@ -68,12 +70,13 @@ impl Stream {
     fn end_visit(&mut self) {
         let new = mem::take(&mut self.visit);
         if new.levels.contains(&true) && self.visits.len() < MOST_VISITS {
+            if let Some((first, last)) = new.timestamps.filter(|_| self.edges.len() < MOST_VISITS) {
+                self.edges
+                    .extend([first, last].map(|time| (self.thread, time)));
+            }
             let visit = self.visits.entry(self.thread).or_insert(new);
             visit.levels = [0, 1, 2, 3].map(|level| visit.levels[level] || new.levels[level]);
-            visit.timestamps = match (visit.timestamps, new.timestamps) {
-                (Some((first, _)), Some((_, last))) => Some((first, last)),
-                (old, new) => old.or(new),
-            };
+            visit.timestamps = visit.timestamps.max(new.timestamps);
         }
     }
 
@@ -84,7 +87,10 @@ impl Stream {
             ThreadIds::VirtualContextId => context.virtual_id,
         };
         if thread.is_some() && thread != self.thread {
-            self.end_visit();
+            // A timestamp that comes before any code is the new thread's.
+            if self.visit.levels.contains(&true) {
+                self.end_visit();
+            }
             self.thread = thread;
         }
         self.level = context.level;
@@ -131,7 +137,11 @@ impl Listener for Stream {
                 self.skipping.1 |= !is_padding(bytes);
             }
             Packet::Timestamp(now) => self.timestamp(now),
-            Packet::TraceOn => self.may_be_periodic = false,
+            Packet::TraceOn => {
+                self.may_be_periodic = false;
+                // The thread may have been on another CPU meanwhile.
+                self.end_visit();
+            }
             Packet::Context(context) => self.context(context),
             Packet::Address(address) => self.next_page = Some(address & !(PAGE_SIZE - 1)),
             Packet::Code => self.code(),

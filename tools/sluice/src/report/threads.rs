@@ -13,11 +13,10 @@ use super::tasks::Tasks;
 pub struct Thread {
     /// The ring and the source of its latest trace.
     place: (Ring, u32),
-    pub last_timestamp: Option<u64>,
+    /// It has a timestamp above 0.
+    pub has_time: bool,
     /// Its trace is in several rings, or comes from several sources.
     pub has_moved: bool,
-    /// Its trace has gone on in another ring before the clock ticked.
-    pub has_tie: bool,
     pub has_user_code: bool,
     pub has_el1_code: bool,
     pub has_kernel_code: bool,
@@ -31,25 +30,16 @@ impl Threads {
     pub fn add(&mut self, id: Option<u32>, place: (Ring, u32), visit: Visit) -> Result<()> {
         let thread = self.0.entry(id).or_insert(Thread {
             place,
-            last_timestamp: None,
+            has_time: false,
             has_moved: false,
-            has_tie: false,
             has_user_code: false,
             has_el1_code: false,
             has_kernel_code: false,
         });
         // Each CPU has an idle task of its own.
-        if thread.place != place && id != Some(0) {
-            let first = visit.timestamps.map(|(first, _)| first);
-            thread.has_moved = true;
-            thread.has_tie |=
-                thread.place.0 != place.0 && first.is_some() && first == thread.last_timestamp;
-        }
+        thread.has_moved |= thread.place != place && id != Some(0);
         thread.place = place;
-        thread.last_timestamp = visit
-            .timestamps
-            .map(|(_, last)| last)
-            .max(thread.last_timestamp);
+        thread.has_time |= visit.timestamps > Some((0, 0));
         thread.has_user_code |= visit.levels[0];
         thread.has_el1_code |= visit.levels[1];
         thread.has_kernel_code |= visit.levels[1] || visit.levels[2];

@@ -227,6 +227,15 @@ fn threads_need_ids() {
 }
 
 #[test]
+fn threads_without_ids_do_not_tie_with_each_other() {
+    let mut recording = without(CONTEXT_IDS).with_moving_thread();
+    recording.tid = Some(TID + 1);
+    recording.start(0);
+    recording.run(0, &visit(MAIN + 1, 0, 20));
+    assert_eq!(ids(&recording), ["no_thread_ids"]);
+}
+
+#[test]
 fn a_perf_that_is_older_than_the_kernel_gets_the_old_bit() {
     let cure = |config| {
         let mut recording = without(TIMESTAMPS).with_moving_thread();
@@ -279,6 +288,35 @@ fn a_thread_that_moves_needs_a_clock() {
     };
     assert!(staying(without(TIMESTAMPS)).is_empty());
     assert_eq!(staying(Recording::etr()), ["dead_clock"]);
+}
+
+// The sound recording ends with `MAIN` in ring 1, at time 20.
+#[test]
+fn a_tie_counts_wherever_it_is_in_a_record() {
+    let sources = [(0, 30), (1, 20)].map(|(cpu, time)| frames(id(cpu), &visit(MAIN, 0, time)));
+    assert_eq!(after(|r| r.commit(0, 0, &sources.concat())), ["slow_clock"]);
+
+    let turns = [15, 20, 30].map(|time| visit(MAIN, 0, time));
+    assert_eq!(after(|r| r.run(0, &turns.concat())), ["slow_clock"]);
+}
+
+#[test]
+fn stale_trace_is_not_blamed_on_the_clock() {
+    let trace = frames(id(1), &[visit(MAIN, 0, 30), visit(MAIN, 0, 40)].concat());
+    let found = after(|r| (0..2).for_each(|ring| r.commit(ring, 0, &trace)));
+    assert_eq!(found, ["backward_time"]);
+}
+
+#[test]
+fn a_timestamp_before_a_context_belongs_to_the_next_thread() {
+    let resuming = |from, to| {
+        let early = [TRACE_ON.into(), timestamp(20), address(0x1000)].concat();
+        let late = [context(to, 0), atoms(1), timestamp(25)].concat();
+        let trace = [visit(from, 0, 15), early, late].concat();
+        after(|r| r.run(0, &trace))
+    };
+    assert_eq!(resuming(0, MAIN), ["slow_clock"]);
+    assert!(resuming(MAIN, 0).is_empty());
 }
 
 #[test]

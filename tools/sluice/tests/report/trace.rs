@@ -30,16 +30,19 @@ pub const TRACE_ON: [u8; 1] = [0x04];
 
 /// A sync, and then a branch of thread `tid` at exception `level` and at `time`.
 pub fn visit(tid: u32, level: u8, time: u64) -> Vec<u8> {
-    let context = [&[0x81, 0xb0 | level][..], &tid.to_le_bytes()].concat();
     [
         sync(),
         TRACE_ON.into(),
         address(0x1000),
-        context,
+        context(tid, level),
         atoms(1),
         timestamp(time),
     ]
     .concat()
+}
+
+pub fn context(tid: u32, level: u8) -> Vec<u8> {
+    [&[0x81, 0xb0 | level][..], &tid.to_le_bytes()].concat()
 }
 
 pub fn address(at: u16) -> Vec<u8> {

@@ -232,7 +232,7 @@ impl Case<'_> {
                     cure,
                 );
             }
-        } else if !audit.threads.any(|thread| thread.last_timestamp > Some(0)) {
+        } else if !audit.threads.any(|thread| thread.has_time) {
             self.add(
                 ("dead_clock", Misread),
                 "the trace should have timestamps, but has none above 0, so perf drops it \
@@ -243,7 +243,11 @@ impl Case<'_> {
                     .into(),
             );
         } else {
-            if let Some(threads) = moved(|thread| thread.has_tie) {
+            // Threads that the trace does not tell apart tie with each other, and trace that is
+            // delivered twice with itself, whatever the clock.
+            let are_apart = audit.threads.are_named() || audit.threads.count(&survey.tasks) <= 1;
+            if !audit.ties.threads.is_empty() && are_apart && audit.total.backward_timestamps == 0 {
+                let threads = amount(audit.ties.threads.len() as u64, "thread");
                 self.add(
                     ("slow_clock", Misread),
                     format!(
