@@ -50,6 +50,18 @@ fn bytes_in_last_frame(record: &[u8]) -> Option<usize> {
 
 /// The timer cuts the walk wherever it happens to be, so enough records end at every offset.
 fn cut_anywhere(rig: &Rig) -> Result<()> {
+    let possible = FRAME - usize::from(!rig.sink.is_per_cpu());
+    let mut ends = BTreeSet::new();
+    for _ in 0..4 {
+        ends.extend(ends_in_complete_recording(rig)?);
+        if ends.len() == possible {
+            return Ok(());
+        }
+    }
+    anyhow::bail!("some offset was never tried")
+}
+
+fn ends_in_complete_recording(rig: &Rig) -> Result<BTreeSet<usize>> {
     // In the smaller ring, a slow kernel's late ticks spoil most records.
     let ring = match rig.options.slow_kernel {
         true => SMALL_RING,
@@ -65,15 +77,15 @@ fn cut_anywhere(rig: &Rig) -> Result<()> {
     recording.open_gate()?;
     let finished = recording.finish()?;
     let file = fs::read(&finished.data)?;
-    let (possible, end): (_, fn(&[u8]) -> _) = match rig.sink.is_per_cpu() {
-        true => (FRAME, |record| Some(record.len() % FRAME)),
-        false => (FRAME - 1, bytes_in_last_frame),
+    let end: fn(&[u8]) -> _ = match rig.sink.is_per_cpu() {
+        true => |record| Some(record.len() % FRAME),
+        false => bytes_in_last_frame,
     };
     let records = raw::records_in_file(&file)?;
     let ends: BTreeSet<_> = records.iter().filter_map(|record| end(record)).collect();
     note(format!("{} records end at {ends:?}", records.len()));
-    ensure!(ends.len() == possible, "some offset was never tried");
-    finished.check(&[])?.expect_complete()
+    finished.check(&[])?.expect_complete()?;
+    Ok(ends)
 }
 
 /// Every other record is emptied, and then the rest instead. No record needs its neighbour if the

@@ -122,7 +122,10 @@ fn preempted(rig: &Rig) -> Result<()> {
 
 /// One thread on each CPU, all competing for the same room.
 fn none_starves(rig: &Rig) -> Result<()> {
-    let workload = ten_times(rig, 4)?.walkers(4).rounds(100).with("--spread");
+    rig.need_cpus(4)?;
+    // The scheduler may give the reader a walker's CPU for a whole tick, so the run lasts several.
+    let workload = Workload::of(120 * SMALL_RING).on(&rig.cpus[..4]);
+    let workload = workload.walkers(4).rounds(100).with("--spread");
     let recording = perf().start(rig, &workload)?;
     recording.demote_reader()?;
     recording.open_gate()?;
