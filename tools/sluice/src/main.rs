@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use anyhow::{bail, ensure, Context, Result};
 use clap::{CommandFactory, FromArgMatches};
-use git_version::git_version;
 use serde::Serialize;
 use sluice::check::{Bundle, Check};
 use sluice::cli::{Action, Arguments, Exit};
@@ -21,12 +20,15 @@ use sluice::{export, record};
 use sluice_trace::file::is_recording;
 
 /// It is set here, so that neither the library nor the manual pages change with each commit.
-const VERSION: &str = git_version!(
+#[cfg(feature = "commit")]
+const VERSION: &str = git_version::git_version!(
     args = ["--always", "--abbrev=12", "--exclude=*"],
     fallback = concat!(env!("CARGO_PKG_VERSION"), " (commit unknown)"),
     prefix = concat!(env!("CARGO_PKG_VERSION"), " (commit "),
     suffix = ")"
 );
+#[cfg(not(feature = "commit"))]
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (commit unknown)");
 
 fn main() -> ExitCode {
     let matches = Arguments::command().version(VERSION).get_matches();

@@ -35,6 +35,8 @@ pub fn guest_init(paths: &Paths, scratch: &Scratch) -> Result<PathBuf> {
 pub fn command(paths: &Paths, scratch: &Scratch) -> Result<PathBuf> {
     let mut cargo = cargo(paths, "build", "sluice");
     cargo.args(["--release", "--target", GUEST_TARGET]);
+    // That leaves out the commit's name, for the same reason as in the module.
+    cargo.arg("--no-default-features");
     let product = paths.cargo_target.join(GUEST_TARGET).join("release/sluice");
     build(paths, scratch, "command", &mut cargo, &product)
 }

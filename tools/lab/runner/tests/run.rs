@@ -111,6 +111,16 @@ fn sluice_is_on_the_path_of_every_user() {
 
 #[test]
 #[ignore = "boots a board"]
+fn nothing_built_from_the_checkout_names_its_commit() {
+    let head = Command::new("git").args(["rev-parse", "HEAD"]).output();
+    let commit = &text(&head.unwrap().stdout)[..12];
+    let search = format!("grep -l {commit} $(command -v sluice) $(modinfo -n coresight_sluice)");
+    // grep exits with 1 if it has read the files and found nothing.
+    expect_status(run("--cpus 1 -- sh -c").arg(search), 1);
+}
+
+#[test]
+#[ignore = "boots a board"]
 fn arguments_streams_and_status_pass_through_exactly() {
     let share = share();
     let input: Vec<u8> = (0..1_000_000_u32).map(|n| (n % 251) as u8).collect();
