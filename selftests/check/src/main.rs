@@ -3,6 +3,7 @@
 //! The checker's command line.
 
 use std::fs;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -46,13 +47,14 @@ fn run(arguments: Arguments) -> Result<u8> {
     let program = arguments.program.as_ref().unwrap_or(&manifest.program);
     let report = sluice_check::check(&arguments.recording, &manifest, program, arguments.times)?;
 
+    let mut out = io::stdout();
     if arguments.json {
-        println!("{}", serde_json::to_string(&report)?);
+        writeln!(out, "{}", serde_json::to_string(&report)?)?;
     } else {
-        println!("{report}");
+        writeln!(out, "{report}")?;
         if arguments.times {
             let (back, on) = (report.decoded.backward_times, report.decoded.forward_times);
-            println!("time steps back {back} times and forward {on} times");
+            writeln!(out, "time steps back {back} times and forward {on} times")?;
         }
     }
     let misleads = report.decoded.verdict() == Verdict::Invented || report.unflagged_gaps > 0;
