@@ -213,13 +213,14 @@ fn unreachable_watermark(rig: &Rig, bytes: u64) -> Result<()> {
         ..Perf::with_ring(SMALL_RING)
     };
     let log = KernelLog::follow()?;
-    let polled = perf.start(rig, &workload)?;
+    let mut polled = perf.start(rig, &workload)?;
     log.expect_line_with(&["aux_watermark", "out of reach"])?;
     polled.open_gate()?;
-    wait_until("the workload is done", || {
+    // It can still be throttled after its last round.
+    wait_until("the workload has exited", || {
         // perf exits with the workload.
         let _ = polled.perf.tell("ping");
-        polled.watch.has_finished()
+        polled.workload()?.ends_within(Duration::ZERO)
     })?;
     polled.finish()?.check(&[])?.expect_complete()?;
 
