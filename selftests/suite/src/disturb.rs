@@ -19,11 +19,24 @@ const PAUSE: Duration = Duration::from_millis(2);
 
 /// Opens the gate and calls `disturb` until the walk is over, every other time with perf stopped,
 /// so that some tasks are held. Returns the number of calls.
-pub fn throughout(recording: &Recording, mut disturb: impl FnMut() -> Result<()>) -> Result<u32> {
+pub fn throughout(recording: &Recording, disturb: impl FnMut() -> Result<()>) -> Result<u32> {
+    up_to(None, recording, disturb)
+}
+
+/// The same, but once `limit` has passed it only waits.
+pub fn up_to(
+    limit: Option<Duration>,
+    recording: &Recording,
+    mut disturb: impl FnMut() -> Result<()>,
+) -> Result<u32> {
     recording.open_gate()?;
     let (start, mut calls) = (Instant::now(), 0);
     while !recording.watch.has_finished()? {
         ensure!(start.elapsed() < 5 * TIMEOUT, "the workload hangs");
+        if limit.is_some_and(|limit| start.elapsed() > limit) {
+            sleep(PAUSE);
+            continue;
+        }
         if calls % 2 == 1 {
             recording.stop_reader()?;
             sleep(PAUSE);

@@ -28,6 +28,10 @@ use crate::{KIB, MIB};
 /// leaked stock of files, is soon more.
 const MEMORY_NOISE: u64 = 4 * MIB;
 
+/// How long a recording of kernel code is disturbed. Each disturbance is traced too, and on a slow
+/// host that alone can take all the room that perf frees, so that no user code runs.
+const KERNEL_DISTURBANCE: Duration = Duration::from_secs(10);
+
 const PROMISED: &str = "recordings that should be complete";
 const FLAWLESS: &str = "flawless ones among them";
 
@@ -121,14 +125,15 @@ impl Soak<'_> {
         ));
 
         let recording = perf.start(rig, &workload)?;
+        let limit = perf.kernel.then_some(KERNEL_DISTURBANCE);
         let times = match disturbance {
-            "hotplug" => disturb::throughout(&recording, || disturb::replug(spare))?,
-            "suspend" => disturb::throughout(&recording, || disturb::suspend("freezer"))?,
+            "hotplug" => disturb::up_to(limit, &recording, || disturb::replug(spare))?,
+            "suspend" => disturb::up_to(limit, &recording, || disturb::suspend("freezer"))?,
             "settings" => {
                 let meddler = Meddler::new(rig, Meddler::ANY)?;
-                disturb::throughout(&recording, || meddler.meddle(&mut self.random))?
+                disturb::up_to(limit, &recording, || meddler.meddle(&mut self.random))?
             }
-            "stop" => disturb::throughout(&recording, || {
+            "stop" => disturb::up_to(limit, &recording, || {
                 writers.wake(writer_count)?;
                 recording.stop_and_continue()
             })?,
