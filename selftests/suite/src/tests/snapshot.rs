@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::ops::{Range, RangeInclusive};
 
-use anyhow::{ensure, Result};
+use anyhow::{bail, ensure, Result};
 use rustix::process::Signal;
 use rustix::thread::{sched_setaffinity, CpuSet};
 use sluice_check::compare::Coverage;
@@ -126,6 +126,8 @@ struct Case {
     options: &'static str,
     walkers: u64,
     fits: bool,
+    /// Bytes added to each walker's phase.
+    extra: u64,
 }
 
 pub fn tests() -> Vec<Test> {
@@ -141,13 +143,14 @@ pub fn tests() -> Vec<Test> {
                 options,
                 walkers,
                 fits,
+                extra: 0,
             };
             tests.extend([
                 Test::with_any_driver(format!("snapshot.{size}.asleep.{name}"), move |rig| {
-                    case.asleep(rig)
+                    case.run(rig, Case::asleep)
                 }),
                 Test::with_any_driver(format!("snapshot.{size}.running.{name}"), move |rig| {
-                    case.running(rig)
+                    case.run(rig, Case::running)
                 }),
             ]);
         }
@@ -285,6 +288,20 @@ fn start<'a>(rig: &'a Rig, ring: u64, options: &str, workload: &Workload) -> Res
 }
 
 impl Case {
+    /// Phases that are just over a multiple of the ring leave mostly scraps, which prove little.
+    /// Their size depends on the kernel and the board, so `record` is then given longer ones.
+    fn run(self, rig: &Rig, record: fn(Self, &Rig) -> Result<Vec<Vec<Sight>>>) -> Result<()> {
+        for extra in [0, SCRAP, 2 * SCRAP] {
+            let sinks = record(Self { extra, ..self }, rig)?;
+            let has_few_scraps =
+                |sights: &Vec<Sight>| 2 * count(sights, Sight::Scrap) < sights.len();
+            if sinks.iter().all(has_few_scraps) {
+                return Ok(());
+            }
+        }
+        bail!("most snapshots are scraps")
+    }
+
     fn snapshots(self) -> u64 {
         if self.fits {
             3
@@ -295,7 +312,7 @@ impl Case {
 
     fn workload(self, phases: u64) -> Workload {
         let phase = SMALL_RING * if self.fits { 1 } else { 3 * self.walkers };
-        Workload::of(phases * phase).walkers(self.walkers)
+        Workload::of(phases * (phase + self.extra * self.walkers)).walkers(self.walkers)
     }
 
     /// Gives each walker a CPU. `roomy` is a ring that holds a phase.
@@ -320,7 +337,7 @@ impl Case {
     }
 
     /// The program sleeps after each phase, so the snapshot must hold the phase's last instruction.
-    fn asleep(self, rig: &Rig) -> Result<()> {
+    fn asleep(self, rig: &Rig) -> Result<Vec<Vec<Sight>>> {
         // A phase with no snapshot, which a driver that is a whole phase behind would deliver.
         let unseen = u64::from(!self.fits);
         let phases = unseen + self.snapshots();
@@ -354,13 +371,16 @@ impl Case {
             });
             sights.collect()
         });
-        expect_current(rig, sights.collect())?;
+        let sinks = expect_current(rig, sights.collect())?;
         let requests = Vec::from_iter(phases.iter().map(|phase| phase.end..=phase.end));
-        (walkers.iter()).try_for_each(|walker| expect_flagged(&outcome, holes(walker, &requests)))
+        for walker in walkers {
+            expect_flagged(&outcome, holes(walker, &requests))?;
+        }
+        Ok(sinks)
     }
 
     /// The program never leaves its CPUs, so a shared ETR is never idle.
-    fn running(self, rig: &Rig) -> Result<()> {
+    fn running(self, rig: &Rig) -> Result<Vec<Vec<Sight>>> {
         const ROUNDS_APART: u64 = 16;
         let phases = self.snapshots() + 2;
         let rounds = ROUNDS_APART * phases;
@@ -397,30 +417,31 @@ impl Case {
             all_sights.push(sights);
             most_holes = most_holes.max(holes(walker, &requests));
         }
-        expect_current(rig, all_sights)?;
-        expect_flagged(&outcome, most_holes)
+        let sinks = expect_current(rig, all_sights)?;
+        expect_flagged(&outcome, most_holes)?;
+        Ok(sinks)
     }
 }
 
-/// For each walker, `walkers` has what was decoded of one snapshot after another.
-fn expect_current(rig: &Rig, mut walkers: Vec<Vec<Sight>>) -> Result<()> {
+/// For each walker, `walkers` has what was decoded of one snapshot after another. Returns the same
+/// for each sink.
+fn expect_current(rig: &Rig, mut walkers: Vec<Vec<Sight>>) -> Result<Vec<Vec<Sight>>> {
     note(format!("snapshots: {walkers:?}"));
     if !rig.sink.is_per_cpu() {
         // In a shared sink, a walker that runs on overwrites one that is quiet.
         let best = |snapshot: usize| walkers.iter().map(|sights| sights[snapshot]).min();
         walkers = vec![(0..walkers[0].len()).filter_map(best).collect()];
     }
-    for sights in walkers {
-        let count = |wanted| sights.iter().filter(|&&sight| sight == wanted).count();
-        ensure!(count(Sight::Empty) == 0, "a snapshot is empty");
+    for sights in &walkers {
+        ensure!(count(sights, Sight::Empty) == 0, "a snapshot is empty");
         ensure!(
-            count(Sight::Stale) == 0,
+            count(sights, Sight::Stale) == 0,
             "a snapshot ends before its request"
         );
-        ensure!(
-            2 * count(Sight::Scrap) < sights.len(),
-            "most snapshots are scraps"
-        );
     }
-    Ok(())
+    Ok(walkers)
+}
+
+fn count(sights: &[Sight], wanted: Sight) -> usize {
+    sights.iter().filter(|&&sight| sight == wanted).count()
 }
