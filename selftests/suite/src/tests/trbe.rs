@@ -261,6 +261,8 @@ fn power_down(rig: &Rig) -> Result<()> {
         .on(&[cpu]);
     let perf = Perf {
         kernel: true,
+        // Reading makes more kernel trace to read, so perf's own CPU may never be idle.
+        cpu: Some(rig.cpus[0]),
         ..Perf::with_ring(16 * MIB).options("-a")
     };
     let recording = perf.start(rig, &workload)?;
