@@ -28,6 +28,9 @@ use crate::{KIB, MIB};
 /// leaked stock of files, is soon more.
 const MEMORY_NOISE: u64 = 4 * MIB;
 
+/// The kernel's caches grow by more than the noise in the first episodes, however long those take.
+const WARM_UP_EPISODES: u32 = 24;
+
 /// How long a recording of kernel code is disturbed. Each disturbance is traced too, and on a slow
 /// host that alone can take all the room that perf frees, so that no user code runs.
 const KERNEL_DISTURBANCE: Duration = Duration::from_secs(10);
@@ -211,13 +214,13 @@ fn soak(rig: &Rig) -> Result<()> {
         tally: BTreeMap::new(),
     };
     let (start, mut episodes, mut warmed_up) = (Instant::now(), 0, None);
-    while start.elapsed() < length {
+    while start.elapsed() < length || episodes < 2 * WARM_UP_EPISODES {
         episodes += 1;
         soak.episode()
             .and_then(|()| expect_idle())
             .with_context(|| format!("episode {episodes} of seed {}", rig.options.seed))?;
         soak.tidy()?;
-        if warmed_up.is_none() && start.elapsed() > length / 5 {
+        if warmed_up.is_none() && episodes >= WARM_UP_EPISODES && start.elapsed() > length / 5 {
             warmed_up = Some(Footprint::measure()?);
         }
     }
