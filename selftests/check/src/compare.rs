@@ -126,16 +126,15 @@ impl Comparison {
         if migrated || !previous.is_some_and(|previous| is_unbroken(&previous, &sample)) {
             thread.follower.break_off();
         }
+        if sample.follows_kernel {
+            thread.follower.leave_kernel();
+        }
         if in_walk {
             *self.decoded.by_cpu.entry(sample.cpu).or_default() += 1;
             thread.follower.step_to(sample.address, sample.cpu);
-        } else if sample.is_kernel() {
-            thread.follower.step_in_kernel();
-        } else {
-            let follows_kernel = previous.is_some_and(|previous| previous.is_kernel());
-            thread
-                .follower
-                .step_outside(follows_kernel && self.had_signals);
+        } else if !sample.is_kernel() {
+            let may_start_handler = sample.follows_kernel && self.had_signals;
+            thread.follower.step_outside(may_start_handler);
         }
     }
 

@@ -139,8 +139,8 @@ impl Follower {
         }
     }
 
-    /// Takes an instruction of the kernel.
-    pub fn step_in_kernel(&mut self) {
+    /// Notes that the next instruction follows kernel code.
+    pub fn leave_kernel(&mut self) {
         self.in_handler = false;
     }
 

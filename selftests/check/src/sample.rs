@@ -2,6 +2,9 @@
 
 //! One line of `perf script --itrace=i1i -F tid,cpu,[time,]flags,ip`.
 
+/// The flags of an exception, and of a return from one. ETE has no packet for the return.
+const EXCEPTION_FLAGS: [&str; 4] = ["int", "syscall", "iret", "sysret"];
+
 /// One decoded instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sample {
@@ -10,6 +13,8 @@ pub struct Sample {
     pub time_ns: Option<u64>,
     /// Set on every instruction of the first range after a discontinuity.
     pub trace_start: bool,
+    /// The same after traced kernel code, which perf skips for want of the kernel's image.
+    pub follows_kernel: bool,
     pub address: u64,
 }
 
@@ -27,6 +32,8 @@ impl Sample {
             cpu: cpu.parse().ok()?,
             time_ns,
             trace_start: flags.trim_ascii_start().starts_with("tr strt"),
+            follows_kernel: (flags.split_ascii_whitespace())
+                .any(|flag| EXCEPTION_FLAGS.contains(&flag)),
             address: u64::from_str_radix(address, 16).ok()?,
         })
     }
@@ -55,6 +62,7 @@ mod tests {
             cpu: 3,
             time_ns: None,
             trace_start: false,
+            follows_kernel: false,
             address: 0x40_2008,
         };
         assert_eq!(
@@ -70,5 +78,13 @@ mod tests {
             })
         );
         assert_eq!(Sample::parse("instruction trace error"), None);
+    }
+
+    #[test]
+    fn an_exception_or_its_return_stands_for_kernel_code() {
+        for flags in ["hw int", "int", "iret", "sysret"] {
+            let sample = Sample::parse(&format!("211 [003]   {flags}   402008"));
+            assert!(sample.unwrap().follows_kernel, "{flags}");
+        }
     }
 }

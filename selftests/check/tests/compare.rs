@@ -36,6 +36,7 @@ fn stretch(walker: usize, positions: Range<u64>) -> Vec<Sample> {
         cpu: walker as u32,
         time_ns: None,
         trace_start: position == start,
+        follows_kernel: false,
         address: path.address(position).unwrap(),
     };
     positions.map(sample).collect()
@@ -184,15 +185,16 @@ fn other_user_code_may_run_only_between_rounds() {
 
 #[test]
 fn a_signal_handler_may_follow_kernel_code_anywhere() {
-    const KERNEL: u64 = 0xffff_8000_8001_0000;
-    const HANDLER: u64 = 0x50_0000;
-    let verdict = |signals, addresses: &[u64]| {
+    let verdict = |signals, enters_from_kernel, returns_through_kernel| {
         let mut samples = [stretch(0, 0..END), stretch(1, 0..END)].concat();
-        let before = samples[499];
-        let detour = addresses
-            .iter()
-            .map(|&address| Sample { address, ..before });
-        samples.splice(500..500, detour);
+        let handler = [(0x50_0000, enters_from_kernel), (0x50_0100, false)];
+        let handler = handler.map(|(address, follows_kernel)| Sample {
+            address,
+            follows_kernel,
+            ..samples[499]
+        });
+        samples[500].follows_kernel = returns_through_kernel;
+        samples.splice(500..500, handler);
         let mut comparison = Comparison::new(&Manifest {
             signals,
             ..manifest()
@@ -202,11 +204,10 @@ fn a_signal_handler_may_follow_kernel_code_anywhere() {
         }
         comparison.finish().verdict()
     };
-    let handled = [KERNEL, HANDLER, HANDLER + 4, KERNEL];
-    assert_eq!(verdict(1, &handled), Verdict::Complete);
-    assert_eq!(verdict(0, &handled), Verdict::Invented);
-    assert_eq!(verdict(1, &[HANDLER, KERNEL]), Verdict::Invented);
-    assert_eq!(verdict(1, &[KERNEL, HANDLER]), Verdict::Invented);
+    assert_eq!(verdict(1, true, true), Verdict::Complete);
+    assert_eq!(verdict(0, true, true), Verdict::Invented);
+    assert_eq!(verdict(1, false, true), Verdict::Invented);
+    assert_eq!(verdict(1, true, false), Verdict::Invented);
 }
 
 #[test]

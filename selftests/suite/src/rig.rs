@@ -70,7 +70,7 @@ pub struct Options {
     /// All of this machine's devices survive a suspend
     #[arg(long)]
     pub suspend_devices: bool,
-    /// How long the soak lasts
+    /// How long the soak lasts at least
     #[arg(long, value_name = "N")]
     pub minutes: Option<u64>,
     /// How many recordings each test in `record.last` makes

@@ -5,6 +5,7 @@
 use std::process::Command;
 
 use anyhow::{ensure, Context, Result};
+use rustix::process::Signal;
 use sluice_check::records::PARTIAL;
 
 use super::idle::deep_idle;
@@ -54,6 +55,7 @@ pub fn tests() -> Vec<Test> {
         }
     }
     tests.extend([
+        test("trbe.checker_follows_handlers", checker_follows_handlers),
         test("trbe.checker_sees_damage.pinned", |rig| {
             checker_sees_damage(
                 rig,
@@ -251,6 +253,25 @@ fn late_interrupt(rig: &Rig) -> Result<()> {
         "the event did not run on"
     );
     Ok(())
+}
+
+/// With kernel code in the trace, perf shows no discontinuity around a signal handler.
+fn checker_follows_handlers(rig: &Rig) -> Result<()> {
+    let perf = Perf {
+        kernel: true,
+        attach: true,
+        ..Perf::with_ring(16 * MIB)
+    };
+    let mut recording = perf.start(rig, &Workload::of(2 * MIB).on(&[rig.last_cpu()]))?;
+    recording.open_gate()?;
+    wait_until("the walk is over", || {
+        recording.workload()?.signal(Signal::CONT)?;
+        recording.watch.has_finished()
+    })?;
+    let outcome = recording.finish()?.check(&[])?;
+    note(format!("{} signals", outcome.manifest.signals));
+    ensure!(outcome.manifest.signals > 0, "no handler ran");
+    outcome.expect_nothing_invented()
 }
 
 fn power_down(rig: &Rig) -> Result<()> {
