@@ -210,23 +210,26 @@ fn disturbed(
     recording.finish()?.check(&[])
 }
 
-fn hotplug(rig: &Rig) -> Result<()> {
-    let workload = steady(rig, 2..4)?;
+/// The third and fourth CPU go and come back in turn.
+fn replugged(rig: &Rig, perf: &Perf, workload: Workload) -> Result<Outcome> {
+    // perf writes a header that it cannot read if a CPU comes or goes meanwhile, so a shell keeps
+    // it waiting until the last CPU is back.
+    let workload = workload.through(["sh", "-c", "\"$@\" && read line", "sh"]);
     let mut cpus = rig.cpus[2..4].iter().cycle();
     let replug = || disturb::replug(*cpus.next().context("no CPU")?);
-    let outcome = disturbed(rig, &Perf::with_ring(TINY_RING), &workload, replug)?;
+    disturbed(rig, perf, &workload, replug)
+}
+
+fn hotplug(rig: &Rig) -> Result<()> {
+    let outcome = replugged(rig, &Perf::with_ring(TINY_RING), steady(rig, 2..4)?)?;
     outcome.expect_complete()?;
     outcome.expect_some("throttles")
 }
 
 /// perf's core ends a CPU's own event with the CPU, so the walkers stay off those that go.
 fn hotplug_under_all_cpus(rig: &Rig) -> Result<()> {
-    // perf writes a header that it cannot read if a CPU comes or goes meanwhile.
-    let workload = steady(rig, 0..2)?.through(["sh", "-c", "\"$@\" && read line", "sh"]);
-    let mut cpus = rig.cpus[2..4].iter().cycle();
-    let replug = || disturb::replug(*cpus.next().context("no CPU")?);
     let perf = Perf::with_ring(16 * MIB).options("-a");
-    disturbed(rig, &perf, &workload, replug)?.expect_complete()?;
+    replugged(rig, &perf, steady(rig, 0..2)?)?.expect_complete()?;
     expect_recovered(rig)
 }
 
