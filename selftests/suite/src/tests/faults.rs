@@ -244,7 +244,7 @@ fn record_during_stall(rig: &Rig, options: &str) -> Result<Outcome> {
     let (series, rounds) = match rig.options.slow_kernel {
         true => (
             "iterations=20 cooldown_nsecs=10000000 reacquire_locks=1",
-            32,
+            if rig.sink.is_per_cpu() { 32 } else { 128 },
         ),
         false => ("", 512),
     };
@@ -291,7 +291,13 @@ fn record_during_stall(rig: &Rig, options: &str) -> Result<Outcome> {
             "the workload ended too soon"
         );
     }
-    recording.finish()?.check(&[])
+    let outcome = recording.finish()?.check(&[])?;
+    let walk = Duration::from_nanos(outcome.manifest.walkers[0].elapsed_ns);
+    ensure!(
+        walk > Duration::from_millis(20) || !rig.options.slow_kernel,
+        "a walk of {walk:?} can miss most of a stall"
+    );
+    Ok(outcome)
 }
 
 fn interrupts_off(rig: &Rig, options: &str) -> Result<()> {
