@@ -116,6 +116,8 @@ pub struct Totals {
     pub collision: u64,
     /// TRUNCATED records without bytes, after which perf never enables the event again.
     pub empty_truncated: u64,
+    /// PARTIAL records without bytes.
+    pub empty_partial: u64,
     /// Overflows of perf's data ring, which may have swallowed AUX records.
     pub data_ring_overflows: u64,
 }
@@ -244,6 +246,7 @@ impl Records {
             partial: count(&|record| record.flags & PARTIAL != 0),
             collision: count(&|record| record.flags & COLLISION != 0),
             empty_truncated: count(&|record| record.flags & TRUNCATED != 0 && record.size == 0),
+            empty_partial: count(&|record| record.flags & PARTIAL != 0 && record.size == 0),
             data_ring_overflows: self.data_ring_overflows,
         }
     }

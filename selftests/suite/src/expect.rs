@@ -139,6 +139,18 @@ impl Outcome {
         Ok(())
     }
 
+    /// TRUNCATED needs bytes to carry it. If a whole record happens to take the last of the room,
+    /// the flag is PARTIAL, on an empty record.
+    pub fn expect_flagged_full_ring(&self) -> Result<()> {
+        self.expect_flagged_loss()?;
+        let records = &self.report.records;
+        ensure!(
+            records.truncated > 0 || records.empty_partial == records.flagged,
+            "no record is TRUNCATED, though a flagged one has bytes"
+        );
+        Ok(())
+    }
+
     /// Each walker has a gap, and its last round is whole.
     pub fn expect_resumed(&self) -> Result<()> {
         for walker in &self.report.decoded.walkers {

@@ -260,11 +260,7 @@ fn released_by_timeout(rig: &Rig) -> Result<()> {
         "it was held for too long, or more than once"
     );
     outcome.expect_some("throttle_timeouts")?;
-    outcome.expect_flagged_loss()?;
-    ensure!(
-        outcome.report.records.truncated > 0,
-        "no record is TRUNCATED"
-    );
+    outcome.expect_flagged_full_ring()?;
     outcome.expect_resumed()
 }
 

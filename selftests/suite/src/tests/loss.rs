@@ -54,11 +54,7 @@ fn full_ring(rig: &Rig, options: &str) -> Result<()> {
         ..Perf::with_ring(SMALL_RING).options(options)
     };
     let outcome = record_with_late_reader(rig, &perf, &workload)?;
-    outcome.expect_flagged_loss()?;
-    ensure!(
-        outcome.report.records.truncated > 0,
-        "no record is TRUNCATED"
-    );
+    outcome.expect_flagged_full_ring()?;
     outcome.expect_resumed()
 }
 
