@@ -57,6 +57,8 @@ pub(crate) struct Level {
     pub(crate) irq_at: Option<usize>,
     /// The sink needs a switch, whatever the length.
     pub(crate) must_switch: bool,
+    /// Other CPUs have begun that switch, and may make it before this one next looks.
+    pub(crate) may_miss_switch: bool,
     /// A switch would have to wait for a CPU that does not answer.
     pub(crate) is_blocked: bool,
     /// It is this CPU's job to look even while it is at rest. One CPU is enough for that.
@@ -99,7 +101,7 @@ pub(crate) enum Next {
 pub(crate) struct Plan {
     /// The chunk should end.
     pub(crate) switch: bool,
-    /// It must not grow further.
+    /// This CPU's task must add nothing to it.
     pub(crate) is_full: bool,
     /// The ring has too little room for any chunk.
     pub(crate) is_low: bool,
@@ -229,7 +231,9 @@ pub(crate) fn plan(ring: &Ring, level: &Level, pace: &Pace, now: Nanos) -> Plan 
     };
     Plan {
         switch,
-        is_full: awaits_copy || pending > limit.saturating_sub(quantum).max(quantum),
+        is_full: awaits_copy
+            || level.may_miss_switch
+            || pending > limit.saturating_sub(quantum).max(quantum),
         is_low,
         next,
         next_at_rest,

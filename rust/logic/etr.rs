@@ -220,8 +220,7 @@ where
     ) -> Level {
         let irq = cx.env.irq();
         if after.send_sync {
-            // The chunk's beginning has been flagged, so a timeout adds nothing.
-            cx.pause_source();
+            self.check_source(cx, cx.pause_source());
             self.check_source(cx, cx.resume_source());
         }
         let will_come = match after.owns_irq {

@@ -28,7 +28,7 @@ pub(crate) enum Awaited {
     AuxRoom,
     /// The reader, to free some of perf's data ring.
     DataRoom,
-    /// The end of a chunk that must not grow further.
+    /// The end of a chunk to which it must add nothing.
     Switch,
 }
 

@@ -127,6 +127,7 @@ impl<P: TrbePort> TrbeSink<P> {
             has_watermark: watermark.is_some(),
             irq_at: watermark.filter(|_| !self.irq.is_masked),
             must_switch,
+            may_miss_switch: false,
             is_blocked: false,
             polls_at_rest: true,
             copier_room: None,

@@ -216,6 +216,7 @@ impl<P: TmcPort, S: Slots> State<P, S> {
             has_watermark: watermark.is_some(),
             irq_at: watermark.filter(|_| counts_on_irq && !must_switch),
             must_switch,
+            may_miss_switch: self.may_miss_switch(cx),
             is_blocked: self.quiesce.is_blocked(),
             polls_at_rest: is_destination,
             has_work: uncommitted > 0 || (self.has_irq && self.irq.can_unmask() && !must_switch),
@@ -229,6 +230,12 @@ impl<P: TmcPort, S: Slots> State<P, S> {
     fn copier_room(&self, cx: &Context<'_, impl Env>) -> Option<usize> {
         let copier = self.chunk.copier.filter(|_| cx.can_throttle())?;
         Some(self.quiesce.get(copier)?.room)
+    }
+
+    /// A source that joins an open round has had no IPI, and the deadline may be at hand. So a task
+    /// that can wait runs no user code until a poll has attended the round.
+    fn may_miss_switch(&self, cx: &Context<'_, impl Env>) -> bool {
+        cx.caller == Caller::Perf && self.quiesce.round.is_some() && cx.can_throttle()
     }
 
     fn rooms(&self) -> impl Iterator<Item = usize> + '_ {
@@ -330,13 +337,14 @@ impl<P: TmcPort, S: Slots> State<P, S> {
 
     pub(super) fn open_round(&mut self, cx: &Context<'_, impl Env>) {
         if self.quiesce.round.is_none() {
+            // First, so that the others get all the time even if a hypervisor preempts this CPU.
+            self.kick_others(cx.env);
             let opened = cx.env.now();
             self.quiesce.round = Some(Round {
                 opened,
                 deadline: opened.saturating_add(quiesce::TIMEOUT),
                 leader: None,
             });
-            self.kick_others(cx.env);
         }
     }
 

@@ -98,6 +98,78 @@ fn a_task_waits_for_a_cpu_with_interrupts_off_that_is_about_to_leave() {
     }
 }
 
+/// Returns a machine whose CPU 0 has been leaving for `time`. Only its ring takes the chunk, so it
+/// forces a switch once the round has timed out on CPU 2. CPU 1 is idle.
+fn forcing(time: Nanos) -> Machine {
+    let setup = Setup {
+        cpus: 3,
+        tasks: 3,
+        backlog: vec![(0, 0), (0, 0), (0, 39 * KIB)],
+        latency: MICROSECOND,
+        source_drain: 3 * MICROSECOND,
+        ..Setup::default()
+    };
+    let absent = |time| (Absent { cpu: 2, time }, 0);
+    let steps = [
+        (run(2, 2, 0), 10 * MICROSECOND),
+        absent(2 * MILLISECOND),
+        (run(0, 0, 23 * KIB), 100 * MICROSECOND),
+        (Block { task: 0 }, time),
+    ];
+    played(setup, &steps)
+}
+
+#[test]
+fn a_task_that_starts_just_before_a_forced_switch_loses_nothing() {
+    let times = (490..520).map(|time| time * MICROSECOND);
+    let switches_before = Vec::from_iter(times.map(|time| {
+        let mut machine = forcing(time);
+        let before = machine.stats().switches;
+        machine.play(&[(run(1, 1, 4 * KIB), 2 * MILLISECOND)]);
+        machine.finish(Ending::Read, &mut fastrand::Rng::with_seed(0));
+        let stats = machine.stats();
+        assert!(machine.is_promised_complete());
+        assert_eq!((stats.forced_switches, stats.throttles), (1, 0));
+        before
+    }));
+    assert!(switches_before.contains(&0) && switches_before.contains(&1));
+}
+
+#[test]
+fn a_real_time_task_that_starts_during_a_round_is_no_escape() {
+    let mut machine = forcing(100 * MICROSECOND);
+    machine.play(&[(Promote { task: 1 }, 0), (run(1, 1, 64), 2 * MILLISECOND)]);
+    let stats = machine.stats();
+    assert_eq!((stats.forced_switches, stats.throttle_escapes), (1, 0));
+}
+
+#[test]
+fn a_throttled_source_that_stalls_over_its_sync_is_flagged() {
+    let setup = Setup {
+        cpus: 3,
+        tasks: 3,
+        backlog: vec![(0, 0), (0, 0), (0, 60 * KIB)],
+        slowness: 100,
+        ..Setup::default()
+    };
+    let (cpu, time) = (2, MILLISECOND);
+    let stall = |time| (Stall { cpu, time }, 0);
+    let steps = [
+        (run(2, cpu, 0), MICROSECOND),
+        (Spin { cpu, time }, 100 * MICROSECOND),
+        (Absent { cpu, time }, 0),
+        stall(time + 150 * MICROSECOND),
+        (run(0, 0, 8 * KIB), 50 * MICROSECOND),
+        (Block { task: 0 }, 700 * MICROSECOND),
+    ];
+    let mut machine = played(setup, &steps);
+    let stats = machine.stats();
+    assert_eq!((stats.records, stats.partial_records), (1, 0));
+    machine.play(&[(run(1, 1, 64), 2 * MILLISECOND)]);
+    machine.finish(Ending::Read, &mut fastrand::Rng::with_seed(0));
+    assert_eq!(machine.stats().flush_timeouts, 1);
+}
+
 #[test]
 fn a_cpu_that_puts_off_its_copy_is_left_no_more_than_its_ring_takes() {
     let setup = Setup {

@@ -42,6 +42,7 @@ prop_compose! {
             has_watermark: irq_at.is_some(),
             irq_at: irq_at.map(bytes),
             must_switch: false,
+            may_miss_switch: false,
             is_blocked,
             polls_at_rest: true,
             copier_room: None,
