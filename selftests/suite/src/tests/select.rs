@@ -100,8 +100,7 @@ fn pause_by_tracepoint(rig: &Rig, walkers: usize) -> Result<()> {
 
 /// The PMU's interrupt pauses the source at moments that nobody chose.
 fn pause_by_counter(rig: &Rig, modes: &str) -> Result<()> {
-    // QEMU notices the second counter's overflow only at an exception. Without the timer's, each
-    // resume would share its interrupt with a pause that undoes it.
+    // The timer keeps the driver busy, so that a pause can fall inside it.
     let _period = (rig.sink.driver() == Some(Driver::Sluice))
         .then(|| rig.sink.set_flow("drain_period_us", 20))
         .transpose()?;
@@ -109,8 +108,10 @@ fn pause_by_counter(rig: &Rig, modes: &str) -> Result<()> {
         "--sample-cpu -e cycles/aux-action=pause,period=61003/{modes} \
          -e cycles/aux-action=resume,period=37003/{modes}"
     ));
-    let workload = Workload::of(ROUNDS * 4 * SMALL_RING).on(&[rig.last_cpu()]);
-    let recording = perf.start(rig, &workload)?;
+    // QEMU notices the second counter's overflow only at an exception. Without the system call of
+    // each round, a resume would mostly share its interrupt with a pause that undoes it.
+    let workload = Workload::of(ROUNDS * 4 * SMALL_RING).rounds(256);
+    let recording = perf.start(rig, &workload.on(&[rig.last_cpu()]).with("--mark"))?;
     recording.open_gate()?;
     let finished = recording.finish()?;
     // The checker would take their addresses for trace.
