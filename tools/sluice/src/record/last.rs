@@ -31,6 +31,8 @@ const SHORT_SLICE: Duration = Duration::from_millis(1);
 pub struct Flight {
     pub asked_bytes: u64,
     pub kept_bytes: u64,
+    /// Of each CPU. It is all that the program can write while the recorder wakes up.
+    pub ring_bytes: u64,
     /// Older trace was overwritten although less than three quarters of the size is kept.
     pub short: bool,
     /// The program has used several ETRs, of which one is shared.
@@ -149,6 +151,7 @@ pub fn record(
     Ok(Flight {
         asked_bytes: size,
         kept_bytes: cut.bytes,
+        ring_bytes: (session.cpus.values().next()).map_or(0, |cpu| cpu.ring.size()),
         short: cut.is_short,
         may_have_holes,
         old_lost_records: cut.old_losses,

@@ -64,10 +64,11 @@ impl Summary {
         if flight.short {
             writeln!(
                 f,
-                "Only {} of the {} are left, and maybe not the event itself: the rings were \
+                "Only {} of the {} are left, and maybe not the event itself: the rings of {} were \
                  overwritten before they stopped. Raise `ulimit -l`, or record as root.",
                 BinaryBytes(flight.kept_bytes),
-                BinaryBytes(flight.asked_bytes)
+                BinaryBytes(flight.asked_bytes),
+                BinaryBytes(flight.ring_bytes)
             )?;
         }
         if flight.may_have_holes {

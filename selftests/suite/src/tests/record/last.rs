@@ -60,6 +60,8 @@ fn tries(rig: &Rig, threads_per_cpu: u64, nap: &str) -> Result<()> {
             let summary = shell.run(&line)?.expect(*status, &[])?.summary()?;
             judge(&shell, &summary, requests)?;
             ensure!(summary["crash"].is_null() == (*status < 128), "{summary}");
+            let ring = summary["last"]["ring_bytes"].as_u64();
+            ensure!(ring >= Some(2 * SIZE), "{summary}");
             summary["last"]["kept_bytes"].as_u64().context("no size")
         };
         let outcome = attempt();
