@@ -16,6 +16,8 @@ const SIZE: u64 = 256 * KIB;
 /// A request of `sluice_server` makes a little more trace than this.
 const REQUEST_BYTES: u64 = 70;
 const BITS: usize = 20;
+/// About two steps of the walk. Fewer instructions may hold no whole step, and fit in many places.
+const PLACEABLE: u64 = 64;
 
 /// Each with its options, and the exit status that it leads to.
 const ENDINGS: [(&str, &str, i32); 5] = [
@@ -162,6 +164,7 @@ fn stock_perf(rig: &Rig) -> Result<()> {
     ensure!(
         walkers
             .iter()
+            .filter(|walker| walker.executed - walker.missing() >= PLACEABLE)
             .all(|walker| walker.gaps.iter().all(|gap| gap.start == 0)),
         "a thread's history has a hole, or lacks its end"
     );
