@@ -18,7 +18,7 @@ use crate::path::WalkPath;
 const SEARCH_STEPS: u64 = 1 << 16;
 
 /// An unbroken stretch of the path.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
     pub start: u64,
     pub end: u64,
@@ -34,7 +34,6 @@ pub struct Coverage {
     /// What was executed but not decoded, in order.
     pub gaps: Vec<Range<u64>>,
     /// The stretches whose place is certain, in order.
-    #[serde(skip)]
     pub runs: Vec<Run>,
     /// Instructions decoded that did not run there, or were decoded twice.
     pub invented: u64,

@@ -16,8 +16,6 @@ const SIZE: u64 = 256 * KIB;
 /// A request of `sluice_server` makes a little more trace than this.
 const REQUEST_BYTES: u64 = 70;
 const BITS: usize = 20;
-/// About two steps of the walk. Fewer instructions may hold no whole step, and fit in many places.
-const PLACEABLE: u64 = 64;
 
 /// Each with its options, and the exit status that it leads to.
 const ENDINGS: [(&str, &str, i32); 5] = [
@@ -161,11 +159,11 @@ fn stock_perf(rig: &Rig) -> Result<()> {
         "perf has invented instructions"
     );
     ensure!(report.decoded.share() > 0.05, "perf has decoded too little");
+    // A scrap without a whole step fits in many places, so its gaps are guesses.
+    let placed: Vec<_> = (walkers.iter().filter(|walker| walker.extent().is_some())).collect();
+    ensure!(!placed.is_empty(), "no thread has a whole step");
     ensure!(
-        walkers
-            .iter()
-            .filter(|walker| walker.executed - walker.missing() >= PLACEABLE)
-            .all(|walker| walker.gaps.iter().all(|gap| gap.start == 0)),
+        (placed.iter().flat_map(|walker| &walker.gaps)).all(|gap| gap.start == 0),
         "a thread's history has a hole, or lacks its end"
     );
     Ok(())
