@@ -151,7 +151,11 @@ impl<S: CpuSink> Streams<S> {
         irqs_off: &IrqsOff,
         f: impl FnOnce(&mut Stream<S>, &mut Option<Refusal>, &ThisCpu<'_>) -> R,
     ) -> Option<R> {
-        (self.events).with_then_stop_if_closed(irqs_off, |event| self.enter(irqs_off, event, f))?
+        self.events.with_then_stop_if_closed(
+            irqs_off,
+            |event| self.enter(irqs_off, event, f),
+            |event| self.source_stopped(irqs_off, event, Stop::PerfThrottle),
+        )?
     }
 }
 

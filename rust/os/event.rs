@@ -43,11 +43,11 @@ unsafe impl<D: Sync> Sync for AuxBuffer<D> {}
 ///
 /// # Invariants
 ///
-/// It exists only from the sink's `enable` to its `disable`, and is used only on that CPU with
-/// interrupts off. Throughout, `event` is active and has a path, and `handle` is the PMU
-/// driver's handle for this CPU. While the handle is open, it is open on the AUX area of `buffer`,
-/// whose private data is `aux`, and keeps that alive. An event whose handle is closed ends before
-/// its CPU next takes an interrupt, which `free_buffer` waits for.
+/// It exists only from the sink's `enable` to its `disable`, or to the end of the loan in which that
+/// comes, and is used only on that CPU with interrupts off. Throughout, `event` is active and has a
+/// path, and `handle` is the PMU driver's handle for this CPU. While the handle is open, it is open
+/// on the AUX area of `buffer`, whose private data is `aux`, and keeps that alive. An event whose
+/// handle is closed ends before its CPU next takes an interrupt, which `free_buffer` waits for.
 pub(crate) struct Event<D> {
     pub(super) handle: *mut ffi::perf_output_handle,
     pub(super) event: *mut ffi::perf_event,
@@ -68,6 +68,11 @@ impl<D> Event<D> {
         // SAFETY: By the type invariant, this is its CPU, interrupts are off and it is on a path.
         let is_saved = |source: &Source| unsafe { source.is_saved() };
         self.buffer.sources.get(self.source).is_some_and(is_saved)
+    }
+
+    fn is_stopped(&self) -> bool {
+        // SAFETY: By the type invariant, the event is live.
+        unsafe { ffi::sluice_event_stopped(self.event) }
     }
 
     /// Returns the driver's data for the ring.
@@ -231,13 +236,21 @@ impl<D> Events<D> {
     ///
     /// Only an open handle keeps the ring and the path alive, and `munmap` overlooks an inherited
     /// event whose parent has been redirected.
+    ///
+    /// If `f` wakes a task, a tracepoint of the scheduler can make perf throttle the event's group
+    /// there and then. The sink cannot take that stop until `f` is done, so `throttled` gives it.
     pub(crate) fn with_then_stop_if_closed<R>(
         &self,
         irqs_off: &IrqsOff,
         f: impl FnOnce(Option<&Event<D>>) -> R,
+        throttled: impl FnOnce(&Event<D>),
     ) -> Option<R> {
         let (result, closed) = self.0.with(irqs_off, |slot| {
             let result = f(slot.as_ref());
+            // INVARIANT: This ends an `Event` that perf has stopped.
+            if let Some(event) = slot.take_if(|event| event.is_stopped()) {
+                throttled(&event);
+            }
             let closed = slot.as_ref().filter(|event| event.handle().is_none());
             (result, closed.map(|event| event.event))
         })?;

@@ -26,10 +26,19 @@ impl<T> PerCpu<T> {
         try_collect((0..nr_cpu_ids()).map(slot)).map(Self)
     }
 
+    fn own(&self) -> Option<&RefCell<T>> {
+        let slot = self.0.get(CpuId::current().as_u32() as usize)?;
+        Some(&slot.0)
+    }
+
+    /// Returns whether this is a call from within [`PerCpu::with`].
+    pub(crate) fn is_on_loan(&self, _irqs_off: &IrqsOff) -> bool {
+        self.own().is_some_and(|own| own.try_borrow().is_err())
+    }
+
     /// Lends `f` the element of this CPU. If that is on loan already, this warns.
     pub(crate) fn with<R>(&self, _irqs_off: &IrqsOff, f: impl FnOnce(&mut T) -> R) -> Option<R> {
-        let slot = self.0.get(CpuId::current().as_u32() as usize);
-        let Some(mut own) = slot.and_then(|slot| slot.0.try_borrow_mut().ok()) else {
+        let Some(mut own) = self.own().and_then(|own| own.try_borrow_mut().ok()) else {
             log::warn_once("per-CPU state was entered twice");
             return None;
         };

@@ -203,6 +203,10 @@ unsafe extern "C" fn disable<T: SinkOps>(device: *mut ffi::coresight_device) -> 
 /// Interrupts must be off, and stay so until this has been called with `is_last`.
 unsafe fn stop<T: SinkOps>(ops: &Drvdata<T>, is_last: bool) {
     let stop = |irqs_off: &IrqsOff| {
+        if ops.events.0.is_on_loan(irqs_off) {
+            // `Events::with_then_stop_if_closed` does the rest. No other loan wakes a task.
+            return;
+        }
         ops.events.0.with(irqs_off, |slot| {
             if let Some(event) = slot {
                 // SAFETY: By the invariant of `Event`, the event is live.
@@ -214,7 +218,7 @@ unsafe fn stop<T: SinkOps>(ops: &Drvdata<T>, is_last: bool) {
             }
             // Not the last reference to the buffer: perf frees that after the event has stopped.
             slot.take_if(|_| is_last);
-        })
+        });
     };
     // SAFETY: The caller guarantees it.
     unsafe { IrqsOff::assume(stop) };

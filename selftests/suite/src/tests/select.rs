@@ -3,18 +3,22 @@
 //! Ways to trace only part of a run. What is chosen is all there, and nothing else is.
 
 use std::ops::Range;
+use std::thread::sleep;
+use std::time::Duration;
 
 use anyhow::{ensure, Result};
 
 use super::{Test, SMALL_RING};
 use crate::control::Control;
-use crate::ktap::skip_unless;
+use crate::ktap::{note, skip_unless};
 use crate::raw;
 use crate::record::{Outcome, Perf, Reader};
 use crate::rig::{Rig, WORKLOAD};
 use crate::sink::Driver;
-use crate::system::{KernelLog, Setting};
+use crate::system::{self, KernelLog, Setting};
 use crate::workload::Workload;
+use crate::writers::Writers;
+use crate::MIB;
 
 const ROUNDS: u64 = 4;
 
@@ -31,6 +35,7 @@ pub fn tests() -> Vec<Test> {
         Test::new("select.throttled_by_perf.threads", |rig| {
             throttled_by_perf(rig, 3, "u")
         }),
+        Test::new("select.throttled_by_perf.in_a_poll", throttled_in_a_poll),
         Test::with_any_driver("select.filter.range", range),
         Test::with_any_driver("select.filter.start_stop", start_stop),
         Test::with_any_driver("select.control", control),
@@ -146,6 +151,43 @@ fn throttled_by_perf(rig: &Rig, walkers: usize, modes: &str) -> Result<()> {
     let gaps = outcome.report.decoded.gaps();
     ensure!(gaps > walkers as u64, "tracing did not resume");
     Ok(())
+}
+
+/// A poll wakes the worker that makes task works, and the scheduler then accounts the running task's
+/// time. So a tracepoint can stop the group while the driver is in the middle of that poll.
+fn throttled_in_a_poll(rig: &Rig) -> Result<()> {
+    let _rate = Setting::new("/proc/sys/kernel/perf_event_max_sample_rate", 1)?;
+    let perf = Perf {
+        companion: Some("sched:sched_stat_runtime".into()),
+        // perf throttles a tracepoint only if one hit stands for several samples.
+        options: "--count=100 --no-period".into(),
+        data_ring: Some(4 * MIB),
+        ..Perf::with_ring(SMALL_RING)
+    };
+    let writers = Writers::new(rig, 200)?;
+    // The walk fills the ring, and `--lockstep` keeps the writers alive after it.
+    let workload = Workload::of(24 * SMALL_RING).with("--lockstep");
+    let recording = perf.start(rig, &workload.with(&writers.options).on(&rig.cpus[..1]))?;
+    let usual_files = system::open_files()?;
+    recording.stop_reader()?;
+    recording.open_gate()?;
+    let mut most_files = 0;
+    for _ in 0..400 {
+        // A writer that takes over from another finds the group stopped already.
+        sleep(Duration::from_millis(1));
+        writers.wake(1)?;
+        most_files = most_files.max(system::open_files()?.saturating_sub(usual_files));
+    }
+    recording.continue_reader()?;
+    recording.open_gate()?;
+    note(format!("the writers kept {most_files} files"));
+    let finished = recording.finish()?;
+    raw::blank_samples(&finished.data)?;
+    let outcome = finished.check(&[])?;
+    outcome.expect_flagged_loss()?;
+    outcome.expect_some("perf_throttles")?;
+    ensure!(most_files > 50, "too few for the worker to have been woken");
+    outcome.expect_none("internal_errors")
 }
 
 /// perf stops the group from an NMI while other CPUs put their tasks to sleep.
