@@ -5,12 +5,13 @@
 use std::fs;
 
 use anyhow::{ensure, Context, Result};
+use rustix::process::{getrlimit, setrlimit, Resource, Rlimit};
 use serde_json::Value;
 
 use super::{crowd, Shell, Test, NOBODY, ROOT};
 use crate::ktap::note;
 use crate::rig::Rig;
-use crate::{timeline, KIB};
+use crate::{system, timeline, KIB, MIB};
 
 const SIZE: u64 = 256 * KIB;
 /// A request of `sluice_server` makes a little more trace than this.
@@ -39,17 +40,42 @@ pub fn tests() -> Vec<Test> {
     ]
 }
 
+/// Restores `ulimit -l` when it is dropped.
+struct LockLimit(Rlimit);
+
+impl LockLimit {
+    /// The usual limit, if its rings outlast the tick for which a user's recorder may wait for a CPU.
+    /// They do not where timestamps cannot be thinned, and the manual asks for more there.
+    fn for_a_late_recorder() -> Result<Self> {
+        let timestamp = system::read("/sys/bus/event_source/devices/cs_etm/format/timestamp")?;
+        let is_one_bit = !timestamp.contains('-');
+        let bytes = Some(if is_one_bit { 32 * MIB } else { 8 * MIB });
+        let old = getrlimit(Resource::Memlock);
+        let (current, maximum) = (bytes, bytes);
+        setrlimit(Resource::Memlock, Rlimit { current, maximum })?;
+        Ok(Self(old))
+    }
+}
+
+impl Drop for LockLimit {
+    fn drop(&mut self) {
+        // Root may set any limit.
+        let _ = setrlimit(Resource::Memlock, self.0);
+    }
+}
+
 fn tries(rig: &Rig, threads_per_cpu: u64, nap: &str) -> Result<()> {
+    let _limit = LockLimit::for_a_late_recorder()?;
     let threads = (threads_per_cpu * rig.cpus.len() as u64).max(1);
     let mut random = fastrand::Rng::with_seed(rig.options.seed);
     let (mut least, mut failures) = (u64::MAX, 0);
     for (number, (ending, options, status)) in (0..rig.options.tries).zip(ENDINGS.iter().cycle()) {
         let shell = Shell::new(rig, [NOBODY, ROOT][number % 2])?;
         // Where the program ends, a user's rings have only twice the size, so that they are
-        // overwritten. Where it runs on, the user has the usual limit.
+        // overwritten.
         let limit = match status {
-            0 => 8 * KIB,
-            _ => 2 * SIZE * rig.cpus.len() as u64 / KIB,
+            0 => "hard".to_owned(),
+            _ => (2 * SIZE * rig.cpus.len() as u64 / KIB).to_string(),
         };
         let requests = random.u64(4 * SIZE..6 * SIZE) / REQUEST_BYTES / threads;
         let line = format!(
@@ -170,6 +196,7 @@ fn stock_perf(rig: &Rig) -> Result<()> {
 }
 
 fn library_function(rig: &Rig) -> Result<()> {
+    let _limit = LockLimit::for_a_late_recorder()?;
     let shell = Shell::new(rig, NOBODY)?;
     let line =
         format!("$SLUICE --json record --last {SIZE} --on gettid ./sluice_server go-on 3 5000");
@@ -185,6 +212,7 @@ fn library_function(rig: &Rig) -> Result<()> {
 }
 
 fn attached(rig: &Rig) -> Result<()> {
+    let _limit = LockLimit::for_a_late_recorder()?;
     let shell = Shell::new(rig, NOBODY)?;
     for (ending, options, status) in &ENDINGS[..2] {
         let line = format!(
@@ -202,6 +230,7 @@ fn attached(rig: &Rig) -> Result<()> {
 
 /// The first call comes as soon as the breakpoint is set.
 fn hot_function(rig: &Rig) -> Result<()> {
+    let _limit = LockLimit::for_a_late_recorder()?;
     let line = "./sluice_server go-on 2 10000000 & sleep 0.01; \
                 $SLUICE record --last 1M --on request -p $!; kill $!; \
                 $SLUICE export --format folded | grep -q request";
