@@ -107,10 +107,17 @@ impl<S> Stream<S> {
     where
         S: Sink<E>,
     {
-        self.power_up(env);
+        let was_powered_down = core::mem::take(&mut self.is_powered_down);
+        if was_powered_down {
+            self.state = State::Running;
+        }
         let Some(cx) = self.context(env, Caller::Perf) else {
             return;
         };
+        if was_powered_down {
+            // The sink may have a gap to flag, or a snapshot to settle. An NMI cannot set the timer.
+            self.sink.start(&cx);
+        }
         let loss = match why {
             Stop::Orderly => None,
             Stop::PerfThrottle => Some(Loss::PerfThrottle),

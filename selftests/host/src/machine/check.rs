@@ -78,8 +78,8 @@ impl Machine {
             "the counters disagree with the flags"
         );
 
-        assert!(world.cores.iter().all(|core| !core.paused), "left paused");
         for core in &world.cores {
+            assert!(!core.paused || core.is_down, "left paused");
             let watched = core.timer.is_some() || core.ipi.is_some();
             assert!(watched || !core.enabled, "a source runs without a timer");
         }

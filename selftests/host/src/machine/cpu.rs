@@ -333,6 +333,7 @@ impl Event for ThisCpu<'_> {
         self.assert_unlocked();
         self.spend(cost::MMIO_WRITE + 2 * cost::MMIO_READ);
         let mut world = self.world();
+        world.cores[self.id].is_down = false;
         if world.cores[self.id].paused {
             world.start_source(self.id);
         }

@@ -41,6 +41,7 @@ pub trait AnyStream {
     fn peek(&mut self, cpu: &ThisCpu<'_>, waiter: &mut Waiter) -> bool;
     fn power_down(&mut self, cpu: &ThisCpu<'_>);
     fn power_up(&mut self, cpu: &ThisCpu<'_>);
+    fn power_up_soon(&mut self, cpu: &ThisCpu<'_>);
     fn power_cycle(&mut self, cpu: &ThisCpu<'_>);
 }
 
@@ -75,6 +76,10 @@ impl<S: End> AnyStream for Stream<S> {
 
     fn power_up(&mut self, cpu: &ThisCpu<'_>) {
         Stream::power_up(self, cpu);
+    }
+
+    fn power_up_soon(&mut self, cpu: &ThisCpu<'_>) {
+        Stream::power_up_soon(self, cpu);
     }
 
     fn power_cycle(&mut self, cpu: &ThisCpu<'_>) {

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     cost,
     logic::{
-        primitives::Event,
+        primitives::{Cpu, Event},
         stream::Stop,
         time::{Clock, Nanos},
     },
@@ -236,12 +236,16 @@ impl ThisCpu<'_> {
     /// The source's driver waits for it to go idle before it saves it.
     fn power_cycle(&self) {
         self.world().cores[self.id].powers_down = false;
+        let aborts = std::mem::take(&mut self.world().cores[self.id].aborts_power_down);
         let setup = self.world().setup.clone();
         if matches!(setup.board, Board::Etr { .. }) && setup.mode == Mode::CpuWide {
-            self.world().cores[self.id].is_down = true;
+            let has_event = self.world().cores[self.id].event.is_some();
+            self.world().cores[self.id].is_down = has_event;
             self.enter_from_perf(|stream| stream.power_down(self));
-            self.enter_from_perf(|stream| stream.power_up(self));
-            self.world().cores[self.id].is_down = false;
+            match aborts && self.is_idle() {
+                true => self.enter_from_perf(|stream| stream.power_up_soon(self)),
+                false => self.enter_from_perf(|stream| stream.power_up(self)),
+            }
             return self.enter_running(|_| ());
         }
         self.pause_source();
@@ -276,6 +280,7 @@ impl ThisCpu<'_> {
         self.enter_from_perf(|stream| stream.stop(self, why));
         let mut world = self.world();
         world.cores[self.id].is_breaking_off = false;
+        world.cores[self.id].is_down = false;
         if world.rings[ring].handle().is_some() {
             assert_eq!(why, Stop::Orderly, "a handle is left open");
             world.rings[ring].end(0);

@@ -30,6 +30,8 @@ pub enum Step {
     Spin { cpu: usize, time: Nanos },
     /// A CPU is powered down for a moment.
     PowerDown { cpu: usize },
+    /// The same, but an idle CPU calls it off once the driver has been told.
+    AbortPowerDown { cpu: usize },
     /// The reader frees bytes of one ring, woken or not.
     Read { ring: usize, bytes: usize },
     /// The reader empties the rings if it has been woken.
@@ -140,6 +142,10 @@ impl Machine {
             }
             Step::Spin { cpu, time } => world.cores[cpu % cpus].spins_until = now + time,
             Step::PowerDown { cpu } => world.cores[cpu % cpus].powers_down = true,
+            Step::AbortPowerDown { cpu } => {
+                let core = &mut world.cores[cpu % cpus];
+                (core.powers_down, core.aborts_power_down) = (true, true);
+            }
             Step::Read { ring, bytes } => world.read(ring % rings, bytes),
             Step::Drain if world.is_reader_awake() => world.read_all(),
             Step::Drain => {}

@@ -40,6 +40,7 @@ pub struct Core {
     pub throttled_until: Nanos,
     /// It is to be powered down and up again.
     pub powers_down: bool,
+    pub aborts_power_down: bool,
     /// It is doing so, and its source feeds no ETR meanwhile.
     pub is_down: bool,
     /// The source has traced user code since the last flush.

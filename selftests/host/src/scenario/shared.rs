@@ -380,3 +380,38 @@ fn one_idle_cpu_watches_for_all() {
     let watchers = (1..4).filter(|&cpu| machine.entries(cpu) - before[cpu - 1] > rounds);
     assert!(rounds > 0 && watchers.count() <= 1);
 }
+
+/// Returns a machine whose idle CPU 1 has called off a power-down, and has yet to be polled.
+fn after_aborted_power_down() -> Machine {
+    let setup = Setup {
+        mode: Mode::CpuWide,
+        latency: 20 * MICROSECOND,
+        ..Setup::default()
+    };
+    let steps = [
+        (run(1, 1, 64), MILLISECOND),
+        (Block { task: 1 }, MILLISECOND),
+        (AbortPowerDown { cpu: 1 }, 10 * MICROSECOND),
+    ];
+    played(setup, &steps)
+}
+
+#[test]
+fn a_task_that_follows_an_aborted_power_down_is_traced() {
+    let mut machine = after_aborted_power_down();
+    let before = machine.stats().bytes;
+    machine.play(&[(run(1, 1, 4 * KIB), MILLISECOND)]);
+    machine.finish(Ending::Read, &mut fastrand::Rng::with_seed(0));
+    let stats = machine.stats();
+    assert!(stats.bytes > before + 4 * KIB as u64 && stats.partial_records == 0);
+}
+
+#[test]
+fn an_nmi_that_follows_an_aborted_power_down_starts_no_timer_and_flags_its_gap() {
+    let mut machine = after_aborted_power_down();
+    let (cpu, time) = (1, MILLISECOND);
+    let nmi = (PerfThrottle { cpu, time }, 100 * MICROSECOND);
+    machine.play(&[(Absent { cpu, time }, 0), nmi]);
+    let stats = machine.stats();
+    assert_eq!((stats.perf_throttles, stats.partial_records), (1, 1));
+}

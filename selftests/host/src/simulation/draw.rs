@@ -125,7 +125,8 @@ pub fn ordinary_step() -> impl Strategy<Value = Step> {
         6 => (cpu(), any::<bool>()).prop_map(|(cpu, swap)| Step::Preempt { cpu, swap }),
         2 => cpu().prop_map(|cpu| Step::Ipi { cpu }),
         1 => prop_oneof![
-            3 => cpu().prop_map(|cpu| Step::PowerDown { cpu }),
+            2 => cpu().prop_map(|cpu| Step::PowerDown { cpu }),
+            1 => cpu().prop_map(|cpu| Step::AbortPowerDown { cpu }),
             1 => (cpu(), 0..3 * MILLISECOND).prop_map(|(cpu, time)| Step::Spin { cpu, time }),
         ],
         2 => (cpu(), 0..KIB).prop_map(|(cpu, bytes)| Step::Kernel { cpu, bytes }),
