@@ -22,10 +22,10 @@ use crate::{
         clock::Monotonic,
         coresight::{self, Place},
         device_file::DeviceFile,
-        etr_buf::Memory,
         helper::{Helpers, Subscription},
         irq::Line,
         mmio::Registers,
+        tmc::EtrPort,
     },
 };
 use device::{EtrDevice, Readout};
@@ -70,10 +70,9 @@ impl amba::Driver for EtrDriver {
         let parent = kernel::sync::aref::ARef::from(registers.device());
         let node = parent.fwnode().ok_or(ENODEV)?;
         let (caps, catu) = identify::accept(shared, &registers, node)?;
-        let registers = Arc::new(registers, GFP_KERNEL)?;
-        let etr = registers.clone();
-        let memory = Memory { etr, catu };
-        let etr = Etr::allocate(&memory, caps).inspect_err(|error| {
+        let port = EtrPort::new(registers, catu, caps.address_bits)?;
+        let (memory, registers) = (port.memory().clone(), port.memory().etr.clone());
+        let etr = Etr::allocate(port, caps).inspect_err(|error| {
             dev_err!(
                 parent,
                 "cannot allocate two contiguous buffers of 2 MiB: {error:?}\n"

@@ -86,7 +86,7 @@ impl Catu {
     }
 
     /// Binds `device`. Fails with `EBUSY` if it has a driver, and `EPROBE_DEFER` if it is not ready.
-    pub(crate) fn bind(helpers: &Arc<Helpers>, device: &Device) -> Result<Arc<Self>> {
+    pub(crate) fn bind(helpers: &Arc<Helpers>, device: &Device) -> Result<Self> {
         let reservation = Reservation::new(helpers, device)?;
         let registers = reservation.registers().ok_or(EPROBE_DEFER)?.clone();
         let _powered = registers.power_up()?;
@@ -100,11 +100,10 @@ impl Catu {
         };
         dma::set_address_bits(&registers, bits)?;
         // INVARIANT: Checked above.
-        let catu = Self {
+        Ok(Self {
             registers,
             _reservation: reservation,
-        };
-        Ok(Arc::new(catu, GFP_KERNEL)?)
+        })
     }
 
     /// Keeps it powered, which any access needs.

@@ -3,14 +3,16 @@
 //! The part of an ETR that can corrupt memory: its buffer, and the registers that aim it at that.
 
 use super::{
+    catu::Catu,
     dma,
     etr_buf::{EtrBuf, Memory},
     log,
+    mmio::Registers,
 };
 use crate::logic::hw::port::{ReadRegs, Regs, TmcPort};
 use crate::logic::hw::tmc::regs::*;
 use core::mem::ManuallyDrop;
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 
 // The registers that aim it at memory, which the logic does not know.
 const RSZ: usize = 0x004;
@@ -32,7 +34,8 @@ pub(crate) const SOC400: u32 = 0x000b_b961;
 ///
 /// # Invariants
 ///
-/// The registers are those of an ETR. It writes only while `may_write` is set, and only to `buffer`.
+/// The registers are those of an ETR, and this is its only port. It is disabled unless `may_write` is
+/// set, and writes only to `buffer`.
 pub(crate) struct EtrPort {
     memory: Memory,
     buffer: ManuallyDrop<EtrBuf>,
@@ -40,20 +43,31 @@ pub(crate) struct EtrPort {
 }
 
 impl EtrPort {
-    /// Takes the ETR of `memory`, which has `address_bits`. Its buffer is empty.
-    pub(crate) fn new(memory: Memory, address_bits: u32) -> Result<Self> {
-        let registers = &*memory.etr;
+    /// Takes a disabled ETR that has `address_bits`, and its CATU. Its buffer is empty.
+    pub(crate) fn new(registers: Registers, catu: Option<Catu>, address_bits: u32) -> Result<Self> {
         // A trace sink of the kind "buffer", in the configuration "ETR".
         if registers.read(DEVTYPE) != 0x21 || registers.read(DEVID) & DEVID_TYPE != DEVID_TYPE_ETR {
             return Err(ENODEV);
         }
-        dma::set_address_bits(registers, address_bits)?;
-        // INVARIANT: Checked above, and the ETR does not know the buffer.
+        if registers.read(CTL) & CTL_CAPTURE != 0 {
+            return Err(EBUSY);
+        }
+        dma::set_address_bits(&registers, address_bits)?;
+        let memory = Memory {
+            etr: Arc::new(registers, GFP_KERNEL)?,
+            catu: catu.map(|catu| Arc::new(catu, GFP_KERNEL)).transpose()?,
+        };
+        // INVARIANT: Checked above. No other port can have either device, since both came by value.
         Ok(Self {
             memory,
             buffer: ManuallyDrop::default(),
             may_write: false,
         })
+    }
+
+    /// Returns the ETR's way to memory.
+    pub(crate) fn memory(&self) -> &Memory {
+        &self.memory
     }
 }
 
@@ -73,10 +87,13 @@ impl TmcPort for EtrPort {
     }
 
     fn enable(&mut self, rewind: bool) {
+        if self.may_write {
+            return log::warn_once("a running ETR was to be enabled");
+        }
         let registers = &*self.memory.etr;
         let (base, first) = (self.buffer.base(), self.buffer.first_byte());
         let translation = self.memory.catu.as_ref().zip(self.buffer.catu_tables());
-        // SAFETY: The ETR is disabled, and the tables map only the one buffer.
+        // SAFETY: By the type invariant the ETR is disabled. The tables map only the one buffer.
         let is_mapped = translation.is_none_or(|(catu, tables)| unsafe { catu.translate(tables) });
         if !is_mapped || self.buffer.size() == 0 {
             // To the logic, that is an ETR that has stopped by itself.

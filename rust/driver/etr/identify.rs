@@ -15,7 +15,7 @@ use kernel::{
     device::{property::FwNode, Device},
     prelude::*,
     sizes::SZ_1M,
-    sync::{aref::ARef, atomic::Relaxed, Arc},
+    sync::{aref::ARef, atomic::Relaxed},
 };
 
 /// An ETB, an ETF or an ETR.
@@ -75,7 +75,7 @@ pub(super) fn accept(
     shared: &Shared,
     registers: &Registers,
     node: &FwNode,
-) -> Result<(Caps, Option<Arc<Catu>>)> {
+) -> Result<(Caps, Option<Catu>)> {
     let verdict = judge(registers, node);
     match verdict {
         Err(error) if error == ENODEV => shared.other_tmcs.fetch_add(1, Relaxed),

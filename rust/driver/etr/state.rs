@@ -27,15 +27,15 @@ pub(super) type Etr = etr::Etr<Linux, EtrPort, Members>;
 pub(super) type EtrStreams = Streams<EtrSink<Arc<Etr>, EtrBuf>>;
 
 impl Etr {
-    /// Takes the ETR of `memory`. It gets its buffers now if they must be contiguous, since later
+    /// Takes the ETR of `port`. It gets its buffers now if they must be contiguous, since later
     /// there may be no such memory.
-    pub(super) fn allocate(memory: &Memory, caps: tmc::Caps) -> Result<Arc<Self>> {
-        let port = EtrPort::new(memory.clone(), caps.address_bits)?;
+    pub(super) fn allocate(port: EtrPort, caps: tmc::Caps) -> Result<Arc<Self>> {
+        let memory = port.memory().clone();
         let members = KVec::from_elem(None, nr_cpu_ids() as usize, GFP_KERNEL)?;
         let state = State::new(tmc::Tmc::new(port, caps), EtrBuf::default(), members);
         let etr = Self::new(new_raw_lock!(state, "sluice_etr")?, BUFFER_SIZE);
         if memory.catu.is_none() {
-            etr.add_buffers(memory)?;
+            etr.add_buffers(&memory)?;
         }
         Ok(Arc::new(etr, GFP_KERNEL)?)
     }
