@@ -89,7 +89,7 @@ impl<P: TrbePort> TrbeSink<P> {
         let (mut extent, geometry) = (self.trbe.stop(), self.geometry());
         let is_whole = extent.loss.is_none();
         let mut record = Record::default();
-        if self.chunk.is_kept {
+        if self.chunk.is_kept || extent.loss == Some(Loss::Bug) {
             geometry.explain_overflow(cx, &mut extent);
             let stalled = self.chunk.has_stalled.then_some(Loss::FlushTimeout);
             record = output::plan_record(cx, extent, [stalled, None, None], true);

@@ -158,7 +158,9 @@ impl<D> primitives::Event for Event<D> {
     fn skip(&self, len: usize) {
         if self.publish(len) && !self.buffer.ring.overwrite {
             // SAFETY: The handle is open, and ours to use.
-            unsafe { ffi::perf_aux_output_skip(self.handle, len) };
+            if unsafe { ffi::perf_aux_output_skip(self.handle, len) } != 0 {
+                log::warn_once("padding does not fit its ring");
+            }
         }
     }
 

@@ -233,7 +233,7 @@ impl<P: TmcPort, S: Slots> State<P, S> {
     }
 
     /// A source that joins an open round has had no IPI, and the deadline may be at hand. So a task
-    /// that can wait runs no user code until a poll has attended the round.
+    /// that can wait runs no user code until a poll has acknowledged the round.
     fn may_miss_switch(&self, cx: &Context<'_, impl Env>) -> bool {
         cx.caller == Caller::Perf && self.quiesce.round.is_some() && cx.can_throttle()
     }
@@ -436,7 +436,7 @@ impl<P: TmcPort, S: Slots> State<P, S> {
             // A piece between two gaps would only fill a ring again.
             cx.report_loss(Loss::RingFull, extent.len);
             return Record::plan(extent, 0, false);
-        } else if !self.chunk.is_kept {
+        } else if !self.chunk.is_kept && extent.loss != Some(Loss::Bug) {
             return Record::default();
         }
         let is_cut = |(_, member): (_, &Member)| member.is_producing && !member.is_paused;
