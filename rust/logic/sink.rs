@@ -16,7 +16,7 @@ pub(crate) trait Sink<E: Env> {
     /// Bytes that a decoder of its trace discards.
     const FILLER: [u8; FRAME];
 
-    /// Adds this CPU's source, which starts once perf is done. This never waits for another CPU.
+    /// Adds this CPU's source, which starts once perf is done. This waits for no round or copy.
     fn start(&mut self, cx: &Context<'_, E>) -> Level;
 
     /// Removes the source, which has stopped, and makes sure that its trace reaches a ring.

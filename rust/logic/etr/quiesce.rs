@@ -123,7 +123,7 @@ impl<S: Slots> Quiesce<S> {
         self.slots.get_mut(cpu)?.as_mut()
     }
 
-    /// Adds `cpu`, unless it is a member or has no slot. It is to attend a round that is open.
+    /// Adds `cpu`, unless it is a member or has no slot. It is to acknowledge an open round.
     pub(super) fn join(&mut self, cpu: usize) {
         if let Some(slot @ None) = self.slots.get_mut(cpu) {
             *slot = Some(Member::default());

@@ -204,6 +204,15 @@ fn a_cpu_too_slow_for_its_ring_makes_progress_and_says_what_would_do() {
 }
 
 #[test]
+fn a_slow_cpu_with_a_watermark_interrupt_only_ages_out_its_quiet_trace() {
+    for setup in with_watermark(128 * KIB) {
+        let slowness = 2_000;
+        let interrupts = quiet_second(Setup { slowness, ..setup }, &[]);
+        assert!((9..=10).contains(&interrupts), "{interrupts}");
+    }
+}
+
+#[test]
 fn trace_that_outruns_the_sinks_rate_is_logged_with_its_own() {
     let log = |max_rate| {
         let setup = Setup {

@@ -233,7 +233,7 @@ fn claimed_sink(rig: &Rig) -> Result<()> {
     expect_idle()
 }
 
-/// A traced task keeps its CPU from every rendezvous for 10 ms, while another makes more trace
+/// A traced task keeps its CPU from every round for 10 ms, while another makes more trace
 /// than a ring holds.
 fn record_during_stall(rig: &Rig, options: &str) -> Result<Outcome> {
     rig.need_cpus(2)?;
