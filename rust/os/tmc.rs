@@ -35,7 +35,7 @@ pub(crate) const SOC400: u32 = 0x000b_b961;
 /// # Invariants
 ///
 /// The registers are those of an ETR, and this is its only port. It is disabled unless `may_write` is
-/// set, and writes only to `buffer`.
+/// set, and writes only to `buffer`. That takes for granted that no debugger leaves it enabled.
 pub(crate) struct EtrPort {
     memory: Memory,
     buffer: ManuallyDrop<EtrBuf>,
