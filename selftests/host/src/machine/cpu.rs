@@ -346,8 +346,7 @@ impl Event for ThisCpu<'_> {
         let mut world = self.world();
         let stalled = world.now() < world.cores[self.id].stalled_until;
         if stalled {
-            world.cores[self.id].is_stall_untold = true;
-            world.cast_doubt(self.id);
+            world.stall(self.id);
         }
         !stalled && world.cores[self.id].drains_at.is_none()
     }
@@ -356,8 +355,7 @@ impl Event for ThisCpu<'_> {
         self.spend(cost::MMIO_READ);
         let mut world = self.world();
         if world.is_diverted {
-            world.cores[self.id].is_stall_untold = true;
-            world.cast_doubt(self.id);
+            world.stall(self.id);
         }
         world.is_diverted
     }

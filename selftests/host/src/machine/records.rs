@@ -32,12 +32,23 @@ impl World {
         self.in_flight.iter_mut().for_each(|next| next.doubt = true);
     }
 
+    /// Notes that `cpu` has seen its source stall, or its trace diverted.
+    pub fn stall(&mut self, cpu: usize) {
+        self.cores[cpu].is_stall_untold = true;
+        self.cast_doubt(cpu);
+        self.halted.iter_mut().for_each(|next| next.doubt = true);
+    }
+
     /// Notes that the task on `cpu` runs on, although its source has stopped.
     pub fn break_off(&mut self, cpu: usize) {
         self.cores[cpu].is_breaking_off = true;
         let in_fifo = usize::from(self.cores[cpu].drains_at.is_some());
         self.ledger(cpu).break_off(cpu, in_fifo);
         self.cast_doubt(cpu);
+        if let Some(next) = &mut self.halted {
+            // It cannot tell the sink before the switch has ended, so it is overtaken too.
+            (next.doubt, next.counted) = (true, true);
+        }
     }
 
     pub fn loss_counted(&mut self, cpu: usize, bytes: usize) {

@@ -136,6 +136,21 @@ fn a_task_that_starts_just_before_a_forced_switch_loses_nothing() {
 }
 
 #[test]
+fn an_nmi_during_a_forced_switch_flags_the_next_record() {
+    let mut machine = forcing(100 * MICROSECOND);
+    let (cpu, time) = (2, 100 * MICROSECOND);
+    machine.play(&[
+        // The flush times out, and the ETR then stays halted for a while.
+        (Wedge(1_700 * MICROSECOND), 1_500 * MICROSECOND),
+        (PerfThrottle { cpu, time }, 2 * MILLISECOND),
+    ]);
+    machine.finish(Ending::Read, &mut fastrand::Rng::with_seed(0));
+    let stats = machine.stats();
+    assert_eq!((stats.forced_switches, stats.perf_throttles), (1, 1));
+    assert_eq!(stats.partial_records, 2);
+}
+
+#[test]
 fn a_real_time_task_that_starts_during_a_round_is_no_escape() {
     let mut machine = forcing(100 * MICROSECOND);
     machine.play(&[(Promote { task: 1 }, 0), (run(1, 1, 64), 2 * MILLISECOND)]);
