@@ -70,6 +70,17 @@ impl Coverage {
         let covers = |gap: &Range<u64>| gap.start <= positions.start && positions.end <= gap.end;
         !self.gaps.iter().any(covers)
     }
+
+    /// The same without any segment that was only fitted into a gap, since its place is a guess.
+    pub fn has_placed(&self, positions: Range<u64>) -> bool {
+        (self.runs.iter()).any(|run| run.start < positions.end && positions.start < run.end)
+    }
+
+    /// The positions at which a gap follows a stretch whose place is certain.
+    pub fn breaks(&self) -> impl Iterator<Item = u64> + '_ {
+        let starts = self.gaps.iter().map(|gap| gap.start);
+        starts.filter(|&start| self.runs.iter().any(|run| run.end == start))
+    }
 }
 
 /// A short segment that did not continue its predecessor, which ended at `after`.

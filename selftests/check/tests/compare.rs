@@ -106,6 +106,17 @@ fn a_few_instructions_between_two_gaps_are_not_invented() {
 }
 
 #[test]
+fn a_scrap_that_fits_any_step_has_no_place_and_makes_no_break() {
+    // Every step ends with the same three instructions.
+    let scrap = (ROUND - 3, ROUND);
+    let decoded = compare(pieces(&[scrap, (2 * ROUND + 10, 3 * ROUND)]));
+    let walker = &decoded.walkers[0];
+    assert!(walker.has_any(0..STEP) && !walker.has_placed(0..2 * ROUND));
+    assert!(walker.has_placed(3 * ROUND - 1..END) && !walker.has_placed(3 * ROUND..END));
+    assert_eq!(Vec::from_iter(walker.breaks()), [3 * ROUND]);
+}
+
+#[test]
 fn short_pieces_after_a_gap_join_what_follows() {
     let decoded = compare(pieces(&[(1000, 1003), (1003, 1010), (1010, END)]));
     assert_eq!(gaps(&decoded), [(0, 1000)]);

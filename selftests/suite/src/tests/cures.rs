@@ -316,9 +316,8 @@ fn snapshot_hole(rig: &Rig) -> Result<()> {
     let apply = |cure: String| {
         let checked = shell.apply(&cure)?;
         let walker = &checked.decoded.walkers[0];
-        let has_hole = walker.gaps.iter().any(|gap| gap.start > 0);
         ensure!(
-            checked.decoded.share() > 0.0 && !has_hole,
+            walker.extent().is_some() && walker.breaks().count() == 0,
             "that is no cure"
         );
         Ok(())

@@ -9,7 +9,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::ops::{Range, RangeInclusive};
+use std::ops::RangeInclusive;
 
 use anyhow::{bail, ensure, Result};
 use rustix::process::Signal;
@@ -104,12 +104,10 @@ impl Scraps {
     }
 }
 
-/// The gaps that begin neither with the run nor at one of the `requests`.
+/// How often the trace breaks off, other than at one of the `requests`.
 fn holes(walker: &Coverage, requests: &[RangeInclusive<u64>]) -> usize {
-    let is_hole = |gap: &&Range<u64>| {
-        gap.start > 0 && !requests.iter().any(|request| request.contains(&gap.start))
-    };
-    walker.gaps.iter().filter(is_hole).count()
+    let is_hole = |position: &u64| !requests.iter().any(|request| request.contains(position));
+    walker.breaks().filter(is_hole).count()
 }
 
 /// A flag accounts for one hole in each walker's trace.
@@ -182,7 +180,7 @@ fn moving(rig: &Rig) -> Result<()> {
     let (outcome, _) = session.finish()?;
     let walker = &outcome.report.decoded.walkers[0];
     ensure!(
-        walker.has_any(walker.executed - 1..walker.executed),
+        walker.has_placed(walker.executed - 1..walker.executed),
         "the snapshot does not end at its request"
     );
     expect_flagged(&outcome, holes(walker, &[]))?;
@@ -357,15 +355,15 @@ impl Case {
             "a phase is not whole"
         );
         ensure!(
-            self.fits || self.walkers > 1 || !walkers[0].has_any(outcome.positions(0..unseen)),
+            self.fits || self.walkers > 1 || !walkers[0].has_placed(outcome.positions(0..unseen)),
             "the first snapshot holds trace that should have been overwritten"
         );
         let phases = Vec::from_iter((unseen..phases).map(|n| outcome.positions(n..n + 1)));
         let sights = walkers.iter().enumerate().map(|(index, walker)| {
             let sights = phases.iter().enumerate().map(|(snapshot, phase)| {
                 Sight::of(
-                    walker.has_any(phase.end - 1..phase.end),
-                    walker.has_any(phase.clone()),
+                    walker.has_placed(phase.end - 1..phase.end),
+                    walker.has_placed(phase.clone()),
                     scraps.has(rig, snapshot, index),
                 )
             });
@@ -396,7 +394,7 @@ impl Case {
         let (outcome, scraps) = self.finish(session)?;
         let (mut all_sights, mut most_holes) = (Vec::new(), 0);
         for (index, walker) in outcome.report.decoded.walkers.iter().enumerate() {
-            let has_any = |rounds| walker.has_any(outcome.positions(rounds));
+            let has_any = |rounds| walker.has_placed(outcome.positions(rounds));
             let (mut sights, mut requests) = (Vec::new(), Vec::new());
             let mut first = 0;
             for (snapshot, (before, after)) in moments.iter().enumerate() {

@@ -185,11 +185,12 @@ fn stock_perf(rig: &Rig) -> Result<()> {
         "perf has invented instructions"
     );
     ensure!(report.decoded.share() > 0.05, "perf has decoded too little");
-    // A scrap without a whole step fits in many places, so its gaps are guesses.
-    let placed: Vec<_> = (walkers.iter().filter(|walker| walker.extent().is_some())).collect();
-    ensure!(!placed.is_empty(), "no thread has a whole step");
     ensure!(
-        (placed.iter().flat_map(|walker| &walker.gaps)).all(|gap| gap.start == 0),
+        walkers.iter().any(|walker| walker.extent().is_some()),
+        "no thread has a whole step"
+    );
+    ensure!(
+        walkers.iter().all(|walker| walker.breaks().count() == 0),
         "a thread's history has a hole, or lacks its end"
     );
     Ok(())
