@@ -33,7 +33,11 @@ pub fn tests() -> Vec<Test> {
             } else {
                 rig.cpus.len()
             };
-            run(words, &rig.cpus[..count])
+            let attempt = || run(words, &rig.cpus[..count]);
+            // It decodes a snapshot, of which perf copies the bytes modulo the ring's size. With any
+            // driver that can be too little to hold a sync.
+            let retries = if name == "disasm" { 2 } else { 0 };
+            (0..retries).fold(attempt(), |result, _| result.or_else(|_| attempt()))
         })
     };
     SCRIPTS.map(test).into()
