@@ -14,8 +14,8 @@ use crate::{system, KIB};
 const SETTLING: Duration = Duration::from_secs(1);
 
 pub struct Footprint {
-    /// What is neither free, nor in a cache, nor a live task's.
-    pub bytes: u64,
+    /// What is free, in a cache, a live task's or a checker's.
+    spoken_for: u64,
     /// The lines of /proc/meminfo and the slab caches, to say where memory went.
     parts: BTreeMap<String, u64>,
 }
@@ -33,11 +33,16 @@ impl Footprint {
             + system::memory("Cached")?
             + system::memory("AnonPages")?
             + stack_depot()?
-            + stale_shadow()?;
+            + spare_shadow()?;
         Ok(Self {
-            bytes: system::memory("MemTotal")? - spoken_for,
+            spoken_for,
             parts: parts()?,
         })
+    }
+
+    /// In bytes, and 0 if it has shrunk.
+    pub fn growth_since(&self, earlier: &Self) -> u64 {
+        earlier.spoken_for.saturating_sub(self.spoken_for)
     }
 
     pub fn change_since(&self, earlier: &Self) -> String {
@@ -45,9 +50,9 @@ impl Footprint {
             let more = bytes.saturating_sub(*earlier.parts.get(name).unwrap_or(&0)) / KIB;
             (more >= 128).then(|| format!("; {name} +{more}"))
         });
-        let (before, after) = (earlier.bytes / KIB, self.bytes / KIB);
         let growth: String = growth.collect();
-        format!("memory in use went from {before} to {after} KiB{growth}")
+        let total = self.growth_since(earlier) / KIB;
+        format!("memory in use grew by {total} KiB{growth}")
     }
 }
 
@@ -75,22 +80,29 @@ fn stack_depot() -> Result<u64> {
     Ok(pools * POOL_PAGES * page_size())
 }
 
-/// KASAN's shadow of mappings that are gone, such as a TRBE's views of rings. The kernel frees it
-/// only once it has gathered about 12 MiB.
-fn stale_shadow() -> Result<u64> {
+/// KASAN's shadow, less what the live vmalloc areas need. That of an area that is gone is freed in
+/// batches, and a page of it that the area did not fill is never freed.
+fn spare_shadow() -> Result<u64> {
     const BYTES_PER_SHADOW_BYTE: u64 = 8;
     let areas = system::read("/proc/vmallocinfo")?;
-    let sizes = (areas.lines()).filter_map(|line| line.strip_suffix(" unpurged vm_area"));
-    let bytes = sizes.filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok());
-    Ok(if has_vmalloc_shadow()? {
-        bytes.sum::<u64>() / BYTES_PER_SHADOW_BYTE
-    } else {
-        0
-    })
+    let live = (areas.lines()).filter(|line| !line.ends_with("unpurged vm_area"));
+    let sizes = live.filter_map(|line| line.split_whitespace().nth(1)?.parse::<u64>().ok());
+    Ok(shadow().saturating_sub(sizes.sum::<u64>() / BYTES_PER_SHADOW_BYTE))
 }
 
-fn has_vmalloc_shadow() -> Result<bool> {
-    Ok(system::read("/proc/kallsyms")?.contains("kasan_release_vmalloc\n"))
+/// The bytes of KASAN's shadow that have pages of their own. The rest is one read-only page.
+fn shadow() -> u64 {
+    let tables = system::read("/sys/kernel/debug/kernel_page_tables").unwrap_or_default();
+    let ranges = (tables.lines())
+        .skip_while(|line| !line.contains("Kasan shadow start"))
+        .take_while(|line| !line.contains("Kasan shadow end"))
+        .filter(|line| line.contains(" RW "));
+    let address = |text: &str| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok();
+    let sizes = ranges.filter_map(|line| {
+        let (start, end) = line.split(' ').next()?.split_once('-')?;
+        Some(address(end)? - address(start)?)
+    });
+    sizes.sum()
 }
 
 fn parts() -> Result<BTreeMap<String, u64>> {
@@ -107,5 +119,5 @@ fn parts() -> Result<BTreeMap<String, u64>> {
         };
         Some((name.to_owned(), bytes))
     });
-    Ok(parts.collect())
+    Ok(parts.chain([("KASAN's shadow".into(), shadow())]).collect())
 }

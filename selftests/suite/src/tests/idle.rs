@@ -122,7 +122,7 @@ fn memory(rig: &Rig) -> Result<()> {
     // With fewer, the module's own code would count for too much.
     skip_unless(sinks >= 8, "needs 8 sinks")?;
     let [with, without] = with_and_without(rig, Footprint::measure)?;
-    let each = with.bytes.saturating_sub(without.bytes) / sinks;
+    let each = with.growth_since(&without) / sinks;
     note(format!("{} KiB for each of {sinks} sinks", each / KIB));
     ensure!(each <= 256 * KIB, "that is too much");
     Ok(())

@@ -117,7 +117,7 @@ fn open_and_close(rig: &Rig) -> Result<()> {
     let after = Footprint::measure()?;
     note(after.change_since(&before));
     ensure!(
-        after.bytes < before.bytes + RUNS * 3 * KIB,
+        after.growth_since(&before) < RUNS * 3 * KIB,
         "that is a leak"
     );
     Ok(())

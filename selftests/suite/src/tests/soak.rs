@@ -231,7 +231,7 @@ fn soak(rig: &Rig) -> Result<()> {
         soak.tally.get("bytes checked") > Some(&0),
         "nothing was recorded"
     );
-    ensure!(after.bytes < before.bytes + MEMORY_NOISE, "that is a leak");
+    ensure!(after.growth_since(&before) < MEMORY_NOISE, "that is a leak");
     let [promised, flawless] = [PROMISED, FLAWLESS].map(|what| *soak.tally.get(what).unwrap_or(&0));
     ensure!(
         2 * flawless > promised,
